@@ -1,0 +1,43 @@
+//! The scenario file: a federation of sites, their policies and their load.
+//!
+//! ```
+//! let text = r#"
+//!     [demand.web]
+//!     nodes = [1, 4]
+//!     dwell = { exponential = "2m" }
+//!     weights = [3, 1]
+//!
+//!     [[site]]
+//!     name = "east"
+//!     nodes = 3
+//!
+//!     [[site.workload]]
+//!     name = "shop"
+//!     demand = "web"
+//! "#;
+//! let scenario = sublet_scenario::Loader::new().set("site.east.nodes=4").parse(text, "east.toml")?;
+//! assert_eq!(scenario.sites[0].pools[0].nodes.len(), 4);
+//! # Ok::<(), sublet_scenario::Error>(())
+//! ```
+#![warn(missing_docs)]
+
+mod document;
+mod error;
+mod hostlist;
+pub mod limits;
+mod loader;
+mod model;
+mod policy;
+mod read;
+mod time;
+mod trace;
+
+pub use error::Error;
+pub use loader::Loader;
+pub use model::{
+    Alignment, Attribute, Costs, Demand, Failures, Levels, Pool, Scenario, Site, Trace, Workload,
+    is_name,
+};
+pub use policy::{LenderChoice, Policy, Renew};
+pub use time::{Time, format_seconds, parse_seconds};
+pub use trace::{Recording, Recordings};

@@ -1,0 +1,26 @@
+//! The largest input that is accepted. Anything beyond gets a refusal that states the limit.
+
+/// Bytes in a scenario file.
+pub const SCENARIO_BYTES: u64 = 16 << 20;
+/// Bytes in one recording.
+pub const TRACE_BYTES: u64 = 256 << 20;
+/// Sites in a scenario.
+pub const SITES: usize = 1_000;
+/// Workloads in a scenario.
+pub const WORKLOADS: usize = 5_000;
+/// Nodes in a pool.
+pub const POOL_NODES: usize = 100_000;
+/// Nodes in a scenario.
+pub const NODES: usize = 1_000_000;
+/// Nodes that one workload may need.
+pub const DEMAND: u32 = 1_000_000;
+/// Levels in a demand model.
+pub const LEVELS: usize = 1_000;
+/// Bytes in a name.
+pub const NAME_BYTES: usize = 128;
+/// The shortest time other than zero, in seconds.
+pub const SHORTEST_TIME: f64 = 0.001;
+/// The longest time, in seconds: a century.
+pub const LONGEST_TIME: f64 = 100.0 * 365.25 * 86_400.0;
+/// The largest price, penalty or weight.
+pub const NUMBER: f64 = 1e15;

@@ -1,0 +1,96 @@
+//! Reading a scenario from disk: the only file I/O in this crate.
+
+use std::io::Read;
+use std::path::Path;
+
+use crate::document::Item;
+use crate::{Error, Scenario, limits, read, trace};
+
+/// Reads scenarios, with overrides.
+#[derive(Debug, Clone, Default)]
+pub struct Loader {
+    settings: Vec<String>,
+    window: trace::Window,
+    for_daemon: bool,
+}
+
+impl Loader {
+    /// A loader that takes the file as it is.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Overrides a key, as in `policy.reserve=1` or `site.east.nodes=4`.
+    #[must_use]
+    pub fn set(mut self, setting: impl Into<String>) -> Self {
+        self.settings.push(setting.into());
+        self
+    }
+
+    /// Skips recordings up to a date, or up to a time from their start.
+    #[must_use]
+    pub fn from(mut self, moment: impl Into<String>) -> Self {
+        self.window.from = Some(moment.into());
+        self
+    }
+
+    /// Ends recordings at a date, or at a time from their start.
+    #[must_use]
+    pub fn to(mut self, moment: impl Into<String>) -> Self {
+        self.window.to = Some(moment.into());
+        self
+    }
+
+    /// Opens no recording, and accepts peers that the file does not describe.
+    #[must_use]
+    pub fn for_daemon(mut self) -> Self {
+        self.for_daemon = true;
+        self
+    }
+
+    /// Reads a scenario file.
+    ///
+    /// # Errors
+    /// The first fault in the file, an override or a recording.
+    pub fn load(&self, path: impl AsRef<Path>) -> Result<Scenario, Error> {
+        let path = path.as_ref();
+        let text = read_text(path, limits::SCENARIO_BYTES).map_err(|cause| {
+            let remedy = "name a scenario file, or write one with `sublet init`";
+            Error::new(path.display().to_string(), format!("{cause}; {remedy}"))
+        })?;
+        self.parse(&text, path)
+    }
+
+    /// Reads a scenario from text. Messages name `path`, and recordings are found beside it.
+    ///
+    /// # Errors
+    /// The first fault in the text, an override or a recording.
+    pub fn parse(&self, text: &str, path: impl AsRef<Path>) -> Result<Scenario, Error> {
+        let path = path.as_ref();
+        let mut document = Item::parse(text, &path.display().to_string())?;
+        for setting in &self.settings {
+            document.set(setting)?;
+        }
+        let root = read::Field::root(&document);
+        let mut scenario = read::scenario(&root, self.for_daemon)?;
+        if self.for_daemon {
+            let message = "loaded for a daemon, without its recordings; load it again to predict";
+            scenario.unpredictable = Some(root.error(message));
+        } else {
+            let folder = path.parent().unwrap_or(Path::new(""));
+            trace::attach(&mut scenario, &root, folder, &self.window)?;
+        }
+        Ok(scenario)
+    }
+}
+
+pub(crate) fn read_text(path: &Path, limit: u64) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot be read: {error}"))?;
+    if bytes.len() as u64 > limit {
+        return Err(format!("is larger than the limit of {} MiB", limit >> 20));
+    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}

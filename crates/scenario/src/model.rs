@@ -1,0 +1,229 @@
+//! A scenario as resolved: defaults filled in, overrides applied, and everything sorted by name.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Serialize;
+
+use crate::{Error, Loader, Policy, Recordings, Time, limits};
+
+/// A federation. Only a [`Loader`] makes one, so its contents have been checked.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Scenario {
+    /// A title for reports.
+    pub name: Option<String>,
+    /// Prices and set-up times.
+    pub costs: Costs,
+    /// How recordings that start apart line up.
+    pub align_traces: Option<Alignment>,
+    /// The demand models, by name.
+    pub demands: BTreeMap<String, Demand>,
+    /// The sites, sorted by name.
+    pub sites: Vec<Site>,
+    /// The recordings that workloads replay. `None` if there are none, or if loaded for a daemon.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recordings: Option<Recordings>,
+    /// What is allowed but probably not meant.
+    #[serde(skip)]
+    pub warnings: Vec<String>,
+    /// Why this file can be served but not predicted, if that is so.
+    #[serde(skip)]
+    pub unpredictable: Option<Error>,
+}
+
+impl Scenario {
+    /// Reads a scenario file and its recordings.
+    ///
+    /// # Errors
+    /// The first fault in the file or in a recording.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Loader::new().load(path)
+    }
+
+    /// The site of this name.
+    pub fn site(&self, name: &str) -> Option<&Site> {
+        self.sites.iter().find(|site| site.name == name)
+    }
+
+    /// The same federation with no sharing.
+    #[must_use]
+    pub fn alone(&self) -> Self {
+        let mut alone = self.clone();
+        for pool in alone.sites.iter_mut().flat_map(|site| &mut site.pools) {
+            pool.policy.max_borrow = Some(0);
+        }
+        alone
+    }
+}
+
+/// Prices and set-up times.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Costs {
+    /// The price of a borrowed node, per second.
+    pub remote_node: f64,
+    /// Seconds to set a node up for a workload of its own site.
+    pub local_move: f64,
+    /// Seconds to set a node up for another site's workload.
+    pub remote_move: f64,
+}
+
+impl Default for Costs {
+    fn default() -> Self {
+        Self { remote_node: 0.0, local_move: 2.0, remote_move: 12.0 }
+    }
+}
+
+/// How recordings that start at different instants line up.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Alignment {
+    /// By their timestamps.
+    Clock,
+    /// Each from its own first row.
+    Start,
+}
+
+/// How a workload's need for nodes changes.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(untagged)]
+#[non_exhaustive]
+pub enum Demand {
+    /// It moves at random between levels.
+    Levels(Levels),
+    /// It replays a recording.
+    Trace(Trace),
+}
+
+/// Demand that moves at random between levels, starting at the first.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Levels {
+    /// Nodes needed at each level.
+    pub nodes: Vec<u32>,
+    /// Time spent at each level.
+    pub dwell: Vec<Time>,
+    /// For each level, the probability of each next level.
+    pub transitions: Vec<Vec<f64>>,
+}
+
+/// Where a recording is, and how to read it.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Trace {
+    /// The file, relative to the scenario file.
+    pub trace: String,
+    /// The load that one node serves.
+    pub per_node: f64,
+    /// The column of times. `None` is the first.
+    pub time_column: Option<String>,
+    /// The columns to sum. Empty is the first that is not the time.
+    pub value_column: Vec<String>,
+    /// The zone of times that have no offset.
+    pub timezone: String,
+    /// Seconds by which the recording is moved later.
+    pub shift: f64,
+    /// A `strptime` pattern, `seconds`, `milliseconds` or `spreadsheet`. `None` detects it.
+    pub time_format: Option<String>,
+    /// The decimal mark. `None` detects it.
+    pub decimal: Option<char>,
+    /// Seconds between rows, for a file with no time column.
+    pub step: Option<f64>,
+}
+
+/// An owner of nodes and home of workloads.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Site {
+    /// Its name.
+    pub name: String,
+    /// Its pools, sorted by name. One that it only borrows from is here too, with no nodes.
+    pub pools: Vec<Pool>,
+    /// Its workloads, sorted by name.
+    pub workloads: Vec<Workload>,
+}
+
+impl Site {
+    /// The pool of this name.
+    pub fn pool(&self, name: &str) -> Option<&Pool> {
+        self.pools.iter().find(|pool| pool.name == name)
+    }
+
+    /// The workload of this name, given without its site.
+    pub fn workload(&self, name: &str) -> Option<&Workload> {
+        self.workloads.iter().find(|workload| workload.name == name)
+    }
+}
+
+/// Interchangeable nodes under one policy.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Pool {
+    /// Its name, shared with the pools elsewhere that it trades with.
+    pub name: String,
+    /// The names of its nodes, sorted as bytes.
+    pub nodes: Vec<String>,
+    /// What each node is. `memory` and `disk` are in bytes.
+    pub machine: BTreeMap<String, Attribute>,
+    /// Its rules, with the site's and the file's defaults filled in.
+    pub policy: Policy,
+    /// How each node fails and returns.
+    pub failures: Option<Failures>,
+}
+
+/// One fact about a machine.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(untagged)]
+#[non_exhaustive]
+pub enum Attribute {
+    /// A count or a size.
+    Number(f64),
+    /// Anything else.
+    Text(String),
+    /// Yes or no.
+    Flag(bool),
+}
+
+impl std::fmt::Display for Attribute {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Text(text) => text.fmt(f),
+            Self::Flag(flag) => flag.fmt(f),
+        }
+    }
+}
+
+/// How a node fails and returns.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Failures {
+    /// Time until it fails.
+    pub up: Time,
+    /// Time until it returns.
+    pub down: Time,
+}
+
+/// Something that needs nodes.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Workload {
+    /// Its name at its site. Elsewhere it is known as `site/name`.
+    pub name: String,
+    /// The name of its demand model. A daemon needs none.
+    pub demand: Option<String>,
+    /// The pool that it draws on.
+    pub pool: String,
+    /// Higher wins.
+    pub priority: u32,
+    /// The cost of a missing node, per second.
+    pub penalty: f64,
+}
+
+/// Whether text may name a site, a pool or a workload.
+pub fn is_name(text: &str) -> bool {
+    (1..=limits::NAME_BYTES).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+}

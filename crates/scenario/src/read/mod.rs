@@ -1,0 +1,119 @@
+//! From a document to a checked [`Scenario`].
+
+mod demand;
+mod field;
+mod policy;
+mod site;
+
+use std::collections::BTreeMap;
+
+pub(crate) use field::Field;
+
+use crate::error::suggest;
+use crate::{Alignment, Costs, Error, Policy, Scenario, limits};
+
+pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, Error> {
+    root.allow_keys(&["name", "costs", "policy", "demand", "site", "align_traces"])?;
+    let mut demands = BTreeMap::new();
+    for (name, table) in root.optional("demand", Field::entries)?.unwrap_or_default() {
+        demands.insert(name.to_owned(), demand::demand(&table)?);
+    }
+
+    let tables = named_tables(root, "site", "[[site]]")?;
+    if !(1..=limits::SITES).contains(&tables.len()) {
+        let (found, most) = (tables.len(), limits::SITES);
+        return Err(root.error(format!("has {found} sites; give from 1 to {most} [[site]] tables")));
+    }
+    let mut peers = Vec::new();
+    let mut context = site::Context {
+        policy: policy::overlay(&Policy::default(), root, &mut peers)?,
+        demands: &demands,
+        pools: tables.values().flat_map(site::declared_pools).collect(),
+        peers,
+        without_demand: None,
+    };
+    let (mut sites, mut nodes, mut workloads) = (Vec::new(), 0, 0);
+    for (name, table) in &tables {
+        let site = site::site(name.clone(), table, &mut context)?;
+        nodes += site.pools.iter().map(|pool| pool.nodes.len()).sum::<usize>();
+        workloads += site.workloads.len();
+        if nodes > limits::NODES || workloads > limits::WORKLOADS {
+            return Err(table.error(format!(
+                "a scenario may have at most {} nodes and {} workloads; split it",
+                limits::NODES,
+                limits::WORKLOADS
+            )));
+        }
+        sites.push(site);
+    }
+
+    let undescribed = undescribed_peer(&context.peers, &tables)?;
+    let unpredictable = match undescribed {
+        // Only a file for one daemon leaves its peers out. In any other it is a slip.
+        Some(error) if sites.len() > 1 && !for_daemon => return Err(error),
+        _ => undescribed.or(context.without_demand),
+    };
+    Ok(Scenario {
+        name: root.optional("name", Field::text)?,
+        costs: root.optional("costs", costs)?.unwrap_or_default(),
+        align_traces: root.optional("align_traces", |field| {
+            field.choice(&[("clock", Alignment::Clock), ("start", Alignment::Start)])
+        })?,
+        demands,
+        sites,
+        recordings: None,
+        warnings: Vec::new(),
+        unpredictable,
+    })
+}
+
+fn costs(table: &Field<'_>) -> Result<Costs, Error> {
+    table.allow_keys(&["remote_node", "local_move", "remote_move"])?;
+    let mut costs = Costs::default();
+    table.update("remote_node", &mut costs.remote_node, Field::price)?;
+    table.update("local_move", &mut costs.local_move, Field::seconds_or_zero)?;
+    table.update("remote_move", &mut costs.remote_move, Field::seconds_or_zero)?;
+    Ok(costs)
+}
+
+fn undescribed_peer(
+    peers: &[Field<'_>],
+    sites: &BTreeMap<String, Field<'_>>,
+) -> Result<Option<Error>, Error> {
+    for peer in peers {
+        let name = peer.name()?;
+        if !sites.contains_key(&name) {
+            let remedy = match sites.len() {
+                1 => "a prediction needs its [[site]] in this file".to_owned(),
+                _ => suggest(&name, sites.keys().map(String::as_str)),
+            };
+            return Ok(Some(peer.error(format!("unknown site `{name}`; {remedy}"))));
+        }
+    }
+    Ok(None)
+}
+
+/// The tables listed under `key`, by their names, which must differ.
+fn named_tables<'a>(
+    owner: &Field<'a>,
+    key: &str,
+    header: &str,
+) -> Result<BTreeMap<String, Field<'a>>, Error> {
+    let mut tables = BTreeMap::new();
+    let wanted = format!("{header}, with double brackets, above each one");
+    for table in owner.optional(key, |field| field.list(&wanted))?.unwrap_or_default() {
+        let entries = table.entries()?;
+        if table.get("name").is_none()
+            && let Some((_, slip)) = entries
+                .iter()
+                .find(|(key, _)| strsim::osa_distance(&key.to_lowercase(), "name") <= 1)
+        {
+            return Err(slip.error("unknown key; did you mean `name`?"));
+        }
+        let field = table.require("name", "\"east\"")?;
+        if tables.insert(field.name()?, table).is_some() {
+            return Err(field.error(format!("another {key} has this name; rename one of them")));
+        }
+    }
+    Ok(tables)
+}

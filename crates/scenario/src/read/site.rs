@@ -1,0 +1,227 @@
+//! `[[site]]` tables, with their pools and workloads.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Field, named_tables, policy};
+use crate::document::Value;
+use crate::error::{quote, suggest};
+use crate::{Attribute, Demand, Error, Failures, Policy, Pool, Site, Workload, hostlist, limits};
+
+const DEFAULT_POOL: &str = "default";
+
+/// What sites need from the rest of the file, and what they leave to be checked against it.
+pub(super) struct Context<'a, 'b> {
+    pub policy: Policy,
+    pub demands: &'b BTreeMap<String, Demand>,
+    /// Every pool that some site declares.
+    pub pools: BTreeSet<String>,
+    /// Every mention of a peer.
+    pub peers: Vec<Field<'a>>,
+    pub without_demand: Option<Error>,
+}
+
+/// The names of the pools that a site's table declares, read leniently.
+pub(super) fn declared_pools(table: &Field<'_>) -> Vec<String> {
+    let pools = table.get("pool").map(|pools| pools.one_or_many()).unwrap_or_default();
+    let named = pools.iter().filter_map(|pool| pool.get("name")?.name().ok());
+    named.chain(table.get("nodes").map(|_| DEFAULT_POOL.to_owned())).collect()
+}
+
+pub(super) fn site<'a>(
+    name: String,
+    table: &Field<'a>,
+    context: &mut Context<'a, '_>,
+) -> Result<Site, Error> {
+    table.allow_keys(&["name", "nodes", "machine", "policy", "failures", "pool", "workload"])?;
+    let shared = Pool {
+        name: DEFAULT_POOL.to_owned(),
+        nodes: Vec::new(),
+        machine: table.optional("machine", machine)?.unwrap_or_default(),
+        policy: policy::overlay(&context.policy, table, &mut context.peers)?,
+        failures: table.optional("failures", failures)?,
+    };
+    let mut taken = BTreeSet::new();
+    let mut pools = Vec::new();
+    if let Some(field) = table.get("nodes") {
+        pools.push(Pool { nodes: nodes(&field, &name, &mut taken)?, ..shared.clone() });
+    }
+    for (pool_name, table) in named_tables(table, "pool", "[[site.pool]]")? {
+        table.allow_keys(&["name", "nodes", "machine", "policy", "failures"])?;
+        if pools.iter().any(|pool| pool.name == pool_name) {
+            return Err(
+                table.error("the site's own `nodes` are this pool; remove one or the other")
+            );
+        }
+        let stem =
+            if pool_name == DEFAULT_POOL { name.clone() } else { format!("{name}-{pool_name}") };
+        let mut pool = Pool {
+            name: pool_name,
+            nodes: nodes(&table.require("nodes", "16")?, &stem, &mut taken)?,
+            policy: policy::overlay(&shared.policy, &table, &mut context.peers)?,
+            ..shared.clone()
+        };
+        pool.machine.extend(table.optional("machine", machine)?.unwrap_or_default());
+        table.update("failures", &mut pool.failures, |field| failures(field).map(Some))?;
+        pools.push(pool);
+        if taken.len() > limits::NODES {
+            return Err(table.error(format!("a scenario may have at most {} nodes", limits::NODES)));
+        }
+    }
+    if pools.is_empty() {
+        let remedy = "add nodes = 3 (or 0, if it only borrows), or a [[site.pool]]";
+        return Err(table.error(format!("`nodes` is missing; {remedy}")));
+    }
+
+    let declared: Vec<String> = pools.iter().map(|pool| pool.name.clone()).collect();
+    let mut workloads = Vec::new();
+    for (name, table) in named_tables(table, "workload", "[[site.workload]]")? {
+        let workload = workload(name, &table, &declared, context)?;
+        if !pools.iter().any(|pool| pool.name == workload.pool) {
+            pools.push(Pool { name: workload.pool.clone(), ..shared.clone() });
+        }
+        workloads.push(workload);
+    }
+    pools.sort_by(|a, b| a.name.cmp(&b.name));
+    for pool in &mut pools {
+        // The file's [policy] may list every site, and a site is not its own peer.
+        for peers in [&mut pool.policy.borrow_from, &mut pool.policy.lend_to].into_iter().flatten()
+        {
+            peers.retain(|peer| *peer != name);
+        }
+    }
+    Ok(Site { name, pools, workloads })
+}
+
+fn workload(
+    name: String,
+    table: &Field<'_>,
+    own_pools: &[String],
+    context: &mut Context<'_, '_>,
+) -> Result<Workload, Error> {
+    table.allow_keys(&["name", "demand", "pool", "priority", "penalty"])?;
+    let demand = table.optional("demand", |field| {
+        let demand = field.text()?;
+        if context.demands.contains_key(&demand) {
+            return Ok(demand);
+        }
+        let remedy = suggest(&demand, context.demands.keys().map(String::as_str));
+        Err(field.error(format!(
+            "unknown demand {}: it has no [demand] table; {remedy}",
+            quote(&demand)
+        )))
+    })?;
+    if demand.is_none() && context.without_demand.is_none() {
+        let message = "`demand` is missing, and a prediction needs it; name a [demand] table";
+        context.without_demand = Some(table.error(message));
+    }
+    let pool = match table.get("pool") {
+        Some(field) => {
+            let pool = field.name()?;
+            if !context.pools.contains(&pool) {
+                let remedy = suggest(&pool, context.pools.iter().map(String::as_str));
+                return Err(field.error(format!("no site has a pool `{pool}`; {remedy}")));
+            }
+            pool
+        }
+        None if own_pools.iter().any(|pool| pool == DEFAULT_POOL) => DEFAULT_POOL.to_owned(),
+        None => {
+            return Err(table.error(format!(
+                "`pool` is missing, and this site has no default pool; add pool = \"{}\"",
+                own_pools[0]
+            )));
+        }
+    };
+    let priority = table.optional("priority", Field::count)?.unwrap_or(1);
+    let penalty = table.optional("penalty", Field::price)?.unwrap_or(f64::from(priority));
+    Ok(Workload { name, demand, pool, priority, penalty })
+}
+
+/// A count, a list of names or a host list. `taken` holds the site's names so far.
+fn nodes(
+    field: &Field<'_>,
+    stem: &str,
+    taken: &mut BTreeSet<String>,
+) -> Result<Vec<String>, Error> {
+    let mut names = match field.value() {
+        Value::Text(text) if text.trim().parse::<f64>().is_ok() => {
+            return Err(field.expected("a count without quotes, or a list of names"));
+        }
+        Value::Text(_) | Value::List(_) => node_names(field)?,
+        _ => {
+            let count = field.count_up_to(limits::POOL_NODES as u32)?;
+            (1..=count).map(|number| format!("{stem}-{number}")).collect()
+        }
+    };
+    if let Some(name) = names.iter().find(|name| !taken.insert((*name).clone())) {
+        return Err(
+            field.error(format!("the node `{name}` is listed twice at this site; remove one"))
+        );
+    }
+    names.sort();
+    Ok(names)
+}
+
+fn node_names(field: &Field<'_>) -> Result<Vec<String>, Error> {
+    let mut names = Vec::new();
+    for entry in field.one_or_many() {
+        let expanded = hostlist::expand(&entry.text()?).map_err(|message| entry.error(message))?;
+        // Hooks pass a name to other commands, where a leading `-` would read as a flag.
+        let valid = |name: &String| {
+            name.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+        };
+        if expanded.is_empty() || !expanded.iter().all(valid) {
+            return Err(
+                entry.expected("node names of letters and digits, then also `-`, `_` and `.`")
+            );
+        }
+        names.extend(expanded);
+        if names.len() > limits::POOL_NODES {
+            return Err(
+                field.error(format!("a pool may have at most {} nodes", limits::POOL_NODES))
+            );
+        }
+    }
+    Ok(names)
+}
+
+fn failures(table: &Field<'_>) -> Result<Failures, Error> {
+    table.allow_keys(&["up", "down"])?;
+    Ok(Failures {
+        up: table.require("up", "{ exponential = \"30d\" }")?.time()?,
+        down: table.require("down", "{ exponential = \"2h\" }")?.time()?,
+    })
+}
+
+fn machine(table: &Field<'_>) -> Result<BTreeMap<String, Attribute>, Error> {
+    // Attributes travel with every grant and are stored with every lease.
+    const MOST_BYTES: usize = 1024;
+    let mut attributes = BTreeMap::new();
+    for (key, field) in table.entries()? {
+        let attribute = match (key, field.value()) {
+            _ if !crate::is_name(key) => {
+                return Err(field.error("name an attribute with letters, digits, `-` and `_`"));
+            }
+            ("memory" | "disk", Value::Text(text)) => {
+                let size = text.parse::<bytesize::ByteSize>();
+                let size = size.map_err(|_| field.expected("a size such as \"512GiB\""))?;
+                Attribute::Number(size.as_u64() as f64)
+            }
+            ("cpu" | "gpu" | "memory" | "disk", _) | (_, Value::Number(_)) => {
+                Attribute::Number(field.number()?)
+            }
+            (_, Value::Text(text)) if !text.contains(char::is_control) => {
+                Attribute::Text(text.clone())
+            }
+            (_, Value::Flag(flag)) => Attribute::Flag(*flag),
+            _ => return Err(field.expected("a number, one line of text, true or false")),
+        };
+        attributes.insert(key.to_owned(), attribute);
+    }
+    if attributes.iter().map(|(key, value)| key.len() + value.to_string().len()).sum::<usize>()
+        > MOST_BYTES
+    {
+        return Err(table.error(format!("shorten the attributes to {MOST_BYTES} bytes in all")));
+    }
+    Ok(attributes)
+}

@@ -1,0 +1,221 @@
+//! Recordings: read, lined up with each other, and cut to the time that they share.
+
+mod series;
+mod table;
+mod times;
+mod values;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use serde::Serialize;
+pub(crate) use times::zone;
+
+use self::series::{Series, nodes_for};
+use crate::error::quote;
+use crate::read::Field;
+use crate::{Alignment, Demand, Error, Scenario, Trace, format_seconds, limits, parse_seconds};
+
+/// The recordings of a scenario, on one time line that starts at zero.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Recordings {
+    /// Seconds for which all of them last.
+    pub duration: f64,
+    /// Each by the name of its demand.
+    pub traces: BTreeMap<String, Recording>,
+}
+
+/// One recording, as demand for nodes.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Recording {
+    /// The time of the file's first row, in UTC, as RFC 3339.
+    pub first: String,
+    /// The time of its last row.
+    pub last: String,
+    /// Its rows, counting each time once.
+    pub rows: usize,
+    /// The mean demand over the part that is used.
+    pub mean_nodes: f64,
+    /// The greatest demand over that part.
+    pub peak_nodes: u32,
+    /// Seconds from the start, and the nodes needed from then on. The first is at zero.
+    #[serde(skip)]
+    pub steps: Vec<(f64, u32)>,
+}
+
+/// The part of the recordings to use, as typed.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Window {
+    pub from: Option<String>,
+    pub to: Option<String>,
+}
+
+struct Loaded<'a> {
+    name: &'a str,
+    trace: &'a Trace,
+    field: Field<'a>,
+    series: Series,
+    /// What to add to the file's times to put them on the shared time line.
+    offset: f64,
+}
+
+fn utc(seconds: f64) -> String {
+    times::timestamp(seconds).map_or_else(|| seconds.to_string(), |instant| instant.to_string())
+}
+
+pub(crate) fn attach(
+    scenario: &mut Scenario,
+    root: &Field<'_>,
+    folder: &Path,
+    window: &Window,
+) -> Result<(), Error> {
+    let workloads = scenario.sites.iter().flat_map(|site| &site.workloads);
+    let used: BTreeSet<&str> =
+        workloads.filter_map(|workload| workload.demand.as_deref()).collect();
+    let mut loaded = Vec::new();
+    for (name, table) in root.optional("demand", Field::entries)?.unwrap_or_default() {
+        let (Some(Demand::Trace(trace)), true) = (scenario.demands.get(name), used.contains(name))
+        else {
+            continue;
+        };
+        let field = table.require("trace", "")?;
+        let path = folder.join(&trace.trace);
+        let file = path.display().to_string();
+        let text = crate::loader::read_text(&path, limits::TRACE_BYTES).map_err(|cause| {
+            field.error(format!("{file} {cause}; name a CSV file, relative to the scenario file"))
+        })?;
+        let series = Series::parse(&text, &file, trace)?;
+        let origin =
+            if scenario.align_traces == Some(Alignment::Start) { series.start() } else { 0.0 };
+        loaded.push(Loaded { name, trace, field, series, offset: trace.shift - origin });
+    }
+    if loaded.is_empty() {
+        return match window.from.as_ref().or(window.to.as_ref()) {
+            Some(_) => Err(root.error("--from and --to pick part of a recording, and it has none")),
+            None => Ok(()),
+        };
+    }
+    let (start, end) = shared_span(&loaded, scenario.align_traces)?;
+    let (start, end) = narrow(&loaded, start, end, window)?;
+    let traces = loaded.iter().map(|one| (one.name.to_owned(), cut(one, start, end))).collect();
+    let recordings = Recordings { duration: end - start, traces };
+    let mut warnings: Vec<String> =
+        loaded.iter().flat_map(|one| one.series.warnings.clone()).collect();
+    warnings.dedup();
+    warnings.extend(loaded.iter().flat_map(|one| flattening(one, scenario, &recordings)));
+    scenario.warnings.extend(warnings);
+    scenario.recordings = Some(recordings);
+    Ok(())
+}
+
+fn shared_span(loaded: &[Loaded<'_>], alignment: Option<Alignment>) -> Result<(f64, f64), Error> {
+    let start = |one: &Loaded<'_>| one.series.start() + one.offset;
+    let end = |one: &Loaded<'_>| one.series.end() + one.offset;
+    let first = &loaded[0];
+    if let (None, Some(other)) = (alignment, loaded.iter().find(|one| start(one) != start(first))) {
+        return Err(other.field.error(format!(
+            "the traces start apart (`{}` at {}, `{}` at {}), and whether they peak together \
+             decides the result; at the top of the file, add align_traces = \"clock\" (by their \
+             timestamps) or \"start\" (each from its first row)",
+            first.name,
+            utc(start(first)),
+            other.name,
+            utc(start(other))
+        )));
+    }
+    let latest = loaded.iter().max_by(|a, b| start(a).total_cmp(&start(b))).unwrap_or(first);
+    let shortest = loaded.iter().min_by(|a, b| end(a).total_cmp(&end(b))).unwrap_or(first);
+    let length = end(shortest) - start(latest);
+    if length < limits::SHORTEST_TIME {
+        return Err(latest.field.error(format!(
+            "the traces do not overlap: `{}` ends before `{}` starts; \
+             use align_traces = \"start\", or change `shift`",
+            shortest.name, latest.name
+        )));
+    }
+    if length > limits::LONGEST_TIME {
+        return Err(latest.field.error("lasts over 100 years; check its first and last times"));
+    }
+    Ok((start(latest), end(shortest)))
+}
+
+fn narrow(
+    loaded: &[Loaded<'_>],
+    start: f64,
+    end: f64,
+    window: &Window,
+) -> Result<(f64, f64), Error> {
+    // A date means one instant only if every file's own clock was moved alike.
+    let origin = |one: &Loaded<'_>| one.offset - one.trace.shift;
+    let clock = Some(origin(&loaded[0])).filter(|o| loaded.iter().all(|one| origin(one) == *o));
+    let moment = |flag: &str, text: &Option<String>, default: f64| {
+        let Some(text) = text else { return Ok(default) };
+        let fault = match (parse_seconds(text), times::typed_date(text), clock) {
+            (Ok(seconds), ..) => return Ok((start + seconds).min(end)),
+            (_, Some(date), Some(origin)) => return Ok((date + origin).clamp(start, end)),
+            (_, Some(_), None) => {
+                "is a date, but the traces line up by their starts; give a time such as 2d"
+            }
+            (_, None, _) => {
+                "is neither a date such as 2024-03-01 nor a time from the start such as 2d"
+            }
+        };
+        Err(Error::new(flag, format!("{} {fault}", quote(text))))
+    };
+    let (from, to) = (moment("--from", &window.from, start)?, moment("--to", &window.to, end)?);
+    if to - from < limits::SHORTEST_TIME {
+        let since =
+            clock.map(|origin| format!(" from {}", utc(start - origin))).unwrap_or_default();
+        let length = format_seconds(end - start);
+        let message = format!("nothing is left; pick a part of the {length} recorded{since}");
+        return Err(Error::new("--from and --to", message));
+    }
+    Ok((from, to))
+}
+
+fn cut(one: &Loaded<'_>, start: f64, end: f64) -> Recording {
+    let mut steps: Vec<(f64, u32)> = Vec::new();
+    for &(time, load) in one.series.points.iter().take_while(|(time, _)| time + one.offset < end) {
+        let time = (time + one.offset - start).max(0.0);
+        let nodes = nodes_for(load, one.trace.per_node) as u32;
+        steps.pop_if(|(earlier, _)| *earlier == time);
+        if steps.last().is_none_or(|(_, before)| *before != nodes) {
+            steps.push((time, nodes));
+        }
+    }
+    let ends = steps.iter().skip(1).map(|(time, _)| *time).chain([end - start]);
+    let node_seconds: f64 =
+        steps.iter().zip(ends).map(|((from, nodes), to)| (to - from) * f64::from(*nodes)).sum();
+    Recording {
+        first: utc(one.series.start()),
+        last: utc(one.series.end()),
+        rows: one.series.points.len(),
+        mean_nodes: node_seconds / (end - start),
+        peak_nodes: steps.iter().map(|(_, nodes)| *nodes).max().unwrap_or(0),
+        steps,
+    }
+}
+
+/// Warnings for each workload whose recording is flat at its own site's capacity.
+fn flattening(one: &Loaded<'_>, scenario: &Scenario, recordings: &Recordings) -> Vec<String> {
+    let (share, peak) = (one.series.share_at_peak(), recordings.traces[one.name].peak_nodes);
+    let mut warnings = Vec::new();
+    for site in scenario.sites.iter().filter(|_| share >= 0.02 && peak > 0) {
+        for workload in site.workloads.iter().filter(|w| w.demand.as_deref() == Some(one.name)) {
+            if site.pool(&workload.pool).is_some_and(|pool| pool.nodes.len() == peak as usize) {
+                warnings.push(format!(
+                    "{}/{}: the trace `{}` flattens at the site's capacity of {peak} nodes for \
+                     {:.0}% of the time; recorded use hides unmet demand, so sharing may save more \
+                     than predicted. Record running plus waiting work if you can",
+                    site.name,
+                    workload.name,
+                    one.name,
+                    share * 100.0
+                ));
+            }
+        }
+    }
+    warnings
+}

@@ -1,0 +1,87 @@
+//! The value columns of a recording, in whichever way the file writes its numbers.
+
+use super::table::Table;
+use crate::Error;
+use crate::error::quote;
+
+/// What spreadsheets and Grafana write where there is no sample.
+const NO_SAMPLE: &[&str] = &["", "-", "null", "undefined", "n/a", "#n/a", "na"];
+
+/// Reads a number with this decimal mark. Other marks must stand between groups of digits.
+pub(super) fn number(cell: &str, decimal: char) -> Option<f64> {
+    let (whole, fraction) = cell.split_once(decimal).unwrap_or((cell, ""));
+    let groups: Vec<&str> = whole.split([',', '.', ' ', '\'', '’', '\u{a0}', '\u{202f}']).collect();
+    if let [first, middle @ .., last] = &groups[..] {
+        let first = first.trim_start_matches(['-', '+']);
+        let grouped = (1..=3).contains(&first.len())
+            && !first.starts_with('0')
+            && middle.iter().all(|group| (2..=3).contains(&group.len()))
+            && last.len() == 3
+            && last.bytes().all(|byte| byte.is_ascii_digit());
+        if !grouped {
+            return None;
+        }
+    }
+    let point = if fraction.is_empty() { "" } else { "." };
+    format!("{}{point}{fraction}", groups.concat()).parse().ok().filter(|n: &f64| n.is_finite())
+}
+
+/// The decimal mark: the one that some cell proves, or else the one that the separator implies.
+fn decimal_mark(table: &Table, file: &str) -> Result<char, Error> {
+    let mut doubtful = None;
+    for row in &table.rows {
+        for cell in row.values.iter().filter(|cell| cell.contains([',', '.'])) {
+            match (number(cell, '.'), number(cell, ',')) {
+                (Some(_), None) => return Ok('.'),
+                (None, Some(_)) => return Ok(','),
+                (Some(_), Some(_)) => doubtful = doubtful.or(Some((row.line, cell))),
+                (None, None) => {}
+            }
+        }
+    }
+    let usual = if table.separator == b';' { ',' } else { '.' };
+    match doubtful {
+        Some((line, cell)) if !cell.contains(usual) => {
+            let message = format!(
+                "{} is ambiguous: its mark could be decimal or set off thousands; \
+                 give the demand decimal = \".\" or decimal = \",\"",
+                quote(cell)
+            );
+            Err(Error::new(file, message).on_line(line))
+        }
+        _ => Ok(usual),
+    }
+}
+
+/// Each row's values. An empty cell is `None`.
+pub(super) fn read(
+    table: &Table,
+    file: &str,
+    decimal: Option<char>,
+) -> Result<Vec<Vec<Option<f64>>>, Error> {
+    let decimal = decimal.map_or_else(|| decimal_mark(table, file), Ok)?;
+    let value = |line: usize, column: &String, cell: &String| {
+        if NO_SAMPLE.iter().any(|word| cell.eq_ignore_ascii_case(word)) {
+            return Ok(None);
+        }
+        let bare = cell.trim_matches(|c: char| !c.is_ascii_digit() && c != '-');
+        let fault = match number(cell, decimal) {
+            Some(value) if value >= 0.0 => return Ok(Some(value)),
+            Some(_) => "is negative; load is zero or more, so correct the cell or leave it empty",
+            None if number(bare, decimal).is_some() => {
+                "has a unit, and units may differ from row to row; export plain numbers \
+                 (in Grafana, turn off \"Formatted data\")"
+            }
+            None if number(cell, '.').or(number(cell, ',')).is_some() => {
+                "has another decimal mark than the rest of the file; write them all one way"
+            }
+            None => "is not a number; correct the cell, or leave it empty to keep the value before",
+        };
+        Err(Error::new(file, format!("{} {fault}", quote(cell))).on_line(line).at_key(column))
+    };
+    let row = |row: &super::table::Row| {
+        let cells = table.value_names.iter().zip(&row.values);
+        cells.map(|(column, cell)| value(row.line, column, cell)).collect()
+    };
+    table.rows.iter().map(row).collect()
+}

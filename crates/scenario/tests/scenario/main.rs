@@ -1,0 +1,4 @@
+//! Scenario files and recordings, as users write them.
+
+mod files;
+mod traces;
