@@ -1,1 +1,26 @@
+//! Who gets a node, whom to ask, and whether to lend or renew.
+//!
+//! Internal to sublet. The evaluator and the daemons both decide by these functions, so a policy
+//! is written once. They work on counts, and read no clock and no hidden randomness.
 
+mod borrow;
+mod home;
+mod lend;
+mod luck;
+mod refusal;
+
+use std::cmp::Reverse;
+
+pub use borrow::{Choice, borrowing_room, choose_lender, draw_lot, lenders_in_order};
+pub use home::{Home, Source, come_home, may_come_home, serve_at_home, why_not_at_home};
+pub use lend::{Supply, lendable, lends_to, lends_to_priority, may_lend, may_renew};
+pub use luck::{Draws, Luck, Sampler};
+pub use refusal::Refusal;
+
+/// Sorts workloads by priority, highest first, then by site and name.
+pub fn rank<Name: Ord>(priority: u32, site: Name, workload: Name) -> (Reverse<u32>, Name, Name) {
+    (Reverse(priority), site, workload)
+}
+
+#[cfg(test)]
+mod tests;

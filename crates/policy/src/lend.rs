@@ -1,0 +1,85 @@
+//! The owner's side: whether to lend, and whether to renew.
+
+use sublet_scenario::{Policy, Renew};
+
+use crate::Refusal;
+
+/// The counts of one pool at its owner.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Supply {
+    pub up: u32,
+    pub idle: u32,
+    pub lent: u32,
+}
+
+/// Whether the owner deals with this site at all.
+pub fn lends_to(policy: &Policy, borrower: &str) -> Result<(), Refusal> {
+    match &policy.lend_to {
+        Some(sites) if !sites.iter().any(|site| site == borrower) => Err(Refusal::LendTo),
+        _ => Ok(()),
+    }
+}
+
+/// Whether an owner with this `donate_threshold` lends to this priority.
+#[inline]
+pub fn lends_to_priority(threshold: u32, priority: u32) -> Result<(), Refusal> {
+    if priority < threshold {
+        Err(Refusal::DonateThreshold { priority, threshold })
+    } else {
+        Ok(())
+    }
+}
+
+/// Whether the owner can spare one more node.
+#[inline]
+pub fn may_lend(policy: &Policy, Supply { up, idle, lent }: Supply) -> Result<(), Refusal> {
+    let busy = up - idle;
+    if idle == 0 {
+        Err(Refusal::NoneIdle { up })
+    } else if idle <= policy.reserve {
+        Err(Refusal::Reserve { idle, reserve: policy.reserve })
+    } else if f64::from(busy) / f64::from(up) >= policy.donate_below {
+        Err(Refusal::DonateBelow { busy, up, share: policy.donate_below })
+    } else if let Some(most) = policy.max_lend.filter(|most| lent >= *most) {
+        Err(Refusal::MaxLend { lent, most })
+    } else {
+        Ok(())
+    }
+}
+
+/// How many nodes in a row [`may_lend`] would allow.
+pub fn lendable(policy: &Policy, supply: Supply) -> u32 {
+    // Each loan only brings a refusal nearer, so the first refusal can be found by halving.
+    let (mut allowed, mut refused) = (0, supply.idle);
+    while allowed < refused {
+        let loans = allowed.midpoint(refused);
+        let after = Supply { idle: supply.idle - loans, lent: supply.lent + loans, ..supply };
+        match may_lend(policy, after) {
+            Ok(()) => allowed = loans + 1,
+            Err(_) => refused = loans,
+        }
+    }
+    allowed
+}
+
+/// Whether a lease gets another term. `strongest_short` is the highest priority among the
+/// owner's short workloads, and `lent` counts this lease too.
+#[inline]
+pub fn may_renew(
+    policy: &Policy,
+    guest: u32,
+    strongest_short: Option<u32>,
+    lent: u32,
+) -> Result<(), Refusal> {
+    // Only a policy that changed since the grant can be over its limit.
+    if let Some(most) = policy.max_lend.filter(|most| lent > *most) {
+        return Err(Refusal::MaxLend { lent, most });
+    }
+    match (policy.renew, strongest_short) {
+        (Renew::UnlessNeeded, Some(short)) => Err(Refusal::Needed { short, guest }),
+        (Renew::UnlessOutranked, Some(short)) if short > guest => {
+            Err(Refusal::Needed { short, guest })
+        }
+        _ => Ok(()),
+    }
+}
