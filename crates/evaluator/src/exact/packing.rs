@@ -1,0 +1,94 @@
+//! A state as a few machine words: each count gets only the bits that it can need.
+
+use super::rates::Rates;
+use crate::federation::Pool;
+use crate::settle::{Change, Counts};
+
+/// Where one count lives in a key.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Field {
+    word: usize,
+    shift: u32,
+    mask: u64,
+}
+
+impl Field {
+    #[inline]
+    pub fn get(self, key: &[u64]) -> u32 {
+        (key[self.word] >> self.shift & self.mask) as u32
+    }
+
+    #[inline]
+    pub fn add(self, key: &mut [u64], by: i32) {
+        key[self.word] = key[self.word].wrapping_add((i64::from(by) << self.shift) as u64);
+    }
+}
+
+pub(super) struct Layout {
+    pub words: usize,
+    pub levels: Vec<Field>,
+    pub downs: Vec<Field>,
+    /// The holdings that can be above zero, as workload, site and field.
+    pub holdings: Vec<(usize, usize, Field)>,
+    /// The same fields by workload, then site.
+    by_cell: Vec<Vec<Field>>,
+}
+
+impl Layout {
+    pub fn new(pool: &Pool<'_>, rates: &Rates<'_>) -> Self {
+        let (mut word, mut used) = (0, 0);
+        let mut field = |largest: u32| {
+            let bits = u32::BITS - largest.leading_zeros();
+            if used + bits >= u64::BITS {
+                (word, used) = (word + 1, 0);
+            }
+            used += bits;
+            Field { word, shift: used - bits, mask: (1 << bits) - 1 }
+        };
+        let levels =
+            rates.demands.iter().map(|demand| field(demand.nodes.len() as u32 - 1)).collect();
+        let downs = (pool.sites.iter().zip(&rates.sites))
+            .map(|(site, rates)| field(if rates.failure > 0.0 { site.nodes } else { 0 }))
+            .collect();
+        let mut holdings = Vec::new();
+        let mut by_cell = vec![vec![Field::default(); pool.sites.len()]; pool.workloads.len()];
+        for (at, (workload, demand)) in pool.workloads.iter().zip(&rates.demands).enumerate() {
+            let peak = demand.nodes.iter().copied().max().unwrap_or(0);
+            for site in pool.reach(workload) {
+                by_cell[at][site] = field(peak.min(pool.sites[site].nodes));
+                holdings.push((at, site, by_cell[at][site]));
+            }
+        }
+        Self { words: word + 1, levels, downs, holdings, by_cell }
+    }
+
+    #[inline]
+    pub fn apply(&self, key: &mut [u64], change: Change) {
+        self.by_cell[change.workload][change.site].add(key, change.by);
+    }
+
+    /// Makes `counts`, whatever they held before, those of this state.
+    pub fn unpack(&self, key: &[u64], rates: &Rates<'_>, counts: &mut Counts<'_>) {
+        for (workload, (field, demand)) in self.levels.iter().zip(&rates.demands).enumerate() {
+            counts.set_demand(workload, demand.nodes[field.get(key) as usize]);
+        }
+        for &(workload, site, field) in &self.holdings {
+            match field.get(key) as i32 - counts.holding(workload, site) as i32 {
+                0 => {}
+                by => counts.shift(Change { workload, site, by }),
+            }
+        }
+        for (site, field) in self.downs.iter().enumerate() {
+            counts.change_up(site, counts.down(site) as i32 - field.get(key) as i32);
+        }
+    }
+
+    /// Replaces `load` with the key's levels and failed nodes, leaving out who holds what.
+    pub fn load_only(&self, key: &[u64], load: &mut Vec<u64>) {
+        load.clear();
+        load.resize(self.words, 0);
+        for field in self.levels.iter().chain(&self.downs) {
+            field.add(load, field.get(key) as i32);
+        }
+    }
+}

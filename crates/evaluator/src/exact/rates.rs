@@ -1,0 +1,109 @@
+//! A pool's times as rates, which they must all be for its states to form a Markov chain.
+
+use statrs::distribution::{Binomial, Discrete};
+use sublet_scenario::{Demand, Levels, Time, format_seconds};
+
+use super::chain::Chain;
+use super::classes;
+use crate::federation::Pool;
+
+pub(super) struct Rates<'a> {
+    pub demands: Vec<DemandRates<'a>>,
+    pub sites: Vec<SiteRates>,
+}
+
+pub(super) struct DemandRates<'a> {
+    pub nodes: &'a [u32],
+    /// Between levels, without the draws that leave the level as it is.
+    pub changes: std::sync::Arc<Chain>,
+}
+
+/// Each per node, and zero for what never happens.
+pub(super) struct SiteRates {
+    nodes: u32,
+    pub failure: f64,
+    pub repair: f64,
+    pub term_end: f64,
+}
+
+fn rate(time: Time, what: impl FnOnce() -> String) -> Result<f64, String> {
+    let kind = match time {
+        Time::Exponential(mean) => return Ok(1.0 / mean),
+        Time::Fixed(seconds) => format!("a fixed {}", format_seconds(seconds)),
+        Time::Pareto { .. } => "Pareto".to_owned(),
+        _ => "Weibull".to_owned(),
+    };
+    Err(format!("{} is {kind}, not exponential", what()))
+}
+
+fn level_chain(levels: &Levels, name: &str) -> Result<Chain, String> {
+    let mut chain = Chain::default();
+    for (from, (dwell, row)) in levels.dwell.iter().zip(&levels.transitions).enumerate() {
+        for (to, odds) in row.iter().enumerate().filter(|(to, odds)| *to != from && **odds > 0.0) {
+            chain.push(to as u32, odds * rate(*dwell, || format!("the dwell of demand `{name}`"))?);
+        }
+        chain.end_state();
+    }
+    Ok(chain)
+}
+
+impl<'a> Rates<'a> {
+    pub fn new(pool: &Pool<'a>) -> Result<Self, String> {
+        let mut chains = std::collections::BTreeMap::new();
+        let mut demands = Vec::new();
+        for workload in &pool.workloads {
+            let name = workload.demand_name;
+            let Demand::Levels(levels) = workload.demand else {
+                return Err(format!("demand `{name}` replays a recording"));
+            };
+            if !chains.contains_key(name) {
+                chains.insert(name, std::sync::Arc::new(level_chain(levels, name)?));
+            }
+            demands.push(DemandRates { nodes: &levels.nodes, changes: chains[name].clone() });
+        }
+        let mut sites = Vec::new();
+        for (site, terms_matter) in pool.sites.iter().zip(pool.terms_matter()) {
+            let mut rates =
+                SiteRates { nodes: site.nodes, failure: 0.0, repair: 0.0, term_end: 0.0 };
+            if let Some(failures) = site.pool.failures.filter(|_| site.nodes > 0) {
+                rates.failure =
+                    rate(failures.up, || format!("the time to failure at `{}`", site.name))?;
+                rates.repair = rate(failures.down, || format!("the time down at `{}`", site.name))?;
+            }
+            if terms_matter {
+                rates.term_end =
+                    rate(site.pool.policy.lease, || format!("the lease term at `{}`", site.name))?;
+            }
+            sites.push(rates);
+        }
+        Ok(Self { demands, sites })
+    }
+
+    /// Every combination of reachable levels and failed nodes is at least one state.
+    pub fn fewest_states(&self) -> f64 {
+        let levels = self.demands.iter().map(|demand| demand.changes.reachable_from_first() as f64);
+        let downs = self
+            .sites
+            .iter()
+            .filter(|site| site.failure > 0.0)
+            .map(|site| f64::from(site.nodes) + 1.0);
+        levels.chain(downs).product()
+    }
+
+    /// For each workload, the long-run share of each level.
+    pub fn level_shares(&self) -> Result<Vec<Vec<f64>>, String> {
+        let shares = |demand: &DemandRates<'_>| {
+            let solved = classes::long_run(Chain::clone(&demand.changes), &[(0, 1.0)], None)?;
+            Ok(solved.shares.into_iter().map(Option::unwrap_or_default).collect())
+        };
+        self.demands.iter().map(shares).collect()
+    }
+
+    /// The long-run share of time for which a site has this many nodes down.
+    pub fn down_share(&self, site: usize, down: u32) -> f64 {
+        let SiteRates { nodes, failure, repair, .. } = self.sites[site];
+        // A site whose nodes never fail has no such distribution, and none down for certain.
+        Binomial::new(failure / (failure + repair), nodes.into())
+            .map_or(1.0, |odds| odds.pmf(down.into()))
+    }
+}

@@ -1,0 +1,195 @@
+//! Every event that can happen in a state, and the states that it settles into.
+
+use std::collections::BTreeMap;
+
+use super::packing::Layout;
+use super::rates::Rates;
+use crate::federation::Pool;
+use crate::settle::{Change, Counts, Observer};
+
+/// The most partial outcomes followed for one event, where lenders are drawn by lot.
+const MOST_DRAWS: usize = 100_000;
+
+/// The transitions out of a run of states.
+#[derive(Default)]
+pub(super) struct Successors {
+    pub keys: Vec<u64>,
+    pub rates: Vec<f64>,
+    pub per_state: Vec<usize>,
+    /// By state, then workload: the rates of its local and remote moves.
+    pub moves: Vec<[f64; 2]>,
+}
+
+/// Makes one given pick, then suspends the settling at the next lot and notes its odds.
+#[derive(Default)]
+struct Fork {
+    pick: Option<usize>,
+    odds: Vec<u32>,
+}
+
+impl Observer for Fork {
+    fn draw_lot(&mut self, _workload: usize, idle: &[u32]) -> Option<usize> {
+        idle.clone_into(&mut self.odds);
+        self.pick.take()
+    }
+}
+
+pub(super) struct Expander<'a> {
+    pool: &'a Pool<'a>,
+    rates: &'a Rates<'a>,
+    layout: &'a Layout,
+    counts: Counts<'a>,
+    /// The state after the event and before the settling.
+    before: Vec<u64>,
+    changes: Vec<Change>,
+    found: Successors,
+}
+
+impl<'a> Expander<'a> {
+    pub fn new(pool: &'a Pool<'a>, rates: &'a Rates<'a>, layout: &'a Layout) -> Self {
+        let (counts, before) = (Counts::new(pool), vec![0; layout.words]);
+        Self {
+            pool,
+            rates,
+            layout,
+            counts,
+            before,
+            changes: Vec::new(),
+            found: Successors::default(),
+        }
+    }
+
+    pub fn finish(self) -> Successors {
+        self.found
+    }
+
+    /// The states that the federation can start in. Their rates are probabilities.
+    pub fn first_settling(mut self) -> Result<Successors, String> {
+        self.layout.unpack(&self.before, self.rates, &mut self.counts);
+        self.found.moves.resize(self.pool.workloads.len(), [0.0; 2]);
+        self.settle(1.0)?;
+        Ok(self.found)
+    }
+
+    pub fn expand(&mut self, key: &[u64]) -> Result<(), String> {
+        let (layout, rates, found_before) = (self.layout, self.rates, self.found.rates.len());
+        layout.unpack(key, rates, &mut self.counts);
+        self.found.moves.extend(std::iter::repeat_n([0.0; 2], self.pool.workloads.len()));
+
+        for (workload, (field, demand)) in layout.levels.iter().zip(&rates.demands).enumerate() {
+            let level = field.get(key) as usize;
+            for (next, rate) in demand.changes.row(level) {
+                self.before.copy_from_slice(key);
+                field.add(&mut self.before, next as i32 - level as i32);
+                self.counts.set_demand(workload, demand.nodes[next]);
+                self.settle(rate)?;
+            }
+            self.counts.set_demand(workload, demand.nodes[level]);
+        }
+        for (site, rates) in rates.sites.iter().enumerate() {
+            self.node_event(key, site, None, 1, rates.repair * f64::from(self.counts.down(site)))?;
+            self.node_event(
+                key,
+                site,
+                None,
+                -1,
+                rates.failure * f64::from(self.counts.supply[site].idle),
+            )?;
+        }
+        for &(workload, site, field) in &layout.holdings {
+            let (held, rates) = (f64::from(field.get(key)), &rates.sites[site]);
+            self.node_event(key, site, Some(workload), -1, rates.failure * held)?;
+            let leased = held * rates.term_end > 0.0 && site != self.pool.workloads[workload].home;
+            if leased && !self.counts.renews(workload, site) {
+                self.node_event(key, site, Some(workload), 0, rates.term_end * held)?;
+            }
+        }
+        self.found.per_state.push(self.found.rates.len() - found_before);
+        Ok(())
+    }
+
+    /// A node is taken from its holder, if it has one, and the site's working nodes change by `up`.
+    #[inline]
+    fn node_event(
+        &mut self,
+        key: &[u64],
+        site: usize,
+        holder: Option<usize>,
+        up: i32,
+        rate: f64,
+    ) -> Result<(), String> {
+        if rate == 0.0 {
+            return Ok(());
+        }
+        let loss = holder.map(|workload| Change { workload, site, by: -1 });
+        self.before.copy_from_slice(key);
+        self.layout.downs[site].add(&mut self.before, -up);
+        if let Some(loss) = loss {
+            self.layout.apply(&mut self.before, loss);
+            self.counts.shift(loss);
+        }
+        self.counts.change_up(site, up);
+        self.settle(rate)?;
+        self.counts.change_up(site, -up);
+        if let Some(loss) = loss {
+            self.counts.shift(Change { by: 1, ..loss });
+        }
+        Ok(())
+    }
+
+    /// Settles as far as `fork` allows, leaves the net changes in `changes`, and undoes them.
+    fn try_settling(&mut self, fork: &mut Fork) -> bool {
+        let settled = self.counts.settle(fork);
+        self.counts.take_changes(&mut self.changes);
+        for change in &self.changes {
+            self.counts.shift(Change { by: -change.by, ..*change });
+        }
+        settled
+    }
+
+    /// Notes every way in which the event can settle, and leaves the counts as they were.
+    fn settle(&mut self, rate: f64) -> Result<(), String> {
+        let mut fork = Fork::default();
+        if self.try_settling(&mut fork) {
+            self.note(rate);
+            return Ok(());
+        }
+        // Orders of drawing that lead to the same holdings are merged, lot by lot.
+        let mut open = BTreeMap::from([(self.changes.clone(), (rate, fork.odds))]);
+        let mut draws = 0;
+        while !open.is_empty() {
+            for (so_far, (rate, odds)) in std::mem::take(&mut open) {
+                draws += odds.len();
+                if draws > MOST_DRAWS {
+                    return Err(format!("one event can draw lenders in over {MOST_DRAWS} ways"));
+                }
+                let rate_per_node = rate / f64::from(odds.iter().sum::<u32>());
+                for (pick, idle) in odds.iter().enumerate() {
+                    let rate = rate_per_node * f64::from(*idle);
+                    let mut fork = Fork { pick: Some(pick), odds: Vec::new() };
+                    so_far.iter().for_each(|change| self.counts.record(*change));
+                    if self.try_settling(&mut fork) {
+                        self.note(rate);
+                    } else {
+                        self.changes.sort_unstable();
+                        open.entry(self.changes.clone()).or_insert((0.0, fork.odds)).0 += rate;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, rate: f64) {
+        let (first_word, first_move) =
+            (self.found.keys.len(), self.found.moves.len() - self.pool.workloads.len());
+        self.found.keys.extend_from_slice(&self.before);
+        self.found.rates.push(rate);
+        for change in &self.changes {
+            self.layout.apply(&mut self.found.keys[first_word..], *change);
+            let remote = change.site != self.pool.workloads[change.workload].home;
+            self.found.moves[first_move + change.workload][usize::from(remote)] +=
+                rate * f64::from(change.by.max(0));
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! From what workloads held to what that cost. Predicted, replayed and measured runs are all
+//! priced here.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use sublet_scenario::Scenario;
+
+/// Mean costs per second.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Costs {
+    /// Penalties for missing nodes.
+    pub violation: f64,
+    /// The price of borrowed nodes.
+    pub remote: f64,
+    /// Penalties for the time that nodes take to be set up.
+    pub reallocation: f64,
+    /// The three together.
+    pub total: f64,
+}
+
+impl Costs {
+    fn add(&mut self, other: Self) {
+        self.violation += other.violation;
+        self.remote += other.remote;
+        self.reallocation += other.reallocation;
+        self.total += other.total;
+    }
+
+    /// Violation, remote and reallocation, each with its name.
+    pub fn parts(&self) -> [(&'static str, f64); 3] {
+        [
+            ("violation", self.violation),
+            ("remote", self.remote),
+            ("reallocation", self.reallocation),
+        ]
+    }
+}
+
+/// A federation's costs: in all, by site and by workload.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Figures {
+    /// In all.
+    #[serde(flatten)]
+    pub costs: Costs,
+    /// By the site's name.
+    pub sites: BTreeMap<String, SiteFigures>,
+    /// By `site/workload`.
+    pub workloads: BTreeMap<String, WorkloadFigures>,
+}
+
+/// One site's share.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct SiteFigures {
+    /// The costs of its workloads.
+    #[serde(flatten)]
+    pub costs: Costs,
+    /// Its nodes that guests hold, on average.
+    pub lent: f64,
+    /// The nodes that its workloads hold elsewhere, on average.
+    pub borrowed: f64,
+    /// Its total with no sharing, if that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alone: Option<f64>,
+    /// `alone` less its total: negative if sharing costs it more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub saving: Option<f64>,
+}
+
+/// One workload's share.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct WorkloadFigures {
+    /// Its costs.
+    #[serde(flatten)]
+    pub costs: Costs,
+    /// Nodes missing, on average.
+    pub short: f64,
+    /// Nodes borrowed, on average.
+    pub borrowed: f64,
+    /// Home nodes gained per second.
+    pub local_moves: f64,
+    /// Borrowed nodes gained per second.
+    pub remote_moves: f64,
+}
+
+/// What one workload had and did, per second.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[expect(missing_docs, reason = "the fields are those of WorkloadFigures")]
+pub struct WorkloadUsage {
+    pub short: f64,
+    pub borrowed: f64,
+    pub local_moves: f64,
+    pub remote_moves: f64,
+    /// Time spent setting nodes up, if it was measured. Otherwise moves take the scenario's times.
+    pub moving: Option<f64>,
+}
+
+/// What a federation had and did, in the scenario's order of sites and workloads.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Usage {
+    /// For each workload.
+    pub workloads: Vec<WorkloadUsage>,
+    /// For each site, the nodes that it lent on average.
+    pub lent: Vec<f64>,
+}
+
+impl Usage {
+    /// Nothing yet, for this scenario.
+    pub fn zero(scenario: &Scenario) -> Self {
+        let workloads = scenario.sites.iter().map(|site| site.workloads.len()).sum();
+        Self {
+            workloads: vec![WorkloadUsage::default(); workloads],
+            lent: vec![0.0; scenario.sites.len()],
+        }
+    }
+
+    pub(crate) fn add(&mut self, other: &Self, weight: f64) {
+        for (sum, other) in self.workloads.iter_mut().zip(&other.workloads) {
+            sum.short += weight * other.short;
+            sum.borrowed += weight * other.borrowed;
+            sum.local_moves += weight * other.local_moves;
+            sum.remote_moves += weight * other.remote_moves;
+        }
+        for (sum, other) in self.lent.iter_mut().zip(&other.lent) {
+            *sum += weight * other;
+        }
+    }
+
+    pub(crate) fn costs(&self, scenario: &Scenario) -> Costs {
+        let mut costs = Costs::default();
+        let workloads = scenario.sites.iter().flat_map(|site| &site.workloads);
+        for (workload, usage) in workloads.zip(&self.workloads) {
+            costs.add(usage.costs(scenario, workload.penalty));
+        }
+        costs
+    }
+
+    /// Prices it.
+    pub fn figures(&self, scenario: &Scenario) -> Figures {
+        let mut figures = Figures { costs: self.costs(scenario), ..Figures::default() };
+        let mut usages = self.workloads.iter();
+        for (site, lent) in scenario.sites.iter().zip(&self.lent) {
+            let mut sum = SiteFigures { lent: *lent, ..SiteFigures::default() };
+            for (workload, usage) in site.workloads.iter().zip(&mut usages) {
+                let WorkloadUsage { short, borrowed, local_moves, remote_moves, .. } = *usage;
+                let costs = usage.costs(scenario, workload.penalty);
+                sum.costs.add(costs);
+                sum.borrowed += borrowed;
+                figures.workloads.insert(
+                    format!("{}/{}", site.name, workload.name),
+                    WorkloadFigures { costs, short, borrowed, local_moves, remote_moves },
+                );
+            }
+            figures.sites.insert(site.name.clone(), sum);
+        }
+        figures
+    }
+}
+
+impl WorkloadUsage {
+    fn costs(&self, scenario: &Scenario, penalty: f64) -> Costs {
+        let prices = scenario.costs;
+        let nominal = prices.local_move * self.local_moves + prices.remote_move * self.remote_moves;
+        let violation = penalty * self.short;
+        let remote = prices.remote_node * self.borrowed;
+        let reallocation = penalty * self.moving.unwrap_or(nominal);
+        Costs { violation, remote, reallocation, total: violation + remote + reallocation }
+    }
+}

@@ -1,0 +1,167 @@
+//! Choosing an engine, and what it answers.
+
+use serde::Serialize;
+use sublet_scenario::Scenario;
+
+use crate::distribution::{CostRate, Histogram};
+use crate::federation::Federation;
+use crate::figures::{Figures, Usage};
+use crate::{exact, simulate};
+
+/// A way to predict.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Engine {
+    /// Solves the Markov chain.
+    Exact,
+    /// Averages independent runs.
+    Simulate,
+}
+
+/// How to predict. Start from the default and change what you need.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Options {
+    /// `None` picks the exact engine where it applies and fits.
+    pub engine: Option<Engine>,
+    /// The half-width wanted for a simulated total's interval, as a fraction of the total.
+    pub precision: f64,
+    /// The same seed gives the same prediction.
+    pub seed: u64,
+    /// Also predict each site's total with no sharing.
+    pub alone: bool,
+    /// The most states that the exact engine explores in one pool.
+    pub max_states: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { engine: None, precision: 0.01, seed: 1, alone: false, max_states: 2_000_000 }
+    }
+}
+
+/// 95% confidence intervals, each as its low and high end.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the fields are those of Costs")]
+pub struct Intervals {
+    pub violation: [f64; 2],
+    pub remote: [f64; 2],
+    pub reallocation: [f64; 2],
+    pub total: [f64; 2],
+}
+
+/// What a federation costs in the long run.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Prediction {
+    /// The engine that answered.
+    pub engine: Engine,
+    /// Exact: the states solved, summed over pools.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub states: Option<usize>,
+    /// Exact: how many different long runs the federation can fall into.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub closed_classes: Option<usize>,
+    /// Exact: the share of all flow between states that the solution leaves unbalanced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub residual: Option<f64>,
+    /// Simulated: the events of all runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub events: Option<u64>,
+    /// Simulated: the independent runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runs: Option<usize>,
+    /// The costs.
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// Simulated: how far the costs may be off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub intervals: Option<Intervals>,
+    /// How the cost is spread over time.
+    pub cost_rate: CostRate,
+    /// Why the exact engine was passed over, if it was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub why_simulated: Option<String>,
+    /// Reasons to trust the figures less.
+    pub warnings: Vec<String>,
+}
+
+impl Prediction {
+    pub(crate) fn new(
+        engine: Engine,
+        scenario: &Scenario,
+        usage: &Usage,
+        rates: &Histogram,
+    ) -> Self {
+        let figures = usage.figures(scenario);
+        Self {
+            engine,
+            states: None,
+            closed_classes: None,
+            residual: None,
+            events: None,
+            runs: None,
+            cost_rate: rates.summary(figures.costs.reallocation),
+            figures,
+            intervals: None,
+            why_simulated: None,
+            warnings: Vec::new(),
+        }
+    }
+}
+
+/// Why there is no prediction.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The scenario leaves out something that a prediction needs.
+    #[error(transparent)]
+    Scenario(sublet_scenario::Error),
+    /// The exact engine was asked for, and does not apply or does not fit.
+    #[error("the exact engine cannot solve this: {0}; simulate it with --engine simulate")]
+    NotExact(String),
+    /// An option or a run's length is out of range.
+    #[error("{0}")]
+    OutOfRange(String),
+}
+
+/// Predicts a scenario's long-run costs, or its costs over its recordings.
+///
+/// # Errors
+/// If the scenario is incomplete, or beyond the engine that was asked for.
+pub fn predict(scenario: &Scenario, options: &Options) -> Result<Prediction, Error> {
+    if !(options.precision > 0.0 && options.precision < 1.0) {
+        let given = options.precision;
+        let message = format!("a precision of {given} is not between 0 and 1; 0.01 means 1%");
+        return Err(Error::OutOfRange(message));
+    }
+    let federation = Federation::new(scenario)?;
+    let mut prediction = match options.engine {
+        Some(Engine::Simulate) => simulate::predict(&federation, options)?,
+        Some(Engine::Exact) => {
+            exact::predict(&federation, options.max_states).map_err(Error::NotExact)?
+        }
+        None => match exact::predict(&federation, options.max_states) {
+            Ok(prediction) => prediction,
+            Err(why) => {
+                Prediction { why_simulated: Some(why), ..simulate::predict(&federation, options)? }
+            }
+        },
+    };
+    if options.alone {
+        let alone = predict(&scenario.alone(), &Options { alone: false, ..options.clone() })?;
+        for (site, alone) in prediction.figures.sites.values_mut().zip(alone.figures.sites.values())
+        {
+            site.alone = Some(alone.costs.total);
+            site.saving = Some(alone.costs.total - site.costs.total);
+        }
+        let new = |warning: &String| !prediction.warnings.contains(warning);
+        let more: Vec<String> = alone.warnings.into_iter().filter(new).collect();
+        prediction
+            .warnings
+            .extend(more.iter().map(|warning| format!("with no sharing, {warning}")));
+    }
+    Ok(prediction)
+}

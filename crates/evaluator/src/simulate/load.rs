@@ -1,0 +1,214 @@
+//! The events that no policy affects: changes of demand, and nodes that fail and return.
+//!
+//! Each workload and node has a random stream of its own, found by name. So the same seed gives
+//! the same load under any policy, and whatever the order of the file.
+
+use std::cmp::Reverse;
+use std::collections::binary_heap::PeekMut;
+use std::collections::{BTreeMap, BinaryHeap};
+
+use rand::RngExt;
+use rand_distr::weighted::WeightedIndex;
+use rand_xoshiro::Xoshiro256PlusPlus;
+use sublet_policy::{Luck, Sampler, rank};
+use sublet_scenario::{Demand, Levels};
+
+use super::{Micros, micros, span};
+use crate::federation::Federation;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Event {
+    Demand { pool: usize, workload: usize, nodes: u32 },
+    Node { pool: usize, site: usize, node: usize, up: bool },
+}
+
+/// The order of events at one instant.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Return,
+    Failure,
+    Fall,
+    Rise,
+}
+
+struct LevelDraws<'a> {
+    nodes: &'a [u32],
+    dwell: Vec<Sampler>,
+    /// `None` for a level that is never left.
+    next: Vec<Option<WeightedIndex<f64>>>,
+}
+
+impl<'a> LevelDraws<'a> {
+    fn new(levels: &'a Levels) -> Self {
+        let next = levels.transitions.iter().enumerate();
+        Self {
+            nodes: &levels.nodes,
+            dwell: levels.dwell.iter().map(|dwell| Sampler::from(*dwell)).collect(),
+            next: next
+                .map(|(at, row)| WeightedIndex::new(row).ok().filter(|_| row[at] < 1.0))
+                .collect(),
+        }
+    }
+}
+
+enum Pattern<'a> {
+    /// An index into `Sources::levels`.
+    Levels(usize),
+    Steps(&'a [(f64, u32)]),
+    Failures {
+        up: Sampler,
+        down: Sampler,
+    },
+}
+
+struct Source<'a> {
+    /// What holds at the start.
+    first: Event,
+    pattern: Pattern<'a>,
+    luck: Luck,
+}
+
+/// Everything that makes events, with workloads in rank order. Shared by all runs.
+pub(super) struct Sources<'a> {
+    sources: Vec<Source<'a>>,
+    levels: Vec<LevelDraws<'a>>,
+}
+
+impl<'a> Sources<'a> {
+    pub fn new(federation: &Federation<'a>, luck: Luck) -> Self {
+        let (mut ranked, mut levels, mut known) = (Vec::new(), Vec::new(), BTreeMap::new());
+        let mut nodes = Vec::new();
+        for (pool, members) in federation.pools.iter().enumerate() {
+            for (at, workload) in members.workloads.iter().enumerate() {
+                let (pattern, first) = if let Demand::Levels(model) = workload.demand {
+                    let index = *known.entry(workload.demand_name).or_insert_with(|| {
+                        levels.push(LevelDraws::new(model));
+                        levels.len() - 1
+                    });
+                    (Pattern::Levels(index), model.nodes[0])
+                } else {
+                    let recordings = federation.scenario.recordings.as_ref();
+                    let recording = recordings.and_then(|all| all.traces.get(workload.demand_name));
+                    let steps = recording.map_or(&[][..], |recording| &recording.steps);
+                    (Pattern::Steps(steps), steps.first().map_or(0, |(_, nodes)| *nodes))
+                };
+                let site = members.sites[workload.home].name;
+                let first = Event::Demand { pool, workload: at, nodes: first };
+                let luck = luck.of("demand").of(site).of(workload.name);
+                ranked.push((
+                    rank(workload.priority, site, workload.name),
+                    Source { first, pattern, luck },
+                ));
+            }
+            for (at, site) in members.sites.iter().enumerate() {
+                let Some(failures) = site.pool.failures else { continue };
+                let luck = luck.of("failures").of(site.name);
+                nodes.extend(site.pool.nodes.iter().enumerate().map(|(node, name)| Source {
+                    first: Event::Node { pool, site: at, node, up: true },
+                    pattern: Pattern::Failures {
+                        up: failures.up.into(),
+                        down: failures.down.into(),
+                    },
+                    luck: luck.of(name),
+                }));
+            }
+        }
+        ranked.sort_by_key(|(rank, _)| *rank);
+        Self {
+            sources: ranked.into_iter().map(|(_, source)| source).chain(nodes).collect(),
+            levels,
+        }
+    }
+
+    /// Each workload's first demand, in rank order.
+    pub fn first_demands(&self) -> impl Iterator<Item = Event> {
+        self.sources
+            .iter()
+            .map(|source| source.first)
+            .filter(|first| matches!(first, Event::Demand { .. }))
+    }
+
+    pub fn start(&self, run: u64) -> Load<'_> {
+        let mut cursors: Vec<Cursor> = (self.sources.iter())
+            .map(|source| Cursor {
+                event: source.first,
+                place: 0,
+                stream: source.luck.nth(run).stream(),
+            })
+            .collect();
+        let queue = (cursors.iter_mut().enumerate())
+            .filter_map(|(at, cursor)| cursor.advance(self, at, 0))
+            .collect();
+        Load { sources: self, cursors, queue }
+    }
+}
+
+/// When a source is next due, in the order in which events happen.
+type Due = Reverse<(Micros, Kind, u32)>;
+
+struct Cursor {
+    /// The next event, drawn ahead since its kind decides its turn.
+    event: Event,
+    /// The level or the step of that event.
+    place: usize,
+    stream: Xoshiro256PlusPlus,
+}
+
+impl Cursor {
+    #[inline]
+    fn advance(&mut self, sources: &Sources<'_>, source: usize, now: Micros) -> Option<Due> {
+        let (time, next_nodes) = match &sources.sources[source].pattern {
+            Pattern::Levels(index) => {
+                let levels = &sources.levels[*index];
+                let dwell = levels.dwell[self.place].sample(&mut self.stream);
+                self.place = self.stream.sample(levels.next[self.place].as_ref()?);
+                (now.saturating_add(span(dwell)), levels.nodes[self.place])
+            }
+            Pattern::Steps(steps) => {
+                self.place += 1;
+                steps.get(self.place).map(|(time, nodes)| (micros(*time), *nodes))?
+            }
+            Pattern::Failures { up, down } => {
+                let lasting =
+                    if matches!(self.event, Event::Node { up: true, .. }) { up } else { down };
+                (now.saturating_add(span(lasting.sample(&mut self.stream))), 0)
+            }
+        };
+        let kind = match &mut self.event {
+            Event::Demand { nodes, .. } => {
+                if next_nodes < std::mem::replace(nodes, next_nodes) {
+                    Kind::Fall
+                } else {
+                    Kind::Rise
+                }
+            }
+            Event::Node { up, .. } => {
+                *up = !*up;
+                if *up { Kind::Return } else { Kind::Failure }
+            }
+        };
+        Some(Reverse((time, kind, source as u32)))
+    }
+}
+
+/// The events of one run, in order.
+pub(super) struct Load<'a> {
+    sources: &'a Sources<'a>,
+    cursors: Vec<Cursor>,
+    queue: BinaryHeap<Due>,
+}
+
+impl Load<'_> {
+    #[inline]
+    pub fn next_before(&mut self, end: Micros) -> Option<(Micros, Event)> {
+        let mut top = self.queue.peek_mut().filter(|top| top.0.0 < end)?;
+        let Reverse((time, _, source)) = *top;
+        let cursor = &mut self.cursors[source as usize];
+        let event = cursor.event;
+        match cursor.advance(self.sources, source as usize, time) {
+            Some(due) => *top = due,
+            None => drop(PeekMut::pop(top)),
+        }
+        Some((time, event))
+    }
+}

@@ -1,0 +1,161 @@
+//! Which node each count stands for, and when its lease ends.
+//!
+//! A workload takes the first idle node by name and gives up its last, or its newest lease. The
+//! daemons do the same, so that a failure which names its node hits the same holder in both.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use fixedbitset::FixedBitSet;
+use sublet_policy::{Draws, Luck, Sampler, draw_lot};
+
+use super::{Micros, span};
+use crate::federation::Pool;
+use crate::settle::Observer;
+
+/// The end of a term. Those of one instant sort oldest lease first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct TermEnd {
+    pub time: Micros,
+    lease: u64,
+    pub pool: usize,
+    pub site: usize,
+    pub node: usize,
+    draw: u64,
+    term: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Terms {
+    pub queue: BinaryHeap<Reverse<TermEnd>>,
+    granted: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Node {
+    holder: Option<usize>,
+    /// Zero unless a guest holds it.
+    lease: u64,
+}
+
+struct Holder {
+    home_nodes: FixedBitSet,
+    /// Site and node, oldest first.
+    leases: Vec<(usize, usize)>,
+    luck: Luck,
+    draws: Draws,
+}
+
+pub(super) struct Nodes<'a> {
+    index: usize,
+    pool: &'a Pool<'a>,
+    nodes: Vec<Vec<Node>>,
+    idle: Vec<FixedBitSet>,
+    holders: Vec<Holder>,
+    /// `None` where terms cannot matter.
+    terms: Vec<Option<Sampler>>,
+}
+
+impl<'a> Nodes<'a> {
+    pub fn new(index: usize, pool: &'a Pool<'a>, luck: Luck) -> Self {
+        let holder = |workload: &crate::federation::Workload<'_>| Holder {
+            home_nodes: FixedBitSet::with_capacity(pool.sites[workload.home].nodes as usize),
+            leases: Vec::new(),
+            luck: luck.borrowing(pool.sites[workload.home].name, workload.name),
+            draws: Draws::default(),
+        };
+        Self {
+            index,
+            pool,
+            nodes: pool
+                .sites
+                .iter()
+                .map(|site| vec![Node::default(); site.nodes as usize])
+                .collect(),
+            idle: pool.sites.iter().map(|site| (0..site.nodes as usize).collect()).collect(),
+            holders: pool.workloads.iter().map(holder).collect(),
+            terms: (pool.sites.iter().zip(pool.terms_matter()))
+                .map(|(site, matter)| matter.then(|| site.pool.policy.lease.into()))
+                .collect(),
+        }
+    }
+
+    pub fn demand_changed(&mut self, workload: usize) {
+        self.holders[workload].draws.demand_changed();
+    }
+
+    pub fn set_up(&mut self, site: usize, node: usize, up: bool) {
+        self.idle[site].set(node, up);
+    }
+
+    /// Makes a node idle, and says who held it.
+    pub fn vacate(&mut self, site: usize, node: usize) -> Option<usize> {
+        let workload = std::mem::take(&mut self.nodes[site][node]).holder?;
+        let holder = &mut self.holders[workload];
+        if site == self.pool.workloads[workload].home {
+            holder.home_nodes.remove(node);
+        } else if let Some(at) = holder.leases.iter().rposition(|lease| *lease == (site, node)) {
+            holder.leases.remove(at);
+        }
+        self.idle[site].insert(node);
+        Some(workload)
+    }
+
+    /// The holder of the lease, unless it has ended already.
+    pub fn guest(&self, end: &TermEnd) -> Option<usize> {
+        let node = self.nodes[end.site][end.node];
+        node.holder.filter(|_| node.lease == end.lease)
+    }
+
+    /// Queues the end of the term that starts at `start.time`.
+    pub fn start_term(&self, guest: usize, start: TermEnd, terms: &mut Terms) {
+        if let Some(sampler) = &self.terms[start.site] {
+            let length = span(self.holders[guest].luck.term(sampler, start.draw, start.term));
+            let time = start.time.saturating_add(length);
+            terms.queue.push(Reverse(TermEnd { time, term: start.term + 1, ..start }));
+        }
+    }
+}
+
+/// Follows a settling at one instant, node by node.
+pub(super) struct Follower<'a, 'b> {
+    pub nodes: &'b mut Nodes<'a>,
+    pub terms: &'b mut Terms,
+    pub now: Micros,
+}
+
+impl Observer for Follower<'_, '_> {
+    fn gained(&mut self, workload: usize, site: usize) {
+        let nodes = &mut *self.nodes;
+        let node = nodes.idle[site].minimum().expect("the counts had an idle node here");
+        nodes.idle[site].remove(node);
+        nodes.nodes[site][node].holder = Some(workload);
+        let holder = &mut nodes.holders[workload];
+        if site == nodes.pool.workloads[workload].home {
+            holder.home_nodes.insert(node);
+            return;
+        }
+        self.terms.granted += 1;
+        let (lease, draw) = (self.terms.granted, holder.draws.take());
+        holder.leases.push((site, node));
+        nodes.nodes[site][node].lease = lease;
+        let start = TermEnd { time: self.now, lease, pool: nodes.index, site, node, draw, term: 0 };
+        nodes.start_term(workload, start, self.terms);
+    }
+
+    fn lost(&mut self, workload: usize, site: usize) {
+        let holder = &self.nodes.holders[workload];
+        let node = match site == self.nodes.pool.workloads[workload].home {
+            true => holder.home_nodes.maximum(),
+            false => {
+                holder.leases.iter().rfind(|(lender, _)| *lender == site).map(|(_, node)| *node)
+            }
+        };
+        self.nodes.vacate(site, node.expect("the counts had a held node here"));
+    }
+
+    fn draw_lot(&mut self, workload: usize, idle: &[u32]) -> Option<usize> {
+        let holder = &self.nodes.holders[workload];
+        Some(draw_lot(idle, holder.luck.lot(holder.draws.upcoming())))
+    }
+}

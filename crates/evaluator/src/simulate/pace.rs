@@ -1,0 +1,92 @@
+//! How fast and how slowly things happen in a scenario, which decides how long a run must be.
+
+use sublet_scenario::{Demand, LenderChoice, Levels, Time};
+
+use crate::federation::Federation;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Pace {
+    /// Roughly, and erring high.
+    pub events_per_second: f64,
+    /// Seconds for which the start plainly still shows.
+    pub memory: f64,
+    /// Seconds in which even rare changes are likely to have happened.
+    pub slowest: f64,
+    /// Some time has an infinite variance.
+    pub heavy_tailed: bool,
+    /// Two runs can differ.
+    pub random: bool,
+}
+
+impl Pace {
+    pub fn of(federation: &Federation<'_>) -> Self {
+        let mut pace = Self::default();
+        let mut level_rates = std::collections::BTreeMap::new();
+        for pool in &federation.pools {
+            for workload in &pool.workloads {
+                if let Demand::Levels(levels) = workload.demand {
+                    let rate = level_rates
+                        .entry(workload.demand_name)
+                        .or_insert_with(|| pace.note_levels(levels));
+                    pace.events_per_second += *rate;
+                }
+            }
+            for (site, terms_matter) in pool.sites.iter().zip(pool.terms_matter()) {
+                let (nodes, policy) = (f64::from(site.nodes), &site.pool.policy);
+                pace.random |= policy.lender == LenderChoice::Proportional;
+                if let Some(failures) = site.pool.failures.filter(|_| site.nodes > 0) {
+                    let (up, down) = (failures.up.mean(), failures.down.mean());
+                    pace.events_per_second += 2.0 * nodes / (up + down);
+                    pace.note(failures.up, up.min(down), up + down);
+                    pace.note(failures.down, 0.0, 0.0);
+                }
+                if terms_matter {
+                    pace.events_per_second += nodes / policy.lease.mean();
+                    pace.note(policy.lease, policy.lease.mean(), policy.lease.mean());
+                }
+            }
+        }
+        pace
+    }
+
+    fn note(&mut self, time: Time, memory: f64, slowest: f64) {
+        self.memory = self.memory.max(memory);
+        self.slowest = self.slowest.max(slowest);
+        self.random |= !matches!(time, Time::Fixed(_));
+        self.heavy_tailed |= matches!(time, Time::Pareto { shape, .. } if shape <= 2.0);
+    }
+
+    /// Gives the model's own events per second.
+    fn note_levels(&mut self, levels: &Levels) -> f64 {
+        let count = levels.nodes.len();
+        let rows = || levels.dwell.iter().zip(&levels.transitions).enumerate();
+        for (level, (dwell, row)) in rows().filter(|(level, (_, row))| row[*level] < 1.0) {
+            let rarest = row.iter().copied().filter(|odds| *odds > 0.0).fold(1.0, f64::min);
+            let choices = row.iter().filter(|odds| **odds > 0.0).count();
+            // A walk between neighbouring levels takes the square of their number to cross them.
+            let crossing = (count as f64 / choices as f64).powi(2);
+            self.note(
+                *dwell,
+                dwell.mean() / (1.0 - row[level]),
+                dwell.mean() * crossing.max(1.0 / rarest),
+            );
+            self.random |= rarest < 1.0;
+        }
+        if count == 1 {
+            return 0.0;
+        }
+        // The mean dwell over the first few draws from an even start.
+        let mut visits = vec![1.0 / count as f64; count];
+        let mut elapsed = 0.0;
+        const DRAWS: u32 = 20;
+        for _ in 0..DRAWS {
+            let mut next = vec![0.0; count];
+            for (level, (dwell, row)) in rows() {
+                elapsed += visits[level] * dwell.mean();
+                next.iter_mut().zip(row).for_each(|(next, odds)| *next += visits[level] * odds);
+            }
+            visits = next;
+        }
+        f64::from(DRAWS) / elapsed
+    }
+}

@@ -1,0 +1,261 @@
+//! One run's load written out in advance, to be played both into daemons and into the simulator.
+
+use statrs::statistics::{Data, OrderStatistics, Statistics};
+use sublet_policy::Luck;
+use sublet_scenario::Scenario;
+
+use super::load::Event;
+use super::run::Run;
+use super::{FEWEST_RUNS, Micros, Plan, Simulator, micros, seconds};
+use crate::federation::Federation;
+use crate::{Error, Figures};
+
+const MOST_STEPS: f64 = 2e6;
+/// How many gaps an event may be moved to keep it clear of ends of terms.
+const MOST_GAPS_MOVED: Micros = 8;
+
+/// What happens at one site.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum Action {
+    Demand { workload: String, nodes: u32 },
+    Node { node: String, up: bool },
+}
+
+/// One event of the load.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Step {
+    /// Seconds from the start of the opening.
+    pub time: f64,
+    /// The site's place in the scenario.
+    pub site: usize,
+    /// What happens there.
+    pub action: Action,
+    event: Event,
+}
+
+/// A load that starts from no demand at all.
+///
+/// Its opening reaches the model's first settling one event at a time: each workload first asks
+/// for its share of its home, and then, in rank order, for the rest.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Script {
+    /// In order of time.
+    pub steps: Vec<Step>,
+    /// When the opening and its moves are over, and measuring starts.
+    pub start: f64,
+    /// When measuring ends.
+    pub end: f64,
+    /// The seconds kept between events.
+    pub gap: f64,
+    /// How many events were moved to keep that gap.
+    pub spread: usize,
+    seed: u64,
+}
+
+/// What one workload needs and has at an instant.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names say it")]
+pub struct Holding {
+    pub demand: u32,
+    pub local: u32,
+    pub borrowed: u32,
+}
+
+/// The simulator's account of a script.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Replay {
+    /// From the script's start to its end.
+    pub figures: Figures,
+    /// For each time asked for, every workload in the scenario's order.
+    pub holdings: Vec<Vec<Holding>>,
+}
+
+/// Places events at least a gap apart, following the model to know where terms end.
+struct Spacer<'a> {
+    run: Run<'a>,
+    gap: Micros,
+    /// The earliest that the next event may be.
+    clear: Micros,
+}
+
+impl Spacer<'_> {
+    fn place(&mut self, due: Micros, event: Event) -> Micros {
+        let latest = due.max(self.clear) + MOST_GAPS_MOVED * self.gap;
+        let mut time = due.max(self.clear);
+        while let Some(end) =
+            self.run.next_term_end().filter(|end| *end < time + self.gap && time < latest)
+        {
+            // The model has the event first, so it goes before the term's end if there is room.
+            if end >= due && end >= self.clear + self.gap {
+                time = end - self.gap;
+                break;
+            }
+            self.run.end_term();
+            self.clear = self.clear.max(end + self.gap);
+            time = time.max(self.clear);
+        }
+        self.run.apply(time, event);
+        self.clear = time + self.gap;
+        time
+    }
+}
+
+fn opening(federation: &Federation<'_>, first_demands: &[Event]) -> Vec<Event> {
+    let mut idle: Vec<Vec<u32>> = federation
+        .pools
+        .iter()
+        .map(|pool| pool.sites.iter().map(|site| site.nodes).collect())
+        .collect();
+    let (mut at_home, mut elsewhere) = (Vec::new(), Vec::new());
+    for &event in first_demands {
+        let Event::Demand { pool, workload, nodes } = event else { continue };
+        let idle = &mut idle[pool][federation.pools[pool].workloads[workload].home];
+        let share = nodes.min(*idle);
+        *idle -= share;
+        at_home.extend((share > 0).then_some(Event::Demand { pool, workload, nodes: share }));
+        elsewhere.extend((share < nodes).then_some(event));
+    }
+    at_home.into_iter().chain(elsewhere).collect()
+}
+
+fn step(federation: &Federation<'_>, time: Micros, event: Event) -> Step {
+    let (site, action) = match event {
+        Event::Demand { pool, workload, nodes } => {
+            let (pool, workload) =
+                (&federation.pools[pool], &federation.pools[pool].workloads[workload]);
+            (
+                pool.sites[workload.home].id,
+                Action::Demand { workload: workload.name.to_owned(), nodes },
+            )
+        }
+        Event::Node { pool, site, node, up } => {
+            let site = &federation.pools[pool].sites[site];
+            (site.id, Action::Node { node: site.pool.nodes[node].clone(), up })
+        }
+    };
+    Step { time: seconds(time), site, action, event }
+}
+
+impl Script {
+    /// Draws `duration` seconds of load, keeping events up to `gap` seconds apart.
+    ///
+    /// # Errors
+    /// If the scenario is incomplete, or the load would have too many events.
+    pub fn new(scenario: &Scenario, seed: u64, duration: f64, gap: f64) -> Result<Self, Error> {
+        let federation = Federation::new(scenario)?;
+        let simulator = Simulator::new(&federation, Luck(seed));
+        simulator.check_length(duration, MOST_STEPS)?;
+        let first_demands: Vec<Event> = simulator.sources.first_demands().collect();
+        let mut demands: Vec<Vec<u32>> =
+            federation.pools.iter().map(|p| vec![0; p.workloads.len()]).collect();
+        let mut changes = |event: &Event| match *event {
+            Event::Demand { pool, workload, nodes } => {
+                std::mem::replace(&mut demands[pool][workload], nodes) != nodes
+            }
+            Event::Node { .. } => true,
+        };
+        first_demands.iter().for_each(|event| _ = changes(event));
+        let mut load = simulator.sources.start(0);
+        let events: Vec<(Micros, Event)> =
+            std::iter::from_fn(|| load.next_before(micros(duration)))
+                .filter(|(_, event)| changes(event))
+                .collect();
+
+        let mut spacer =
+            Spacer { run: Run::new(&federation, Luck(seed)), gap: micros(gap), clear: 0 };
+        let mut steps: Vec<Step> = (opening(&federation, &first_demands).into_iter())
+            .map(|event| step(&federation, spacer.place(0, event), event))
+            .collect();
+        let moving = micros(scenario.costs.local_move.max(scenario.costs.remote_move));
+        let start = spacer.clear + moving + MOST_GAPS_MOVED * spacer.gap;
+        let end = start + micros(duration);
+        // Spreading must stay slight: a dense load gets a smaller gap, not a slower pace.
+        spacer.gap = spacer.gap.min(micros(duration) / (4 * events.len() as Micros + 1));
+        spacer.clear = start + spacer.gap;
+        let mut spread = 0;
+        for (due, event) in events {
+            let time = spacer.place(start + due, event);
+            if time + spacer.gap < end {
+                spread += usize::from(time != start + due);
+                steps.push(step(&federation, time, event));
+            }
+        }
+        Ok(Self {
+            steps,
+            start: seconds(start),
+            end: seconds(end),
+            gap: seconds(spacer.gap),
+            spread,
+            seed,
+        })
+    }
+
+    /// Simulates this script, and notes the holdings at each of `times`, which must rise.
+    ///
+    /// # Errors
+    /// If the scenario is incomplete.
+    pub fn replay(&self, scenario: &Scenario, times: &[f64]) -> Result<Replay, Error> {
+        enum Mark {
+            Step(Event),
+            Start,
+            Look,
+        }
+        let federation = Federation::new(scenario)?;
+        let mut marks: Vec<(f64, Mark)> =
+            self.steps.iter().map(|step| (step.time, Mark::Step(step.event))).collect();
+        marks.push((self.start, Mark::Start));
+        marks.extend(times.iter().map(|time| (time.min(self.end), Mark::Look)));
+        marks.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let (mut run, mut holdings) = (Run::new(&federation, Luck(self.seed)), Vec::new());
+        for (time, mark) in marks {
+            run.advance(micros(time));
+            match mark {
+                Mark::Step(event) => run.apply(micros(time), event),
+                Mark::Start => drop(run.meter.take()),
+                Mark::Look => holdings.push(look(&federation, &run)),
+            }
+        }
+        run.advance(micros(self.end));
+        Ok(Replay { figures: run.meter.take().figures(scenario), holdings })
+    }
+}
+
+fn look(federation: &Federation<'_>, run: &Run<'_>) -> Vec<Holding> {
+    let mut holdings = vec![Holding::default(); federation.workloads];
+    for (pool, counts) in federation.pools.iter().zip(&run.counts) {
+        for (at, workload) in pool.workloads.iter().enumerate() {
+            let (demand, borrowed) = (counts.demand[at], counts.borrowed[at]);
+            holdings[workload.id] = Holding { demand, local: counts.held[at] - borrowed, borrowed };
+        }
+    }
+    holdings
+}
+
+/// The range that holds the total of 99.9% of all runs of this length.
+///
+/// # Errors
+/// If the scenario is incomplete, or a run would have too many events.
+pub fn total_range(scenario: &Scenario, seed: u64, duration: f64) -> Result<[f64; 2], Error> {
+    /// Enough to see a tail of one in two thousand several times.
+    const RUNS_FOR_TAILS: usize = 10_000;
+    const EVENTS: f64 = 2e7;
+    let federation = Federation::new(scenario)?;
+    let simulator = Simulator::new(&federation, Luck(seed).of("range"));
+    simulator.check_length(duration, MOST_STEPS)?;
+    let set_up: usize =
+        federation.pools.iter().map(|pool| pool.sites.len() * pool.workloads.len()).sum();
+    let affordable = EVENTS / (duration * simulator.pace.events_per_second + set_up as f64);
+    let runs = (affordable as usize).clamp(FEWEST_RUNS, RUNS_FOR_TAILS);
+    let sample = simulator.sample(Plan { warm_up: 0.0, length: duration }, runs);
+    let totals: Vec<f64> = sample.costs.iter().map(|costs| costs.total).collect();
+    let (mean, deviation) = (totals.iter().mean(), totals.iter().std_dev());
+    let mut totals = Data::new(totals);
+    let [low, high] = [0.0005, 0.9995].map(|share| totals.quantile(share));
+    if runs == RUNS_FOR_TAILS {
+        return Ok([low, high]);
+    }
+    // Runs too long to repeat that often have totals that are close to normal.
+    let reach = 3.29 * deviation * (1.0 + 4.0 / runs as f64);
+    Ok([low.min(mean - reach).max(0.0), high.max(mean + reach)])
+}
