@@ -27,17 +27,21 @@ mod hostlist;
 pub mod limits;
 mod loader;
 mod model;
+mod operation;
 mod policy;
 mod read;
 mod time;
 mod trace;
 
 pub use error::Error;
+#[doc(hidden)]
+pub use error::{quote, suggest};
 pub use loader::Loader;
 pub use model::{
     Alignment, Attribute, Costs, Demand, Failures, Levels, Pool, Scenario, Site, Trace, Workload,
     is_name,
 };
+pub use operation::{Daemon, Hooks};
 pub use policy::{LenderChoice, Policy, Renew};
 pub use time::{Time, format_seconds, parse_seconds};
 pub use trace::{Recording, Recordings};

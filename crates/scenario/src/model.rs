@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::{Error, Loader, Policy, Recordings, Time, limits};
+use crate::{Daemon, Error, Hooks, Loader, Policy, Recordings, Time, limits};
 
 /// A federation. Only a [`Loader`] makes one, so its contents have been checked.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -143,6 +143,8 @@ pub struct Site {
     pub pools: Vec<Pool>,
     /// Its workloads, sorted by name.
     pub workloads: Vec<Workload>,
+    /// How its daemon runs.
+    pub daemon: Daemon,
 }
 
 impl Site {
@@ -171,6 +173,16 @@ pub struct Pool {
     pub policy: Policy,
     /// How each node fails and returns.
     pub failures: Option<Failures>,
+    /// The only nodes that it may lend, sorted. `None` is all. Their number caps `max_lend`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lendable: Option<Vec<String>>,
+    /// Where a borrower reaches each node. One that is not here is reached by its name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub addresses: BTreeMap<String, String>,
+    /// The commands that act on its nodes, and on those that its workloads borrow. They may hold
+    /// secrets, so results leave them out.
+    #[serde(skip)]
+    pub hooks: Hooks,
 }
 
 /// One fact about a machine.

@@ -2,6 +2,7 @@
 
 mod demand;
 mod field;
+mod operation;
 mod policy;
 mod site;
 
@@ -10,10 +11,10 @@ use std::collections::BTreeMap;
 pub(crate) use field::Field;
 
 use crate::error::suggest;
-use crate::{Alignment, Costs, Error, Policy, Scenario, limits};
+use crate::{Alignment, Costs, Daemon, Error, Policy, Scenario, Site, limits};
 
 pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, Error> {
-    root.allow_keys(&["name", "costs", "policy", "demand", "site", "align_traces"])?;
+    root.allow_keys(&["name", "costs", "policy", "daemon", "demand", "site", "align_traces"])?;
     let mut demands = BTreeMap::new();
     for (name, table) in root.optional("demand", Field::entries)?.unwrap_or_default() {
         demands.insert(name.to_owned(), demand::demand(&table)?);
@@ -27,6 +28,7 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
     let mut peers = Vec::new();
     let mut context = site::Context {
         policy: policy::overlay(&Policy::default(), root, &mut peers)?,
+        daemon: operation::daemon(&Daemon::default(), root)?,
         demands: &demands,
         pools: tables.values().flat_map(site::declared_pools).collect(),
         peers,
@@ -60,11 +62,22 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
             field.choice(&[("clock", Alignment::Clock), ("start", Alignment::Start)])
         })?,
         demands,
+        warnings: sites.iter().flat_map(unmodelled).collect(),
         sites,
         recordings: None,
-        warnings: Vec::new(),
         unpredictable,
     })
+}
+
+/// Settings that change what a daemon decides, but that a prediction follows only roughly.
+fn unmodelled(site: &Site) -> Vec<String> {
+    let name = &site.name;
+    let caps = (!site.daemon.priority_caps.is_empty())
+        .then(|| format!("{name} has priority_caps, which predictions leave out"));
+    let trial = site.pools.iter().any(|pool| pool.lendable.is_some()).then(|| {
+        format!("{name} lends only its `lendable` nodes, which predictions treat as a max_lend")
+    });
+    caps.into_iter().chain(trial).collect()
 }
 
 fn costs(table: &Field<'_>) -> Result<Costs, Error> {

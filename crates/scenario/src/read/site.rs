@@ -2,16 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Field, named_tables, policy};
+use super::{Field, named_tables, operation, policy};
 use crate::document::Value;
 use crate::error::{quote, suggest};
-use crate::{Attribute, Demand, Error, Failures, Policy, Pool, Site, Workload, hostlist, limits};
+use crate::{
+    Attribute, Daemon, Demand, Error, Failures, Hooks, Policy, Pool, Site, Workload, hostlist,
+    limits,
+};
 
 const DEFAULT_POOL: &str = "default";
+/// Keys of a pool, which a site may give for its own `nodes`.
+const POOL_KEYS: [&str; 8] =
+    ["name", "nodes", "machine", "policy", "failures", "hooks", "lendable", "address"];
 
 /// What sites need from the rest of the file, and what they leave to be checked against it.
 pub(super) struct Context<'a, 'b> {
     pub policy: Policy,
+    pub daemon: Daemon,
     pub demands: &'b BTreeMap<String, Demand>,
     /// Every pool that some site declares.
     pub pools: BTreeSet<String>,
@@ -32,21 +39,27 @@ pub(super) fn site<'a>(
     table: &Field<'a>,
     context: &mut Context<'a, '_>,
 ) -> Result<Site, Error> {
-    table.allow_keys(&["name", "nodes", "machine", "policy", "failures", "pool", "workload"])?;
+    table.allow_keys(&[&POOL_KEYS[..], &["daemon", "pool", "workload"]].concat())?;
     let shared = Pool {
         name: DEFAULT_POOL.to_owned(),
         nodes: Vec::new(),
         machine: table.optional("machine", machine)?.unwrap_or_default(),
         policy: policy::overlay(&context.policy, table, &mut context.peers)?,
         failures: table.optional("failures", failures)?,
+        lendable: None,
+        addresses: BTreeMap::new(),
+        hooks: operation::hooks(&Hooks::default(), table)?,
     };
     let mut taken = BTreeSet::new();
     let mut pools = Vec::new();
     if let Some(field) = table.get("nodes") {
-        pools.push(Pool { nodes: nodes(&field, &name, &mut taken)?, ..shared.clone() });
+        let pool = Pool { nodes: nodes(&field, &name, &mut taken)?, ..shared.clone() };
+        pools.push(with_node_details(pool, table)?);
+    } else if let Some(field) = table.get("lendable").or(table.get("address")) {
+        return Err(field.error("this goes with `nodes`; move it into its [[site.pool]]"));
     }
     for (pool_name, table) in named_tables(table, "pool", "[[site.pool]]")? {
-        table.allow_keys(&["name", "nodes", "machine", "policy", "failures"])?;
+        table.allow_keys(&POOL_KEYS)?;
         if pools.iter().any(|pool| pool.name == pool_name) {
             return Err(
                 table.error("the site's own `nodes` are this pool; remove one or the other")
@@ -58,11 +71,12 @@ pub(super) fn site<'a>(
             name: pool_name,
             nodes: nodes(&table.require("nodes", "16")?, &stem, &mut taken)?,
             policy: policy::overlay(&shared.policy, &table, &mut context.peers)?,
+            hooks: operation::hooks(&shared.hooks, &table)?,
             ..shared.clone()
         };
         pool.machine.extend(table.optional("machine", machine)?.unwrap_or_default());
         table.update("failures", &mut pool.failures, |field| failures(field).map(Some))?;
-        pools.push(pool);
+        pools.push(with_node_details(pool, &table)?);
         if taken.len() > limits::NODES {
             return Err(table.error(format!("a scenario may have at most {} nodes", limits::NODES)));
         }
@@ -89,7 +103,23 @@ pub(super) fn site<'a>(
             peers.retain(|peer| *peer != name);
         }
     }
-    Ok(Site { name, pools, workloads })
+    Ok(Site { name, pools, workloads, daemon: operation::daemon(&context.daemon, table)? })
+}
+
+/// Reads the keys that name a pool's own nodes.
+fn with_node_details(mut pool: Pool, table: &Field<'_>) -> Result<Pool, Error> {
+    table.update("address", &mut pool.addresses, |f| operation::addresses(f, &pool.nodes))?;
+    if let Some(field) = table.get("lendable") {
+        if matches!(field.value(), Value::Number(_)) {
+            return Err(field.expected("the nodes' names, or limit their number with max_lend"));
+        }
+        let names: BTreeSet<String> = node_names(&field)?.into_iter().collect();
+        names.iter().try_for_each(|name| operation::known_node(&field, name, &pool.nodes))?;
+        pool.policy.max_lend =
+            Some(pool.policy.max_lend.unwrap_or(u32::MAX).min(names.len() as u32));
+        pool.lendable = Some(names.into_iter().collect());
+    }
+    Ok(pool)
 }
 
 fn workload(

@@ -1,0 +1,73 @@
+//! What only a daemon reads: its timing, and the commands that hand real machines over.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+/// How a site's daemon runs. Times are real seconds, whatever the speed-up.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Daemon {
+    /// How long after a term the owner waits for a silent borrower.
+    pub grace: f64,
+    /// A pool lends nothing while one of its demand reports is older than this.
+    pub stale_after: Option<f64>,
+    /// The highest priority that each of these peers may claim.
+    pub priority_caps: BTreeMap<String, u32>,
+    /// The most hooks that run at once.
+    pub parallel_hooks: u32,
+    /// How many decisions the audit log keeps.
+    pub audit_entries: u32,
+}
+
+impl Default for Daemon {
+    fn default() -> Self {
+        Self {
+            grace: 30.0,
+            stale_after: None,
+            priority_caps: BTreeMap::new(),
+            parallel_hooks: 16,
+            audit_entries: 100_000,
+        }
+    }
+}
+
+/// The commands that act on nodes, each a program and its arguments. Times are real seconds.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Hooks {
+    /// Cuts a holder's access to a node.
+    pub release: Option<Vec<String>>,
+    /// Sets a node up for a holder.
+    pub assign: Option<Vec<String>>,
+    /// Says whether a node is as the record has it.
+    pub check: Option<Vec<String>>,
+    /// Says who holds a node that the daemon sees for the first time.
+    pub adopt: Option<Vec<String>>,
+    /// Adds a borrowed node to the site's workload manager.
+    pub attach: Option<Vec<String>>,
+    /// Takes a borrowed node out of the site's workload manager.
+    pub detach: Option<Vec<String>>,
+    /// How long one run of a hook may take.
+    pub timeout: f64,
+    /// How long `release` and `detach` may answer that they are still draining.
+    pub notice: f64,
+    /// The time between checks of a node.
+    pub check_every: f64,
+}
+
+impl Default for Hooks {
+    fn default() -> Self {
+        Self {
+            release: None,
+            assign: None,
+            check: None,
+            adopt: None,
+            attach: None,
+            detach: None,
+            timeout: 300.0,
+            notice: 3600.0,
+            check_every: 300.0,
+        }
+    }
+}
