@@ -1,5 +1,7 @@
 //! One run's load written out in advance, to be played both into daemons and into the simulator.
 
+use std::collections::BTreeMap;
+
 use statrs::statistics::{Data, OrderStatistics, Statistics};
 use sublet_policy::Luck;
 use sublet_scenario::Scenario;
@@ -54,12 +56,14 @@ pub struct Script {
 }
 
 /// What one workload needs and has at an instant.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the names say it")]
 pub struct Holding {
     pub demand: u32,
     pub local: u32,
     pub borrowed: u32,
+    /// The borrowed nodes, by their owner's place in the scenario.
+    pub lenders: BTreeMap<usize, u32>,
 }
 
 /// The simulator's account of a script.
@@ -226,7 +230,12 @@ fn look(federation: &Federation<'_>, run: &Run<'_>) -> Vec<Holding> {
     for (pool, counts) in federation.pools.iter().zip(&run.counts) {
         for (at, workload) in pool.workloads.iter().enumerate() {
             let (demand, borrowed) = (counts.demand[at], counts.borrowed[at]);
-            holdings[workload.id] = Holding { demand, local: counts.held[at] - borrowed, borrowed };
+            let elsewhere =
+                (0..pool.sites.len()).filter(|site| borrowed > 0 && *site != workload.home);
+            let held = elsewhere.map(|site| (pool.sites[site].id, counts.holding(at, site)));
+            let lenders = held.filter(|(_, nodes)| *nodes > 0).collect();
+            let local = counts.held[at] - borrowed;
+            holdings[workload.id] = Holding { demand, local, borrowed, lenders };
         }
     }
     holdings

@@ -1,0 +1,121 @@
+//! What goes into a step, and what comes out.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Answer, Availability, Call, Command, HookOutcome, HookRun, Key, Micros, Name, Record,
+    Rejection, Subject, Token,
+};
+
+/// An `age` is how long a message waited for its sender's write. Holdings count from the decision.
+#[derive(Debug, Clone)]
+pub enum Event {
+    /// Only time has passed.
+    Tick,
+    Command(Command),
+    /// The registry, or the peer itself, has said where a peer is.
+    Introduced {
+        peer: Name,
+        address: Name,
+    },
+    Called {
+        peer: Name,
+        call: Call,
+        age: Micros,
+    },
+    /// `sent` is the time of the step that made this very call, not of an earlier try.
+    Answered {
+        peer: Name,
+        sent: Micros,
+        answer: Answer,
+        age: Micros,
+    },
+    /// News on the stream from a lender.
+    Heard {
+        peer: Name,
+        availability: Availability,
+    },
+    /// The stream from a lender broke, or could not be opened.
+    Lost {
+        peer: Name,
+    },
+    /// A borrower has closed its stream.
+    Unwatched {
+        peer: Name,
+    },
+    HookEnded {
+        subject: Subject,
+        outcome: HookOutcome,
+    },
+}
+
+#[derive(Debug, Clone, Default)]
+#[must_use = "a dropped output leaves the site out of step with its store and its peers"]
+pub struct Output {
+    /// `None` deletes.
+    pub writes: Vec<(Key, Option<Record>)>,
+    /// Whether anything depends on the writes. If not, they may wait for later ones.
+    pub sync: bool,
+    pub decisions: Vec<Decision>,
+    pub reply: Option<Result<Reply, Rejection>>,
+    pub effects: Vec<Effect>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Reply {
+    Done,
+    Answer(Answer),
+}
+
+#[derive(Debug, Clone)]
+pub enum Effect {
+    /// Reach this peer here from now on, and watch its availability. `None` drops it.
+    Link {
+        peer: Name,
+        address: Option<Name>,
+    },
+    Call {
+        peer: Name,
+        call: Call,
+    },
+    /// The latest state for the peer's stream.
+    Publish {
+        peer: Name,
+        availability: Availability,
+    },
+    RunHook(Box<HookRun>),
+}
+
+/// One line of the audit log.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Decision {
+    pub action: String,
+    pub node: Option<Name>,
+    /// As `site/workload`.
+    pub workload: Option<String>,
+    pub peer: Option<Name>,
+    pub token: Option<Token>,
+    pub reason: String,
+}
+
+impl Decision {
+    pub(crate) fn new(action: &str, reason: impl Into<String>) -> Self {
+        Self { action: action.to_owned(), reason: reason.into(), ..Self::default() }
+    }
+
+    pub(crate) fn node(self, node: &Name) -> Self {
+        Self { node: Some(node.clone()), ..self }
+    }
+
+    pub(crate) fn workload(self, site: &str, workload: &str) -> Self {
+        Self { workload: Some(format!("{site}/{workload}")), ..self }
+    }
+
+    pub(crate) fn peer(self, peer: &Name) -> Self {
+        Self { peer: Some(peer.clone()), ..self }
+    }
+
+    pub(crate) fn token(self, token: Token) -> Self {
+        Self { token: Some(token), ..self }
+    }
+}

@@ -1,0 +1,160 @@
+//! What sites say to each other.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Micros, Name, Token};
+
+/// The most nodes or leases in one list of one call.
+pub const BATCH: usize = 1000;
+
+/// Orders one sender's requests, or versions of its state, across its restarts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Serial {
+    pub incarnation: u64,
+    pub sequence: u64,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Call {
+    Borrow(Borrow),
+    Declare(Wants),
+    /// The owner is holding nodes for the callee.
+    Donate(Availability),
+    Renew(Vec<Token>),
+    Return(Vec<Token>),
+    /// One event may both recall and return, and the callee must settle on both at once.
+    Recall {
+        leases: Vec<Recall>,
+        returned: Vec<Token>,
+    },
+    Ready(Vec<LeaseRef>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Answer {
+    Granted {
+        request: Serial,
+        grants: Vec<Grant>,
+        attributes: Arc<BTreeMap<String, String>>,
+        refusal: Option<Reason>,
+        availability: Availability,
+    },
+    Declared,
+    /// `None` while a request to the donor is under way, since that carries the wants.
+    Donated(Option<Wants>),
+    Renewed(Vec<Renewal>),
+    Returned(Vec<Token>),
+    /// Leases that are `stopping` will be returned.
+    Recalled {
+        stopped: Vec<Token>,
+        stopping: Vec<Token>,
+        returned: Vec<Token>,
+        availability: Availability,
+    },
+    /// `disowned` leases will never be used. Those in neither list have grants still on the way.
+    Readied {
+        accepted: Vec<Token>,
+        disowned: Vec<Token>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Borrow {
+    pub id: Serial,
+    /// The sender has stopped asking for every request before this one.
+    pub floor: Serial,
+    pub pool: Name,
+    pub workload: Name,
+    pub priority: u32,
+    /// One for each node asked for. Random terms are a function of it.
+    pub draws: Vec<u64>,
+    pub observing: bool,
+    /// What the sender still wants if this is granted.
+    pub wants: Wants,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Grant {
+    pub token: Token,
+    pub node: Name,
+    pub address: Name,
+    pub term: Term,
+}
+
+/// A term as of the instant at which the owner answered.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Term {
+    pub remaining: Micros,
+    pub grace: Micros,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Renewal {
+    pub token: Token,
+    /// The present term, or why the lease is over.
+    pub outcome: Result<Term, Name>,
+}
+
+/// Names a lease even to a borrower that has not had its grant yet.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct LeaseRef {
+    pub token: Token,
+    pub request: Serial,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Recall {
+    pub lease: LeaseRef,
+    pub reason: Name,
+}
+
+/// All that a site would borrow from one lender.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Wants {
+    pub version: Serial,
+    pub list: Vec<Want>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Want {
+    pub pool: Name,
+    pub workload: Name,
+    pub priority: u32,
+    pub nodes: u32,
+}
+
+/// All that an owner could lend to one site.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Availability {
+    pub version: Serial,
+    pub observing: bool,
+    /// The version of the site's wants that the owner holds.
+    pub wants: Option<Serial>,
+    /// The site's latest request that the counts allow for.
+    pub seen: Serial,
+    pub offers: Vec<Offer>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Offer {
+    pub pool: Name,
+    pub idle: u32,
+    pub lendable: u32,
+    pub donate_threshold: u32,
+    /// Why nothing is lendable.
+    pub refusal: Option<Reason>,
+    /// The nodes that the site holds now.
+    pub lent: u32,
+    /// The owner's account of all that the site has held.
+    pub lent_seconds: f64,
+}
+
+/// A rule that refused, and its numbers in words.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Reason {
+    pub rule: Name,
+    pub detail: Name,
+}

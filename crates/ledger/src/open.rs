@@ -1,0 +1,297 @@
+//! Starting from stored records, and fitting them to a scenario file that may have changed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use sublet_policy::{Luck, rank};
+use sublet_scenario::{Costs, Hooks, Site};
+
+use crate::accounts::Account;
+use crate::ledger::Timer;
+use crate::peer::Peer;
+use crate::pool::{Pool, Workload};
+use crate::record::{Demand, SiteRecord};
+use crate::{
+    Decision, Effect, Event, Holder, Hook, Key, Ledger, Machine, Micros, Name, Node, Output,
+    Record, Subject,
+};
+
+/// A site's part of a scenario.
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub site: Arc<Site>,
+    pub costs: Costs,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Start {
+    pub now: Micros,
+    /// An unknown time has passed that the clock did not count.
+    pub rebooted: bool,
+    /// Above that of every earlier run, even one whose records are lost.
+    pub incarnation: u64,
+    pub observe_only: bool,
+    /// Whether a testbed may drive the site. If so, it keeps the pace that it was last given.
+    pub testbed: bool,
+    pub speedup: Option<f64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum OpenError {
+    #[error("it belongs to the site `{0}`; give each site a data folder of its own")]
+    OtherSite(Name),
+    #[error(
+        "it has {0} leases that only hooks can end; \
+         start without --observe-only, and run `sublet drain` first"
+    )]
+    OpenLeases(usize),
+}
+
+/// Marks the records of a backup, so that no token at or below `issued` is issued again and no
+/// node is reused before it has been released.
+pub fn prepare_restored(record: &mut Record, issued: u64) {
+    if let Record::Site(site) = record {
+        site.token = site.token.saturating_add(1 << 32).max(issued);
+        site.restored = true;
+    }
+}
+
+impl Ledger {
+    pub fn open(
+        config: Config,
+        records: impl IntoIterator<Item = Record>,
+        start: Start,
+    ) -> Result<(Self, Output), OpenError> {
+        let mut ledger = Self::empty(config.clone(), start);
+        records.into_iter().for_each(|record| ledger.load(record));
+        if *ledger.site.name != config.site.name {
+            return Err(OpenError::OtherSite(ledger.site.name));
+        }
+        let switched = ledger.site.observing != start.observe_only;
+        let is_guest = |node: &&Node| {
+            node.lease().is_some()
+                || node.machine.user().is_some_and(|u| u.site != ledger.site.name)
+        };
+        let leases = ledger.nodes.values().filter(is_guest).count() + ledger.borrowed.len();
+        if switched && start.observe_only && leases > 0 {
+            return Err(OpenError::OpenLeases(leases));
+        }
+        ledger.site.observing = start.observe_only;
+        ledger.site.incarnation = start.incarnation.max(ledger.site.incarnation + 1);
+        ledger.site.driven &= start.testbed;
+        ledger.store(Key::Site);
+        ledger.log(Decision::new(
+            "start",
+            if start.rebooted { "after a reboot" } else { "the daemon started" },
+        ));
+        ledger.set_speedup(match (start.testbed, start.speedup) {
+            (true, None) => ledger.site.speedup,
+            (_, speedup) => speedup.unwrap_or(1.0),
+        });
+        if start.rebooted {
+            ledger.workloads.values_mut().for_each(|workload| workload.demand.reported = None);
+            ledger.dirty.extend(ledger.workloads.keys().cloned().map(Key::Demand));
+        }
+        if ledger.site.restored {
+            ledger.workloads.values_mut().for_each(|workload| workload.demand.nodes = None);
+        }
+        ledger.resume_work();
+        ledger.configure(config);
+        if start.rebooted {
+            for mut lease in ledger.borrowed.values().cloned().collect::<Vec<_>>() {
+                ledger.suspend(&mut lease);
+                ledger.edit_tenancy(&lease.id(), |stored| *stored = lease.clone());
+            }
+        }
+        if std::mem::take(&mut ledger.site.restored) {
+            ledger.start_over("the site was restored from a backup", |_, node| node.suspect = true);
+        } else if switched {
+            ledger.start_over("the site starts or stops observing", |adopts, node| {
+                node.machine = if adopts { Machine::Unadopted } else { Machine::Clean };
+            });
+        }
+        let output = ledger.step(start.now, Event::Tick);
+        Ok((ledger, output))
+    }
+
+    fn empty(config: Config, start: Start) -> Self {
+        let (name, observing) = (config.site.name.as_str().into(), start.observe_only);
+        Self {
+            config,
+            now: start.now,
+            decided: start.now,
+            site: SiteRecord { name, observing, seed: 1, speedup: 1.0, ..SiteRecord::default() },
+            nodes: BTreeMap::new(),
+            workloads: BTreeMap::new(),
+            borrowed: BTreeMap::new(),
+            peers: BTreeMap::new(),
+            tallies: BTreeMap::new(),
+            statements: BTreeMap::new(),
+            pools: BTreeMap::new(),
+            lent: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            sequence: 0,
+            requests: BTreeMap::new(),
+            moves: BTreeMap::new(),
+            hooks: Default::default(),
+            dirty: BTreeSet::new(),
+            output: Output::default(),
+        }
+    }
+
+    fn load(&mut self, record: Record) {
+        match record {
+            Record::Site(site) => self.site = site,
+            Record::Node(node) => _ = self.nodes.insert(node.name.clone(), *node),
+            Record::Demand(name, demand) => {
+                let unranked = rank(0, Name::default(), name.clone());
+                self.workloads.insert(name, Workload::new(unranked, Name::default(), demand));
+            }
+            Record::Borrowed(lease) => _ = self.borrowed.insert(lease.id(), *lease),
+            Record::Peer(name, contact) => {
+                self.peers.insert(name, Peer { contact, ..Peer::default() });
+            }
+            Record::Tally(account, tally) => _ = self.tallies.insert(account, tally),
+            Record::Statement(lender, pool, statement) => {
+                self.statements.insert((lender, pool), statement);
+            }
+        }
+    }
+
+    /// Says again what may not have been heard, and takes up unfinished moves.
+    fn resume_work(&mut self) {
+        for (name, peer) in &self.peers {
+            let link = |address| Effect::Link { peer: name.clone(), address: Some(address) };
+            self.output.effects.extend(peer.contact.address.clone().map(link));
+        }
+        for node in self.nodes.values().cloned().collect::<Vec<_>>() {
+            if let Some((lease, peer)) =
+                node.lease().and_then(|l| Some((l, self.peers.get_mut(&l.site)?)))
+            {
+                peer.recalls.tokens.extend(node.outgoing.is_some().then_some(lease.token));
+                peer.readies
+                    .tokens
+                    .extend((node.guest().is_some() && node.ready).then_some(lease.token));
+            }
+            if let Some(user) = node.user(&self.site.name).filter(|_| !node.ready) {
+                self.resume_move(&node.name, Account::new(&user, &node.pool), user.token);
+            }
+        }
+    }
+
+    /// Ends every holding, since the records no longer say what is on the machines.
+    fn start_over(&mut self, reason: &str, reset: impl Fn(bool, &mut Node)) {
+        self.leave_all(None, reason);
+        for name in self.nodes.keys().cloned().collect::<Vec<_>>() {
+            let adopts = self.has_hook(&self.nodes[&name].pool, Hook::Adopt);
+            self.vacate(&name, reason);
+            self.edit_node(&name, |node| reset(adopts, node));
+        }
+        self.dirty.extend(self.workloads.keys().cloned().map(Key::Demand));
+    }
+
+    pub(crate) fn configure(&mut self, config: Config) {
+        let hooks: Vec<&Hooks> = config.site.pools.iter().map(|pool| &pool.hooks).collect();
+        let text = serde_json::to_string(&(&config.site, config.costs, hooks)).unwrap_or_default();
+        let digest = format!("{:016x}", Luck(0).of(&text).0);
+        if digest != self.site.config_digest {
+            self.site.config_digest = digest;
+            self.site.config_version += 1;
+            let reason = format!("version {} is in force", self.site.config_version);
+            self.log(Decision::new("configure", reason));
+            self.store(Key::Site);
+        }
+        self.config = config;
+        self.rebuild_indexes();
+        self.fit_nodes();
+        for lease in self.borrowed.values().cloned().collect::<Vec<_>>() {
+            if self.workloads.get(&lease.workload).is_none_or(|w| w.pool != lease.pool) {
+                self.leave(&lease.id(), "its workload has left the pool");
+            }
+        }
+    }
+
+    fn rebuild_indexes(&mut self) {
+        let site = self.config.site.clone();
+        let before = std::mem::take(&mut self.pools);
+        for spec in &site.pools {
+            self.pools.insert(spec.name.as_str().into(), Pool::new(Arc::new(spec.clone())));
+        }
+        // A pool that has left the file keeps its hooks until its last node has been released.
+        let in_use = self.nodes.values().map(|node| &node.pool);
+        for name in in_use.chain(self.borrowed.values().map(|lease| &lease.pool)) {
+            if let (false, Some(any)) = (self.pools.contains_key(name), site.pools.first()) {
+                let mut spec = any.clone();
+                spec.hooks =
+                    before.get(name).map(|pool| pool.spec.hooks.clone()).unwrap_or_default();
+                spec.name = name.to_string();
+                self.pools.insert(name.clone(), Pool::new(Arc::new(spec)));
+            }
+        }
+
+        let mut demands: BTreeMap<Name, Demand> = std::mem::take(&mut self.workloads)
+            .into_iter()
+            .map(|(name, w)| (name, w.demand))
+            .collect();
+        for spec in &site.workloads {
+            let name = Name::from(spec.name.as_str());
+            let rank = rank(spec.priority, self.site.name.clone(), name.clone());
+            let demand = demands.remove(&name).unwrap_or_default();
+            let workload = Workload::new(rank, spec.pool.as_str().into(), demand);
+            if let Some(pool) = self.pools.get_mut(&workload.pool) {
+                pool.reports.insert(workload.report());
+            }
+            self.workloads.insert(name, workload);
+        }
+        demands.into_keys().for_each(|name| self.store(Key::Demand(name)));
+
+        self.timers.retain(|(_, timer)| !matches!(timer, Timer::Check(_)));
+        for node in self.nodes.values().cloned().collect::<Vec<_>>() {
+            self.index_node(&node, true);
+            self.hooks.touched.insert(Subject::Node(node.name));
+        }
+        for lease in self.borrowed.values().cloned().collect::<Vec<_>>() {
+            self.index_tenancy(&lease, true);
+            self.hooks.touched.insert(Subject::Borrowed(lease.lender, lease.token));
+        }
+        self.workloads
+            .keys()
+            .cloned()
+            .collect::<Vec<_>>()
+            .iter()
+            .for_each(|name| self.review(name));
+        self.pools.keys().cloned().collect::<Vec<_>>().iter().for_each(|p| self.schedule_checks(p));
+    }
+
+    fn fit_nodes(&mut self) {
+        let site = self.config.site.clone();
+        let mut listed: BTreeMap<Name, Name> = BTreeMap::new();
+        for spec in &site.pools {
+            let pool = Name::from(spec.name.as_str());
+            listed.extend(spec.nodes.iter().map(|node| (node.as_str().into(), pool.clone())));
+        }
+        for node in self.nodes.values().cloned().collect::<Vec<_>>() {
+            let pool = listed.remove(&node.name);
+            let orphaned = matches!(&node.holder, Some(Holder::Home(workload))
+                if self.workloads.get(workload).is_none_or(|w| w.pool != node.pool));
+            if pool.as_ref() != Some(&node.pool) || orphaned {
+                self.vacate(&node.name, "the node or its workload has left the pool");
+            }
+            let busy = node.busy.filter(|workload| self.workloads.contains_key(workload));
+            self.edit_node(&node.name, |node| {
+                node.retired = pool.is_none();
+                node.busy = node.busy.take().and(busy);
+                node.pool = pool.unwrap_or(node.pool.clone());
+            });
+        }
+        for (name, pool) in listed {
+            let adopts = self.has_hook(&pool, Hook::Adopt);
+            let machine = if adopts { Machine::Unadopted } else { Machine::Clean };
+            let node = Node { name: name.clone(), pool, machine, ..Node::default() };
+            self.index_node(&node, true);
+            self.nodes.insert(name.clone(), node);
+            self.store(Key::Node(name.clone()));
+            self.hooks.touched.insert(Subject::Node(name));
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Reading a ledger as of its last step.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use sublet_policy::{borrowing_room, lends_to_priority, why_not_at_home};
+
+use crate::obstacle::Obstacle;
+use crate::pool::{Pool, Workload};
+use crate::record::SiteRecord;
+use crate::{Borrowed, Config, Ledger, Machine, Micros, Name, Node, Reason};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct WorkloadView {
+    pub name: Name,
+    pub pool: Name,
+    pub priority: u32,
+    /// `None` until it has reported.
+    pub demand: Option<u32>,
+    pub local: u32,
+    pub borrowed: u32,
+    pub short: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PeerView {
+    pub name: Name,
+    pub address: Option<Name>,
+    pub connected: bool,
+    /// What it last said that this site could borrow, in all pools.
+    pub lendable: u32,
+}
+
+/// One reason why a workload is short, and the site at which it holds.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Hindrance {
+    pub site: Name,
+    pub reason: Reason,
+}
+
+impl Node {
+    /// One word for operators.
+    pub fn state(&self) -> &'static str {
+        match () {
+            () if self.down => "down",
+            () if self.quarantine.is_some() => "quarantined",
+            () if self.machine == Machine::Unadopted => "adopting",
+            () if self.holder.is_some() => "held",
+            () if (self.drained || self.retired) && !self.is_released() => "draining",
+            () if self.drained => "drained",
+            () if self.is_released() => "idle",
+            () => "releasing",
+        }
+    }
+}
+
+impl Ledger {
+    pub fn now(&self) -> Micros {
+        self.now
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn site(&self) -> &SiteRecord {
+        &self.site
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.values()
+    }
+
+    /// The nodes that a borrower may be using, oldest lease first.
+    pub fn lent(&self) -> impl Iterator<Item = &Node> {
+        self.lent.values().filter_map(|name| self.nodes.get(name))
+    }
+
+    pub fn borrowed(&self) -> impl Iterator<Item = &Borrowed> {
+        self.borrowed.values()
+    }
+
+    pub fn attributes(&self, node: &Node) -> Arc<BTreeMap<String, String>> {
+        self.pools.get(&node.pool).map(|pool| pool.attributes.clone()).unwrap_or_default()
+    }
+
+    pub fn hooks_running(&self) -> usize {
+        self.hooks.running()
+    }
+
+    pub fn workloads(&self) -> impl Iterator<Item = WorkloadView> {
+        self.workloads.values().map(Workload::view)
+    }
+
+    pub fn workload(&self, name: &str) -> Option<WorkloadView> {
+        self.workloads.get(name).map(Workload::view)
+    }
+
+    pub fn peers(&self) -> impl Iterator<Item = PeerView> {
+        self.peers.iter().map(|(name, peer)| PeerView {
+            name: name.clone(),
+            address: peer.contact.address.clone(),
+            connected: peer.view.is_some(),
+            lendable: (peer.view.iter().flat_map(|view| &view.offers))
+                .fold(0, |sum, offer| offer.lendable.saturating_add(sum)),
+        })
+    }
+
+    /// How many nodes each pool would lend now, or why none.
+    pub fn lendable(&self) -> impl Iterator<Item = (&Name, Result<u32, Reason>)> {
+        self.pools.iter().map(|(name, pool)| (name, self.spare(pool).map_err(Reason::from)))
+    }
+
+    /// Every rule that keeps a workload short: at home, then at each lender.
+    pub fn why(&self, workload: &str) -> Vec<Hindrance> {
+        let Some(workload) = self.workloads.get(workload).filter(|w| w.short() > 0) else {
+            return Vec::new();
+        };
+        let (pool, priority) = (&self.pools[&workload.pool], workload.priority());
+        let at_home = why_not_at_home(pool.policy(), priority, pool.home(), pool.up);
+        let barred = (self.may_trade(pool))
+            .and_then(|()| Ok(borrowing_room(pool.policy(), priority, pool.borrowed)?))
+            .and(if self.peers.is_empty() { Err(Obstacle::NoPeers) } else { Ok(()) })
+            .err();
+        let lenders = self.peers.keys().filter(|_| barred.is_none()).map(|lender| Hindrance {
+            site: lender.clone(),
+            reason: self.why_not_from(lender, pool, priority),
+        });
+        let here = |obstacle: Obstacle| Hindrance {
+            site: self.site.name.clone(),
+            reason: obstacle.into(),
+        };
+        let home = at_home.into_iter().map(Obstacle::from).chain(barred.clone()).map(here);
+        home.chain(lenders).collect()
+    }
+
+    fn why_not_from(&self, lender: &Name, pool: &Pool, priority: u32) -> Reason {
+        let offer = self.may_ask(lender, pool).and_then(|(_, offer)| {
+            lends_to_priority(offer.donate_threshold, priority)?;
+            Ok(offer)
+        });
+        match offer {
+            Ok(offer) => offer.refusal.clone().unwrap_or_else(|| Obstacle::Asking.into()),
+            Err(obstacle) => obstacle.into(),
+        }
+    }
+}
+
+impl Workload {
+    fn view(&self) -> WorkloadView {
+        WorkloadView {
+            name: self.rank.2.clone(),
+            pool: self.pool.clone(),
+            priority: self.priority(),
+            demand: self.demand.nodes,
+            local: self.home_nodes.len() as u32,
+            borrowed: self.leases.len() as u32,
+            short: self.short(),
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! When hooks run, and what their outcomes do.
+
+use sublet_ledger::{Command, Hook, HookOutcome, HookRun, Micros, micros};
+
+use crate::world::World;
+use crate::{federation, three_sites};
+
+const HAND_OVER: &str = "hooks = { release = 'x', assign = 'x', notice = '1h' }";
+const CHECKED: &str = "hooks = { release = 'x', assign = 'x', check = 'x', check_every = 60 }";
+
+fn done() -> (Micros, HookOutcome) {
+    (1, HookOutcome::Done(String::new()))
+}
+
+fn script(world: &mut World, script: impl FnMut(&HookRun) -> (Micros, HookOutcome) + 'static) {
+    world.hook_script = Some(Box::new(script));
+}
+
+/// Each run but the checks, as `hook node site`.
+fn runs(world: &World) -> Vec<String> {
+    let runs = world.hook_runs.iter().map(|(_, run)| run).filter(|run| run.hook != Hook::Check);
+    let site = |run: &HookRun| run.user.as_ref().map_or("-".into(), |user| user.site.clone());
+    runs.map(|run| format!("{} {} {}", run.hook.name(), run.node, site(run))).collect()
+}
+
+#[test]
+fn a_loan_runs_each_hook_in_order() {
+    let mut world =
+        federation([0, 0, 1], ["hooks = { attach = 'x', detach = 'x' }", "", HAND_OVER]);
+    script(&mut world, |_| done());
+    for demand in [("west/w", 1), ("east/w", 1), ("west/w", 0), ("east/w", 0)] {
+        world.demand(&[demand]);
+        world.run(1.0);
+    }
+    let expected = ["assign", "release", "assign", "attach", "detach", "release"];
+    let sites = ["west", "west", "east", "east", "east", "east"];
+    let expected = expected.iter().zip(sites).map(|(hook, site)| format!("{hook} west-1 {site}"));
+    assert_eq!(runs(&world), expected.collect::<Vec<_>>());
+}
+
+#[test]
+fn a_node_is_offered_to_nobody_until_its_slow_release_has_finished() {
+    let mut world = federation([0, 0, 1], ["", "", HAND_OVER]);
+    script(&mut world, |run| match run.hook {
+        Hook::Release if run.notice > micros(600.0) => (1, HookOutcome::Draining),
+        _ => done(),
+    });
+    world.demand(&[("west/w", 1), ("west/w", 0), ("east/w", 1)]);
+    world.run(2990.0);
+    assert_eq!((world.count("lend"), world.node("west", "west-1").state()), (0, "releasing"));
+    assert_eq!(world.why("east/w").last().unwrap(), "west: lendable");
+    world.run(60.0);
+    assert_eq!(world.usable("east"), ["west-1"]);
+}
+
+#[test]
+fn a_release_that_drains_past_its_notice_quarantines_the_node() {
+    let mut world = federation([0, 0, 1], ["", "", HAND_OVER]);
+    script(
+        &mut world,
+        |run| if run.hook == Hook::Release { (1, HookOutcome::Draining) } else { done() },
+    );
+    world.demand(&[("west/w", 1), ("west/w", 0)]);
+    world.run(3000.0);
+    world.kill("west");
+    world.start("west");
+    world.run(599.0);
+    assert_eq!(world.node("west", "west-1").state(), "releasing");
+    world.run(2.0);
+    assert_eq!(world.node("west", "west-1").state(), "quarantined");
+    assert_eq!(world.hook_runs.last().unwrap().1.notice, 0);
+}
+
+#[test]
+fn a_failed_hook_quarantines_that_node_alone_until_an_operator_clears_it() {
+    let mut world = federation([0, 0, 2], ["", "", HAND_OVER]);
+    script(&mut world, |run| match &*run.node {
+        "west-1" => (1, HookOutcome::Failed("exited with 1".into())),
+        _ => done(),
+    });
+    world.demand(&[("west/w", 1)]);
+    world.run(1000.0);
+    let fault = world.node("west", "west-1").quarantine.as_deref();
+    assert_eq!(fault, Some("the assign hook exited with 1"));
+    assert!(world.node("west", "west-2").ready);
+
+    script(&mut world, |_| done());
+    world.command("west", Command::Drain { node: Some("west-1".into()), drained: false });
+    world.run(1.0);
+    assert_eq!(runs(&world).last().unwrap(), "release west-1 west");
+    assert_eq!(world.node("west", "west-1").state(), "idle");
+}
+
+#[test]
+fn a_failed_check_counts_as_a_failure_until_one_passes() {
+    let mut world = federation([0, 0, 1], ["", "", CHECKED]);
+    world.demand(&[("east/w", 1)]);
+    script(&mut world, |run| {
+        if run.hook == Hook::Check { (1, HookOutcome::Failed("no".into())) } else { done() }
+    });
+    world.run(61.0);
+    assert_eq!(
+        (world.node("west", "west-1").state(), world.holding("east/w")),
+        ("quarantined", (0, 0))
+    );
+    script(&mut world, |_| done());
+    world.run(60.0);
+    assert_eq!(runs(&world), ["assign west-1 east", "release west-1 east", "assign west-1 east"]);
+}
+
+#[test]
+fn a_drifted_node_is_set_up_again_and_then_counted_as_failed() {
+    let mut world = federation([0, 0, 1], ["", "", CHECKED]);
+    script(
+        &mut world,
+        |run| if run.hook == Hook::Check { (1, HookOutcome::Drifted) } else { done() },
+    );
+    world.demand(&[("west/w", 1)]);
+    world.run(130.0);
+    assert_eq!(runs(&world), ["assign west-1 west"; 3]);
+    assert!(world.node("west", "west-1").ready);
+    world.run(60.0);
+    assert_eq!(world.node("west", "west-1").state(), "quarantined");
+}
+
+#[test]
+fn a_node_back_from_failure_is_released_first() {
+    let mut world = federation([0, 0, 1], ["", "", HAND_OVER]);
+    world.demand(&[("west/w", 1)]);
+    for up in [false, true] {
+        world.command("west", Command::SetNodeUp { node: "west-1".into(), up });
+        world.run(1.0);
+    }
+    assert_eq!(runs(&world), ["assign west-1 west", "release west-1 west", "assign west-1 west"]);
+}
+
+#[test]
+fn a_hook_is_run_again_after_a_crash() {
+    let mut world = federation([0, 0, 1], ["", "", HAND_OVER]);
+    script(&mut world, |_| (micros(10.0), done().1));
+    world.demand(&[("west/w", 1)]);
+    world.kill("west");
+    world.start("west");
+    world.run(21.0);
+    assert_eq!(runs(&world), ["assign west-1 west"; 2]);
+    assert!(world.node("west", "west-1").ready);
+}
+
+#[test]
+fn no_more_hooks_run_at_once_than_allowed() {
+    let mut world =
+        federation([0, 0, 9], ["", "", &format!("{HAND_OVER}\ndaemon.parallel_hooks = 4")]);
+    script(&mut world, |_| (micros(10.0), done().1));
+    world.demand(&[("west/w", 9)]);
+    for expected in [4, 8, 9] {
+        assert_eq!(world.hook_runs.len(), expected);
+        world.run(10.0);
+    }
+}
+
+#[test]
+fn adoption_keeps_running_work_where_it_is() {
+    let hooks = "hooks = { adopt = 'x', release = 'x', assign = 'x' }";
+    let mut world = World::stopped(&three_sites([0, 5, 3], ["", "", hooks]), 1);
+    script(&mut world, |run| match (run.hook, &*run.node) {
+        (Hook::Adopt, "west-2") => (micros(5.0), HookOutcome::Done("west/w\n".into())),
+        (Hook::Adopt, "west-3") => (1, HookOutcome::Done("payroll".into())),
+        _ => done(),
+    });
+    world.start_all();
+    world.demand(&[("north/w", 0), ("west/w", 1)]);
+    world.run(10.0);
+    let states = ["west-1", "west-2", "west-3"].map(|node| world.node("west", node).state());
+    assert_eq!(states, ["idle", "held", "quarantined"]);
+    assert_eq!((runs(&world).len(), world.count("lend")), (3, 0));
+}
+
+#[test]
+fn a_failed_attach_returns_the_node_and_does_not_spin() {
+    let mut world = federation([0, 0, 1], ["hooks = { attach = 'x', detach = 'x' }", "", ""]);
+    script(&mut world, |_| (1, HookOutcome::Failed("no".into())));
+    world.demand(&[("east/w", 1)]);
+    world.run(60.0);
+    assert_eq!((world.count("lend"), world.node("west", "west-1").state()), (1, "idle"));
+    assert_eq!(world.why("east/w").last().unwrap(), "west: attach");
+}
+
+#[test]
+fn an_observing_site_decides_but_runs_no_hook_and_lends_to_no_real_one() {
+    let mut world = World::stopped(&three_sites([0, 0, 3], ["", "", CHECKED]), 1);
+    world.sites[1..].iter_mut().for_each(|site| site.observe_only = true);
+    world.start_all();
+    world.demand(&[("west/w", 1), ("east/w", 1), ("north/w", 1)]);
+    world.run(200.0);
+    assert_eq!(["east/w", "north/w", "west/w"].map(|w| world.holding(w)), [(0, 0), (0, 1), (1, 0)]);
+    assert!(world.hook_runs.is_empty());
+
+    world.kill("west");
+    world.sites[2].observe_only = false;
+    world.start("west");
+    world.run(5.0);
+    assert_eq!((world.usable("east").len(), world.holding("north/w")), (1, (0, 0)));
+    assert_eq!(runs(&world).iter().filter(|run| run.starts_with("assign")).count(), 2);
+}

@@ -1,0 +1,122 @@
+//! With no faults and no delay, ledgers that exchange messages settle where the evaluator does.
+
+use std::collections::BTreeMap;
+
+use rayon::prelude::*;
+use sublet_evaluator::replay::{Action, Holding, Script};
+use sublet_ledger::{Command, Decision, Micros, Name, micros};
+use sublet_policy::Luck;
+use sublet_scenario::Loader;
+
+use crate::random::{Shape, pick, seeds};
+use crate::world::World;
+
+const FAILURES: &str = "failures = { up = { exponential = 1500 }, down = { exponential = 200 } }";
+
+fn holdings(world: &World) -> Vec<Holding> {
+    let mut holdings = Vec::new();
+    for ledger in world.sites.iter().flat_map(|site| &site.ledger) {
+        for view in ledger.workloads() {
+            let mut lenders = BTreeMap::new();
+            for lease in ledger.borrowed().filter(|lease| lease.workload == view.name) {
+                *lenders.entry(world.index(&lease.lender)).or_default() += 1;
+            }
+            let (local, borrowed) = (view.local, view.borrowed);
+            holdings.push(Holding { demand: view.demand.unwrap(), local, borrowed, lenders });
+        }
+    }
+    holdings
+}
+
+/// How the ledgers came to differ from the evaluator. The manual explains each kind.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Difference {
+    /// One event moved nodes at several owners, and the news crossed.
+    CrossedNews,
+    /// Leases began at one instant in another order. The counts agreed, but not which node or
+    /// which random term each got, and a failure or the end of a term then showed it.
+    OtherOrder,
+    Unexplained,
+}
+
+/// The sites of each two such decisions that follow one another at one instant.
+fn coinciding<'a>(log: &'a [(Micros, Name, Decision)], actions: &[&str]) -> Vec<[&'a Name; 2]> {
+    let chosen: Vec<_> = log.iter().filter(|(.., it)| actions.contains(&&*it.action)).collect();
+    let pairs = chosen.windows(2).filter(|pair| pair[0].0 == pair[1].0);
+    pairs.map(|pair| [&pair[0].1, &pair[1].1]).collect()
+}
+
+fn crosses(log: &[(Micros, Name, Decision)]) -> bool {
+    let moves = coinciding(log, &["assign", "vacate", "lend", "recall", "close"]);
+    moves.iter().any(|[one, other]| one != other)
+}
+
+/// Plays a random scenario until the two first differ. Gives the events that agreed.
+fn compare(seed: u64, counts_only: bool, verbose: bool) -> (usize, Option<Difference>) {
+    let dice = &mut Luck(seed).of("settling").stream();
+    let (lease, failures) = if counts_only { (1e9, "") } else { (200.0, FAILURES) };
+    let shape = Shape::draw(dice, lease, |dice| pick(dice, &["", "", failures]).to_owned());
+    let text = shape.with_policies(dice, "");
+    let scenario = Loader::new().parse(&text, "random.toml").unwrap();
+    let script = Script::new(&scenario, seed, 1500.0, 0.01).unwrap();
+    let times: Vec<f64> = script.steps.iter().map(|step| step.time + 0.001).collect();
+    let replay = script.replay(&scenario, &times).unwrap();
+
+    let mut world = World::new(&text);
+    for site in &scenario.sites {
+        world.command(&site.name, Command::Reset { seed, speedup: 1.0 });
+    }
+    world.run(0.0);
+    for (at, (step, expected)) in script.steps.iter().zip(&replay.holdings).enumerate() {
+        let logged = world.log.len();
+        world.advance(micros(step.time));
+        let command = match step.action.clone() {
+            Action::Demand { workload, nodes } => {
+                Command::SetDemand { workload, nodes, busy: Vec::new() }
+            }
+            Action::Node { node, up } => Command::SetNodeUp { node, up },
+        };
+        world.command(&scenario.sites[step.site].name, command);
+        world.run(0.001);
+        if holdings(&world) != *expected {
+            if verbose {
+                world.log.iter().for_each(|line| println!("{line:?}"));
+                println!("{text}\n{:?}\n{expected:?}", holdings(&world));
+            }
+            let raced = !coinciding(&world.log, &["lend", "refuse"]).is_empty();
+            let difference = match crosses(&world.log[logged..]) {
+                true => Difference::CrossedNews,
+                _ if !counts_only && (raced || crosses(&world.log)) => Difference::OtherOrder,
+                _ => Difference::Unexplained,
+            };
+            return (at, Some(difference));
+        }
+    }
+    (script.steps.len(), None)
+}
+
+fn check(counts_only: bool) {
+    let seeds = seeds(400);
+    let replay = seeds.end - seeds.start == 1;
+    let runs: Vec<_> =
+        seeds.into_par_iter().map(|seed| (seed, compare(seed, counts_only, replay))).collect();
+    let agreed: usize = runs.iter().map(|(_, (events, _))| events).sum();
+    let mut differing = BTreeMap::<Difference, Vec<u64>>::new();
+    for (seed, (_, difference)) in &runs {
+        difference.iter().for_each(|kind| differing.entry(*kind).or_default().push(*seed));
+    }
+    println!("{} scenarios, {agreed} events agree", runs.len());
+    differing.iter().for_each(|(kind, seeds)| println!("{kind:?}: {}", seeds.len()));
+    assert_eq!(differing.get(&Difference::Unexplained), None, "replay one with SUBLET_SEED");
+    assert!(differing.values().flatten().count() * 500 < agreed, "differences are not rare");
+}
+
+#[test]
+fn ledgers_settle_where_the_evaluator_does() {
+    check(true);
+}
+
+#[test]
+fn they_do_so_with_failures_and_ends_of_terms_too() {
+    check(false);
+}
