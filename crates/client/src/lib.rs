@@ -1,1 +1,35 @@
+//! A typed client for sublet's daemons.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), sublet_client::Error> {
+//! let site = sublet_client::Site::connect(&"127.0.0.1:7101".parse()?, None).await?;
+//! let reply = site.set_demand("shop", 4).await?;
+//! println!("{:?}", reply.status);
+//! # Ok(())
+//! # }
+//! ```
+#![warn(missing_docs)]
 
+mod address;
+mod error;
+mod identity;
+mod registry;
+mod site;
+mod tls;
+
+pub use address::Address;
+pub use error::Error;
+pub use identity::Identity;
+pub use registry::Registry;
+pub use site::Site;
+pub use sublet_proto::v1;
+pub use tls::Tls;
+
+/// What sublet's own daemons share with this client. Not a stable interface.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::address::endpoint;
+    pub use crate::error::root_cause;
+    pub use crate::identity::{ANY_SITE, REGISTRY, identity_of, server_name};
+    pub use crate::tls::{FILES, server_config};
+}

@@ -34,14 +34,16 @@ mod time;
 mod trace;
 
 pub use error::Error;
-#[doc(hidden)]
-pub use error::{quote, suggest};
 pub use loader::Loader;
 pub use model::{
     Alignment, Attribute, Costs, Demand, Failures, Levels, Pool, Scenario, Site, Trace, Workload,
-    is_name,
 };
 pub use operation::{Daemon, Hooks};
 pub use policy::{LenderChoice, Policy, Renew};
 pub use time::{Time, format_seconds, parse_seconds};
 pub use trace::{Recording, Recordings};
+#[doc(hidden)]
+pub use {
+    error::{quote, suggest},
+    model::{is_address, is_name, is_node_name},
+};

@@ -24,3 +24,11 @@ pub const SHORTEST_TIME: f64 = 0.001;
 pub const LONGEST_TIME: f64 = 100.0 * 365.25 * 86_400.0;
 /// The largest price, penalty or weight.
 pub const NUMBER: f64 = 1e15;
+/// Bytes in a node's name, or in its address.
+pub const NODE_NAME_BYTES: usize = 255;
+/// Bytes in the keys and values of a `machine` table. They are stored with every lease.
+pub const MACHINE_BYTES: usize = 1024;
+/// Pools at one site.
+pub const POOLS: usize = 1_000;
+/// Model seconds in a real second.
+pub const SPEEDUP: std::ops::RangeInclusive<f64> = 0.001..=1_000_000.0;

@@ -239,3 +239,18 @@ pub fn is_name(text: &str) -> bool {
     (1..=limits::NAME_BYTES).contains(&text.len())
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
+
+/// Whether text may name a node. Hooks pass it on, where a leading `-` would read as a flag.
+pub fn is_node_name(text: &str) -> bool {
+    is_plain(text, b"-_.") && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+}
+
+/// Whether text may be a node's address. Nothing in it means anything to a shell but `[` and `]`.
+pub fn is_address(text: &str) -> bool {
+    is_plain(text, b"-_.:/@%[]") && !text.starts_with('-')
+}
+
+fn is_plain(text: &str, marks: &[u8]) -> bool {
+    (1..=limits::NODE_NAME_BYTES).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || marks.contains(&byte))
+}

@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use super::Field;
 use crate::document::Value;
 use crate::error::suggest;
-use crate::{Daemon, Error, Hooks, is_name};
-
-const ADDRESS_BYTES: usize = 255;
+use crate::{Daemon, Error, Hooks, is_address, is_name};
 
 pub(super) fn daemon(base: &Daemon, owner: &Field<'_>) -> Result<Daemon, Error> {
     let mut daemon = base.clone();
@@ -85,8 +83,7 @@ pub(super) fn addresses(
 ) -> Result<BTreeMap<String, String>, Error> {
     let address = |field: &Field<'_>, node: &str| {
         let address = field.text()?.replace("{node}", node);
-        let plain = address.bytes().all(|byte| byte.is_ascii_graphic() && !b"{}".contains(&byte));
-        if !plain || address.starts_with('-') || !(1..=ADDRESS_BYTES).contains(&address.len()) {
+        if !is_address(&address) {
             return Err(field.expected("a host name or address, such as \"{node}.example.org\""));
         }
         Ok((node.to_owned(), address))

@@ -95,6 +95,9 @@ pub(super) fn site<'a>(
         }
         workloads.push(workload);
     }
+    if pools.len() > limits::POOLS {
+        return Err(table.error(format!("a site may have at most {} pools", limits::POOLS)));
+    }
     pools.sort_by(|a, b| a.name.cmp(&b.name));
     for pool in &mut pools {
         // The file's [policy] may list every site, and a site is not its own peer.
@@ -179,13 +182,18 @@ fn nodes(
         Value::Text(_) | Value::List(_) => node_names(field)?,
         _ => {
             let count = field.count_up_to(limits::POOL_NODES as u32)?;
-            (1..=count).map(|number| format!("{stem}-{number}")).collect()
+            // A node's name starts with a letter or a digit, though a site's need not.
+            let lead = if stem.starts_with(['-', '_']) { "n" } else { "" };
+            (1..=count).map(|number| format!("{lead}{stem}-{number}")).collect()
         }
     };
     if let Some(name) = names.iter().find(|name| !taken.insert((*name).clone())) {
         return Err(
             field.error(format!("the node `{name}` is listed twice at this site; remove one"))
         );
+    }
+    if names.iter().any(|name| name.len() > limits::NODE_NAME_BYTES) {
+        return Err(field.error("the nodes' names would be too long; list shorter ones"));
     }
     names.sort();
     Ok(names)
@@ -195,12 +203,7 @@ fn node_names(field: &Field<'_>) -> Result<Vec<String>, Error> {
     let mut names = Vec::new();
     for entry in field.one_or_many() {
         let expanded = hostlist::expand(&entry.text()?).map_err(|message| entry.error(message))?;
-        // Hooks pass a name to other commands, where a leading `-` would read as a flag.
-        let valid = |name: &String| {
-            name.starts_with(|c: char| c.is_ascii_alphanumeric())
-                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
-        };
-        if expanded.is_empty() || !expanded.iter().all(valid) {
+        if expanded.is_empty() || !expanded.iter().all(|name| crate::is_node_name(name)) {
             return Err(
                 entry.expected("node names of letters and digits, then also `-`, `_` and `.`")
             );
@@ -224,8 +227,7 @@ fn failures(table: &Field<'_>) -> Result<Failures, Error> {
 }
 
 fn machine(table: &Field<'_>) -> Result<BTreeMap<String, Attribute>, Error> {
-    // Attributes travel with every grant and are stored with every lease.
-    const MOST_BYTES: usize = 1024;
+    const MOST_BYTES: usize = limits::MACHINE_BYTES;
     let mut attributes = BTreeMap::new();
     for (key, field) in table.entries()? {
         let attribute = match (key, field.value()) {

@@ -1,0 +1,91 @@
+//! Where a daemon is, and how to dial it.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use http::uri::Authority;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::error::root_cause;
+use crate::{Error, Tls};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// `HOST:PORT`. A scheme in front is allowed and means nothing: certificates decide on TLS.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Address(Authority);
+
+impl FromStr for Address {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let bare = text.trim().split_once("://").map_or(text.trim(), |(_, rest)| rest);
+        let authority = bare.trim_end_matches('/').parse::<Authority>().ok().filter(|it| {
+            it.port_u16().is_some()
+                && !it.host().is_empty()
+                && !bare.contains('@')
+                && bare.len() < 300
+        });
+        authority.map(Self).ok_or_else(|| Error::Address(text.chars().take(80).collect()))
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Under TLS, the server's certificate must carry `server_name`.
+///
+/// # Errors
+/// If the certificates cannot be used.
+pub fn endpoint(
+    address: &Address,
+    tls: Option<&Tls>,
+    server_name: &str,
+) -> Result<Endpoint, Error> {
+    let scheme = if tls.is_some() { "https" } else { "http" };
+    let endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))
+        .map_err(|_| Error::Address(address.to_string()))?
+        .connect_timeout(CONNECT_TIMEOUT)
+        .timeout(CALL_TIMEOUT)
+        // Pings are what ends a stream whose other end has vanished.
+        .http2_keep_alive_interval(Duration::from_secs(3))
+        .keep_alive_timeout(Duration::from_secs(5));
+    match tls {
+        Some(tls) => tls.secure(endpoint, server_name),
+        None => Ok(endpoint),
+    }
+}
+
+pub(crate) async fn dial(
+    address: &Address,
+    tls: Option<&Tls>,
+    name: &str,
+) -> Result<Channel, Error> {
+    let unreachable = |cause| Error::Unreachable { address: address.clone(), cause };
+    match tokio::time::timeout(CONNECT_TIMEOUT, endpoint(address, tls, name)?.connect()).await {
+        Ok(connected) => connected.map_err(|error| unreachable(root_cause(&error))),
+        Err(_) => Err(unreachable(format!("no answer in {} s", CONNECT_TIMEOUT.as_secs()))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_a_host_and_a_port_with_or_without_a_scheme() {
+        let read = |text: &str| text.parse::<Address>().map(|address| address.to_string()).ok();
+        for text in ["east:7101", "http://east:7101", " https://east:7101/ ", "grpc://east:7101"] {
+            assert_eq!(read(text).as_deref(), Some("east:7101"), "{text}");
+        }
+        assert_eq!(read("[::1]:7101").as_deref(), Some("[::1]:7101"));
+        for text in ["east", "7101", ":7101", "east:99999", "east:1/path", "me@east:1", ""] {
+            assert_eq!(read(text), None, "{text}");
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Talking to one site.
+
+use sublet_proto::message;
+use sublet_proto::v1::site_service_client::SiteServiceClient;
+use sublet_proto::v1::testbed_service_client::TestbedServiceClient;
+use tonic::transport::Channel;
+use tonic::{Response, Status, Streaming};
+
+use crate::address::dial;
+use crate::identity::{ANY_SITE, server_name};
+use crate::{Address, Error, Tls, v1};
+
+/// Room for the status of a million nodes.
+const REPLY_BYTES: usize = 512 << 20;
+
+/// A connection to a site's daemon. Cheap to clone. Every call fails with an [`Error`].
+#[derive(Debug, Clone)]
+pub struct Site {
+    address: Address,
+    channel: Channel,
+}
+
+impl Site {
+    /// Connects, in plain text if there are no certificates. A certificate that belongs to one
+    /// site connects to that site alone.
+    pub async fn connect(address: &Address, tls: Option<&Tls>) -> Result<Self, Error> {
+        let name = tls.and_then(|tls| tls.identity().site()).map_or(ANY_SITE.into(), server_name);
+        Ok(Self { address: address.clone(), channel: dial(address, tls, &name).await? })
+    }
+
+    /// Makes any call of `SiteService`.
+    ///
+    /// ```no_run
+    /// # async fn example(site: sublet_client::Site) -> Result<(), sublet_client::Error> {
+    /// let request = sublet_client::v1::ListLeasesRequest::default();
+    /// let reply = site.call(async |mut grpc| grpc.list_leases(request).await).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn call<T, F: Future<Output = Result<Response<T>, Status>>>(
+        &self,
+        call: impl FnOnce(SiteServiceClient<Channel>) -> F,
+    ) -> Result<T, Error> {
+        let grpc =
+            SiteServiceClient::new(self.channel.clone()).max_decoding_message_size(REPLY_BYTES);
+        call(grpc).await.map(Response::into_inner).map_err(|status| self.error(status))
+    }
+
+    /// Reads a status that ended one of this site's streams.
+    pub fn error(&self, status: Status) -> Error {
+        Error::from_status(&self.address, "a site", status)
+    }
+
+    /// Says what a workload needs now.
+    pub async fn set_demand(
+        &self,
+        workload: &str,
+        nodes: u32,
+    ) -> Result<v1::SetDemandResponse, Error> {
+        let request = message!(v1::SetDemandRequest { workload: workload.into(), nodes });
+        self.call(async |mut grpc| grpc.set_demand(request).await).await
+    }
+
+    /// Says that a node has failed, or is back.
+    pub async fn set_node_up(&self, node: &str, up: bool) -> Result<(), Error> {
+        let request = message!(v1::SetNodeUpRequest { node: node.into(), up });
+        self.call(async |mut grpc| grpc.set_node_up(request).await).await.map(drop)
+    }
+
+    /// The site's workloads, nodes, pools and peers.
+    pub async fn status(&self) -> Result<v1::GetStatusResponse, Error> {
+        self.call(async |mut grpc| grpc.get_status(v1::GetStatusRequest::default()).await).await
+    }
+
+    /// Every rule that keeps a workload short.
+    pub async fn why(&self, workload: &str) -> Result<v1::ExplainShortageResponse, Error> {
+        let request = message!(v1::ExplainShortageRequest { workload: workload.into() });
+        self.call(async |mut grpc| grpc.explain_shortage(request).await).await
+    }
+
+    /// What was held, missed, lent and borrowed.
+    pub async fn accounts(&self) -> Result<v1::GetAccountsResponse, Error> {
+        self.call(async |mut grpc| grpc.get_accounts(v1::GetAccountsRequest::default()).await).await
+    }
+
+    /// The nodes that one workload holds, or all of them: at once, and again after each change.
+    pub async fn watch_assignments(
+        &self,
+        workload: Option<&str>,
+    ) -> Result<Streaming<v1::WatchAssignmentsResponse>, Error> {
+        let request =
+            message!(v1::WatchAssignmentsRequest { workload: workload.unwrap_or("").into() });
+        self.call(async |mut grpc| grpc.watch_assignments(request).await).await
+    }
+
+    /// Readies a daemon that was started with `--testbed` for a run: no demand, every node up.
+    pub async fn reset_testbed(&self, seed: u64, speedup: f64) -> Result<(), Error> {
+        let request = message!(v1::ResetRequest { seed, speedup });
+        let reply = TestbedServiceClient::new(self.channel.clone()).reset(request).await;
+        reply
+            .map(drop)
+            .map_err(|it| Error::from_status(&self.address, "running with --testbed", it))
+    }
+}
