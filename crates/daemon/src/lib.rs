@@ -1,1 +1,18 @@
+//! The daemons: gRPC, disk, clocks and hooks around the pure crates.
+//!
+//! Internal to sublet. Each service has a folder or file of its own, over one `server` and one
+//! `store`.
 
+mod certs;
+mod error;
+mod registry;
+mod server;
+mod site;
+mod store;
+
+pub use certs::issue_certificates;
+pub use error::Error;
+pub use registry::serve_registry;
+pub use server::{Listener, Network};
+pub use site::{SiteDaemon, SiteOptions};
+pub use store::{back_up, restore, save_backup};

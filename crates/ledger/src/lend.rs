@@ -30,7 +30,7 @@ impl Contact {
         self.answered = self.answered.split_off(&self.floor.sequence);
         let first = id >= self.floor && self.answered.insert(id.sequence);
         if self.answered.len() > REMEMBERED_REQUESTS {
-            self.floor.sequence = self.answered.pop_first().unwrap_or_default() + 1;
+            self.floor.sequence = self.answered.pop_first().unwrap_or_default().saturating_add(1);
         }
         first
     }

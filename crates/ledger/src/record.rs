@@ -1,7 +1,7 @@
 //! What a site stores. These types, as JSON, are the stored format: a new field needs a default,
 //! and any other change needs a new format version and a migration.
 //!
-//! Invariant: no record grows with the size of the site, so each stays under 4 KiB.
+//! Invariant: no record grows with the size of the site, so each stays within a few KiB.
 
 use std::collections::BTreeSet;
 use std::fmt;

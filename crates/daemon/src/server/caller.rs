@@ -1,0 +1,119 @@
+//! Who made a call, what they may do, and which trace it belongs to.
+
+use std::fmt;
+
+use sublet_client::Identity;
+use sublet_client::internal::identity_of;
+use tonic::{Code, Request, Status};
+
+use super::refusal;
+
+const TRACE_HEADER: &str = "traceparent";
+
+/// A W3C trace id. It follows an event through every call and hook that it leads to.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Trace(u128);
+
+impl Trace {
+    pub fn new() -> Self {
+        use rand::RngExt;
+        thread_local! {
+            static IDS: std::cell::RefCell<rand_xoshiro::Xoshiro256PlusPlus> =
+                std::cell::RefCell::new(rand::make_rng());
+        }
+        Self(IDS.with_borrow_mut(|ids| ids.random()))
+    }
+
+    fn of<T>(request: &Request<T>) -> Option<Self> {
+        let header = request.metadata().get(TRACE_HEADER)?.to_str().ok()?;
+        u128::from_str_radix(header.split('-').nth(1)?, 16).ok().map(Self)
+    }
+
+    pub fn carry<T>(self, message: T) -> Request<T> {
+        let mut request = Request::new(message);
+        if let Ok(header) = format!("00-{self}-{:016x}-01", Self::new().0 as u64).parse() {
+            request.metadata_mut().insert(TRACE_HEADER, header);
+        }
+        request
+    }
+}
+
+impl fmt::Display for Trace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
+
+/// What a call does to a site.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Access<'a> {
+    Read,
+    /// Reports for this workload or, with none, for the site's nodes.
+    Report(Option<&'a str>),
+    Operate,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Caller {
+    /// `None` in plain text, where everyone may do everything.
+    pub identity: Option<Identity>,
+    pub trace: Trace,
+}
+
+impl Caller {
+    /// For what the daemon does of its own accord.
+    pub fn nobody(trace: Trace) -> Self {
+        Self { identity: None, trace }
+    }
+
+    pub fn of<T>(request: Request<T>) -> Result<(Self, T), Status> {
+        let identity = request.peer_certs().map(|chain| {
+            chain.first().and_then(|certificate| identity_of(certificate)).ok_or_else(|| {
+                let message = "the certificate names no role; make one with `sublet certs`";
+                refusal(Code::Unauthenticated, "NO_IDENTITY", message)
+            })
+        });
+        let trace = Trace::of(&request).unwrap_or_else(Trace::new);
+        Ok((Self { identity: identity.transpose()?, trace }, request.into_inner()))
+    }
+
+    fn must(
+        &self,
+        allowed: impl Fn(&Identity) -> bool,
+        needed: impl Fn() -> String,
+    ) -> Result<(), Status> {
+        match self.identity.as_ref().filter(|identity| !allowed(identity)) {
+            None => Ok(()),
+            Some(identity) => {
+                let message = format!("{identity} may not do this; it takes the role {}", needed());
+                Err(refusal(Code::PermissionDenied, "WRONG_ROLE", message))
+            }
+        }
+    }
+
+    pub fn must_be_site(&self, site: &str) -> Result<(), Status> {
+        self.must(
+            |it| matches!(it, Identity::Site(name) if name == site),
+            || format!("site/{site}"),
+        )
+    }
+
+    pub fn must_have(&self, access: Access<'_>, site: &str) -> Result<(), Status> {
+        let allowed = |identity: &Identity| {
+            identity.site().is_none_or(|own| own == site)
+                && match (identity, access) {
+                    (Identity::Registry, _) => false,
+                    (Identity::Operator(_), _) | (_, Access::Read) => true,
+                    (Identity::Manager(_, own), Access::Report(workload)) => {
+                        own.is_none() || own.as_deref() == workload
+                    }
+                    _ => false,
+                }
+        };
+        self.must(allowed, || match access {
+            Access::Read => format!("reader/{site}"),
+            Access::Report(_) => format!("manager/{site}"),
+            Access::Operate => format!("operator/{site}"),
+        })
+    }
+}

@@ -1,0 +1,118 @@
+//! Accepting connections, up to a limit.
+
+use std::io;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use axum::serve::Listener;
+use futures_util::Stream;
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Sleep;
+use tonic::transport::server::{Connected, TcpConnectInfo};
+
+const MOST_CONNECTIONS: usize = 2048;
+const MOST_SCRAPERS: usize = 32;
+/// A client that says nothing for this long after connecting loses its place.
+const FIRST_WORD: Duration = Duration::from_secs(10);
+
+pub(super) struct Connection {
+    stream: TcpStream,
+    silence: Option<Pin<Box<Sleep>>>,
+    _place: OwnedSemaphorePermit,
+}
+
+/// Closes connections beyond its limit at once.
+pub(super) struct Door {
+    listener: TcpListener,
+    places: Arc<Semaphore>,
+}
+
+impl Door {
+    pub fn for_grpc(listener: TcpListener) -> Self {
+        // The store and the hooks need files too, so these sockets get at most half of them.
+        let mut files = getrlimit(Resource::Nofile);
+        let allowed = files.current.unwrap_or(u64::MAX);
+        files.current = Some(allowed.max(files.maximum.unwrap_or(u64::MAX).min(8192)));
+        let allowed = setrlimit(Resource::Nofile, files).ok().and(files.current).unwrap_or(allowed);
+        let places = Semaphore::new(MOST_CONNECTIONS.min(allowed as usize / 2));
+        Self { listener, places: places.into() }
+    }
+
+    pub fn for_metrics(listener: TcpListener) -> Self {
+        Self { listener, places: Semaphore::new(MOST_SCRAPERS).into() }
+    }
+
+    pub fn into_stream(self) -> impl Stream<Item = io::Result<Connection>> {
+        futures_util::stream::unfold(self, async |mut door| Some((Ok(door.accept().await.0), door)))
+    }
+}
+
+impl Listener for Door {
+    type Io = Connection;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Connection, SocketAddr) {
+        loop {
+            let (stream, from) = Listener::accept(&mut self.listener).await;
+            if let Ok(_place) = self.places.clone().try_acquire_owned() {
+                _ = stream.set_nodelay(true);
+                let silence = Some(Box::pin(tokio::time::sleep(FIRST_WORD)));
+                return (Connection { stream, silence, _place }, from);
+            }
+            tracing::debug!(%from, "too many connections");
+        }
+    }
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.listener.local_addr()
+    }
+}
+
+impl Connected for Connection {
+    type ConnectInfo = TcpConnectInfo;
+
+    fn connect_info(&self) -> TcpConnectInfo {
+        self.stream.connect_info()
+    }
+}
+
+impl AsyncRead for Connection {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
+        if read.is_ready() {
+            self.silence = None;
+        } else if self.silence.as_mut().is_some_and(|silence| silence.as_mut().poll(cx).is_ready())
+        {
+            return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+        }
+        read
+    }
+}
+
+impl AsyncWrite for Connection {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,79 @@
+//! The tower layer in front of every service: load shedding, a deadline, and counting.
+//!
+//! Peers have places of their own, so that a flood from clients cannot make a lease lapse.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use futures_util::future::BoxFuture;
+use tokio::sync::Semaphore;
+use tonic::body::Body;
+use tonic::{Code, Status};
+use tower::{Layer, Service};
+
+use super::{Metrics, refusal};
+
+/// Calls under way from peers, and as many again from everyone else.
+const MOST_CALLS: usize = 256;
+/// Above `MOST_CALLS`, so that a flood is refused and not queued.
+pub(super) const STREAMS_PER_CONNECTION: u32 = 512;
+/// For a stream, this is the time to its first reply.
+const DEADLINE: Duration = Duration::from_secs(25);
+
+#[derive(Clone)]
+pub(super) struct Guard<S> {
+    inner: S,
+    peers: Arc<Semaphore>,
+    clients: Arc<Semaphore>,
+    metrics: Arc<Metrics>,
+}
+
+pub(super) fn layer<S>(metrics: Arc<Metrics>) -> impl Layer<S, Service = Guard<S>> + Clone {
+    let [peers, clients] = [(); 2].map(|()| Arc::new(Semaphore::new(MOST_CALLS)));
+    tower::layer::layer_fn(move |inner| Guard {
+        inner,
+        peers: peers.clone(),
+        clients: clients.clone(),
+        metrics: metrics.clone(),
+    })
+}
+
+impl<S> Service<http::Request<Body>> for Guard<S>
+where
+    S: Service<http::Request<Body>, Response = http::Response<Body>, Future: Send + 'static>,
+{
+    type Response = S::Response;
+    type Error = S::Error;
+    type Future = BoxFuture<'static, Result<S::Response, S::Error>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let (uri, started, metrics) = (request.uri().clone(), Instant::now(), self.metrics.clone());
+        let from_peer = uri.path().starts_with("/sublet.v1.PeerService/");
+        let place = if from_peer { &self.peers } else { &self.clients }.clone().try_acquire_owned();
+        let Ok(place) = place else {
+            metrics.count_shed();
+            let message =
+                format!("{MOST_CALLS} calls are under way, which is the limit; try again");
+            let status = refusal(Code::ResourceExhausted, "OVERLOADED", message);
+            return Box::pin(async { Ok(status.into_http()) });
+        };
+        let call = tokio::time::timeout(DEADLINE, self.inner.call(request));
+        Box::pin(async move {
+            let response = call.await.unwrap_or_else(|_| {
+                let message = format!("no result within {DEADLINE:?}; the call is safe to repeat");
+                Ok(refusal(Code::DeadlineExceeded, "DEADLINE", message).into_http())
+            })?;
+            drop(place);
+            let code = Status::from_header_map(response.headers()).map_or(Code::Ok, |it| it.code());
+            // Anyone can make up a path, and each would become a label.
+            let method = uri.path().rsplit('/').next().filter(|_| code != Code::Unimplemented);
+            metrics.count_call(method.unwrap_or("unknown"), code, started.elapsed());
+            Ok(response)
+        })
+    }
+}

@@ -1,0 +1,49 @@
+//! Standard statuses with machine-readable details, and the checks of fields that give them.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use sublet_client::Address;
+use sublet_scenario::{is_name, limits, quote};
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+
+fn details(reason: &str) -> ErrorDetails {
+    ErrorDetails::with_error_info(reason, "sublet", HashMap::new())
+}
+
+/// `reason` is a constant that programs may match on.
+pub(crate) fn refusal(code: Code, reason: &str, message: impl Into<String>) -> Status {
+    let mut details = details(reason);
+    if matches!(code, Code::ResourceExhausted | Code::Unavailable) {
+        details.set_retry_info(Some(Duration::from_secs(1)));
+    }
+    Status::with_error_details(code, message, details)
+}
+
+pub(crate) fn invalid(field: &str, message: impl Into<String>) -> Status {
+    let (mut details, message) = (details("BAD_FIELD"), message.into());
+    details.add_bad_request_violation(field, &message);
+    Status::with_error_details(Code::InvalidArgument, format!("{field}: {message}"), details)
+}
+
+pub(crate) fn name(field: &str, text: String) -> Result<String, Status> {
+    if is_name(&text) {
+        return Ok(text);
+    }
+    let (text, most) = (quote(&text), limits::NAME_BYTES);
+    Err(invalid(field, format!("{text} is not a name of up to {most} letters, digits, - and _")))
+}
+
+pub(crate) fn address(text: &str) -> Result<Address, Status> {
+    text.parse().map_err(|error: sublet_client::Error| invalid("address", error.to_string()))
+}
+
+pub(crate) fn at_most<T>(field: &str, list: Vec<T>, most: usize) -> Result<Vec<T>, Status> {
+    match list.len() {
+        count if count > most => {
+            Err(invalid(field, format!("{count} is over the limit of {most}")))
+        }
+        _ => Ok(list),
+    }
+}

@@ -1,0 +1,75 @@
+//! The site's clock. It ignores steps of the wall clock, and runs on while the daemon is down.
+
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+use sublet_ledger::Micros;
+
+#[cfg(target_os = "linux")]
+const SOURCE: ClockId = ClockId::Boottime;
+#[cfg(not(target_os = "linux"))]
+const SOURCE: ClockId = ClockId::Monotonic;
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Clock {
+    offset: i64,
+}
+
+/// Stored with every commit.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Reading {
+    /// `None` where the system has no such id, so that every start counts as a reboot.
+    boot: Option<String>,
+    offset: i64,
+    pub time: Micros,
+}
+
+impl Clock {
+    /// Goes on from the last reading. After a reboot it has no way to count the time since then.
+    pub fn resume(last: Option<Reading>) -> (Self, Reading, bool) {
+        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
+        let boot = boot.map(|id| id.trim().to_owned());
+        let same_boot = |last: &&Reading| {
+            boot.is_some() && last.boot == boot && Self { offset: last.offset }.now() >= last.time
+        };
+        let time = last.as_ref().map_or(0, |last| last.time);
+        let kept = last.as_ref().filter(same_boot).map(|last| last.offset);
+        let offset = kept.unwrap_or_else(|| time as i64 - Self { offset: 0 }.now() as i64);
+        (Self { offset }, Reading { boot, offset, time }, last.is_some() && kept.is_none())
+    }
+
+    pub fn now(self) -> Micros {
+        let time = clock_gettime(SOURCE);
+        (time.tv_sec * 1_000_000 + time.tv_nsec / 1000).saturating_add(self.offset).max(0) as Micros
+    }
+}
+
+impl Reading {
+    /// For a backup, which may be restored anywhere, at any time.
+    pub fn detached(self) -> Self {
+        Self { boot: None, ..self }
+    }
+}
+
+/// Only for numbers that must rise even when the records are lost.
+pub(super) fn wall_micros() -> u64 {
+    jiff::Timestamp::now().as_microsecond().max(0) as u64
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_restart_keeps_the_clock_and_a_reboot_counts_only_recorded_time() {
+        let (clock, reading, rebooted) = Clock::resume(None);
+        assert!(!rebooted);
+        let (restarted, _, rebooted) = Clock::resume(Some(reading.clone()));
+        assert_eq!((restarted.offset, rebooted), (clock.offset, false));
+
+        let day = 86_400_000_000;
+        let other_boot =
+            Reading { boot: Some("another".into()), offset: 9 * day, time: day as u64 };
+        let (clock, _, rebooted) = Clock::resume(Some(other_boot));
+        assert_eq!((clock.now() / day as u64, rebooted), (1, true));
+    }
+}

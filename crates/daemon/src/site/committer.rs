@@ -1,0 +1,132 @@
+//! Store, then speak: makes each group of steps durable, and only then lets their effects out.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use std::time::Instant;
+
+use sublet_ledger::{Decision, Effect, Key, Micros, Output};
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::engine::Engine;
+use super::hooks::HookRunner;
+use super::journal::Journal;
+use super::links::Links;
+use crate::Error;
+use crate::server::{Caller, Metrics};
+use crate::store::Reader;
+
+const LARGEST_GROUP: usize = 512;
+/// Writes that could wait are made anyway once there are this many.
+const MOST_STAGED: usize = 4096;
+
+/// Given how long ago the step was decided.
+pub(super) type Respond = Box<dyn FnOnce(Micros, &Reader) + Send>;
+
+pub(super) struct Stepped {
+    pub output: Output,
+    pub time: Micros,
+    pub caller: Caller,
+    /// Writes that could wait must be made now.
+    pub flush: bool,
+    pub audit_entries: u32,
+    pub respond: Option<Respond>,
+    pub _place: Option<OwnedSemaphorePermit>,
+}
+
+pub(super) struct Committer {
+    journal: Journal,
+    reader: Reader,
+    links: Arc<Links>,
+    hooks: Arc<HookRunner>,
+    engine: Engine,
+    metrics: Arc<Metrics>,
+}
+
+impl Committer {
+    pub fn new(
+        journal: Journal,
+        links: Arc<Links>,
+        hooks: HookRunner,
+        engine: Engine,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        Self { reader: journal.reader(), journal, links, hooks: hooks.into(), engine, metrics }
+    }
+
+    /// The first failed write ends it, since the ledger is then ahead of the disk for good.
+    pub fn run(mut self, steps: &Receiver<Stepped>) -> Result<(), Error> {
+        self.commit_all(steps).map_err(|error| {
+            let folder = self.journal.folder().display();
+            Error::Halted(format!(
+                "cannot write to {folder}: {error}; nothing acknowledged is lost, \
+                 so make room or mend the disk, and start the daemon again"
+            ))
+        })
+    }
+
+    fn commit_all(&mut self, steps: &Receiver<Stepped>) -> io::Result<()> {
+        while let Ok(first) = steps.recv() {
+            let mut waiting = Vec::new();
+            for step in [first].into_iter().chain(steps.try_iter().take(LARGEST_GROUP)) {
+                self.stage(&step)?;
+                let due = self.journal.staged() > if step.flush { 0 } else { MOST_STAGED };
+                if step.output.sync || due || !waiting.is_empty() {
+                    waiting.push(step);
+                } else {
+                    self.release(step);
+                }
+            }
+            if !waiting.is_empty() {
+                let started = Instant::now();
+                self.journal.commit()?;
+                self.metrics.count_commit(started.elapsed());
+                waiting.into_iter().for_each(|step| self.release(step));
+            }
+        }
+        self.journal.commit()
+    }
+
+    fn stage(&mut self, step: &Stepped) -> io::Result<()> {
+        for (key, record) in &step.output.writes {
+            self.journal.stage(key, record.as_ref())?;
+        }
+        let mut decisions = step.output.decisions.iter().cloned();
+        decisions
+            .try_for_each(|decision| self.journal.log(decision, &step.caller, step.audit_entries))
+    }
+
+    fn release(&self, step: Stepped) {
+        let trace = step.caller.trace;
+        for effect in step.output.effects {
+            match effect {
+                Effect::Link { peer, address } => self.links.link(peer, address.as_deref()),
+                Effect::Call { peer, call } => self.links.call(peer, call, step.time, trace),
+                Effect::Publish { peer, availability } => self.links.publish(peer, availability),
+                Effect::RunHook(run) => _ = tokio::spawn(self.hooks.clone().run(*run, trace)),
+            }
+        }
+        if let Some(respond) = step.respond {
+            respond(self.engine.clock.now().saturating_sub(step.time), &self.reader);
+        }
+        if step.output.writes.iter().any(|(key, _)| matches!(key, Key::Node(_) | Key::Borrowed(..)))
+        {
+            self.engine.changes.send_replace(());
+        }
+        if !step.output.decisions.is_empty() {
+            let _span = tracing::info_span!("event", %trace).entered();
+            step.output.decisions.iter().for_each(|decision| self.report(decision));
+        }
+    }
+
+    fn report(&self, Decision { action, node, workload, peer, token, reason }: &Decision) {
+        self.metrics.count_decision(action);
+        let (node, workload, peer) = (node.as_deref(), workload.as_deref(), peer.as_deref());
+        match action.as_str() {
+            "quarantine" | "fault" => {
+                tracing::warn!(action, node, workload, peer, token, "{reason}")
+            }
+            _ => tracing::info!(action, node, workload, peer, token, "{reason}"),
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! The one thread that steps the ledger, and the handle through which everything reaches it.
+//!
+//! Invariant: whatever is read from the ledger goes out through the committer, so nobody learns of
+//! a state that a crash could undo.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
+use std::time::Duration;
+
+use sublet_ledger::{Event, Ledger, Micros, Output, Rejection, Reply};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
+use tokio::task::JoinHandle;
+use tonic::{Code, Status};
+
+use super::clock::Clock;
+use super::committer::{Committer, Respond, Stepped};
+use crate::Error;
+use crate::server::{Caller, Trace, invalid, refusal};
+use crate::store::Reader;
+
+/// Events that may wait for the ledger or the disk. Senders of more wait their turn.
+const MOST_PENDING: usize = 1024;
+/// How often the clock is recorded while leases are out, and writes that can wait are made.
+const HEARTBEAT: Micros = 1_000_000;
+
+type Look = Box<dyn FnOnce(&Ledger, Option<Result<Reply, Rejection>>) -> Respond + Send>;
+
+struct Job {
+    event: Event,
+    caller: Caller,
+    flush: bool,
+    look: Option<Look>,
+    place: Option<OwnedSemaphorePermit>,
+}
+
+impl Job {
+    fn tick() -> Self {
+        let caller = Caller::nobody(Trace::new());
+        Self { event: Event::Tick, caller, flush: false, look: None, place: None }
+    }
+}
+
+/// An event's outcome, once it is durable.
+pub(super) struct Done<T> {
+    pub reply: Option<Reply>,
+    pub view: T,
+    /// How long ago it was decided.
+    pub age: Micros,
+}
+
+#[derive(Clone)]
+pub(super) struct Engine {
+    /// `None` stops it.
+    jobs: mpsc::Sender<Option<Job>>,
+    places: Arc<Semaphore>,
+    pub clock: Clock,
+    /// Marked whenever a node or a lease has changed.
+    pub changes: watch::Sender<()>,
+}
+
+pub(super) struct Inbox {
+    jobs: mpsc::Receiver<Option<Job>>,
+    clock: Clock,
+}
+
+pub(super) fn stopped() -> Status {
+    refusal(Code::Unavailable, "STOPPING", "the daemon is stopping; the call is safe to repeat")
+}
+
+pub(super) fn rejected(rejection: Rejection) -> Status {
+    let message = rejection.to_string();
+    match rejection {
+        Rejection::Unknown { .. } => refusal(Code::NotFound, "UNKNOWN_NAME", message),
+        Rejection::TooMuchDemand(_) => invalid("nodes", message),
+        Rejection::OwnName(_) => refusal(Code::FailedPrecondition, "OWN_NAME", message),
+        Rejection::TooManyPeers(_) => refusal(Code::ResourceExhausted, "TOO_MANY_SITES", message),
+    }
+}
+
+impl Engine {
+    pub fn new(clock: Clock) -> (Self, Inbox) {
+        let (sender, jobs) = mpsc::channel();
+        let places = Semaphore::new(MOST_PENDING).into();
+        (
+            Self { jobs: sender, places, clock, changes: watch::Sender::new(()) },
+            Inbox { jobs, clock },
+        )
+    }
+
+    async fn send(&self, job: Job) {
+        let place = self.places.clone().acquire_owned().await.ok();
+        _ = self.jobs.send(Some(Job { place, ..job }));
+    }
+
+    /// Queues an event, and does not wait for it.
+    pub async fn tell(&self, trace: Trace, event: Event) {
+        self.send(Job { event, caller: Caller::nobody(trace), ..Job::tick() }).await;
+    }
+
+    /// Applies an event, looks at the ledger after it, and waits until both are safe to tell.
+    pub async fn submit<T: Send + 'static>(
+        &self,
+        caller: Caller,
+        event: Event,
+        view: impl FnOnce(&Ledger) -> T + Send + 'static,
+    ) -> Result<Done<T>, Status> {
+        let (sender, done) = oneshot::channel();
+        let look: Look = Box::new(move |ledger, reply| {
+            let outcome = reply.transpose().map(|reply| (reply, view(ledger)));
+            Box::new(move |age, _| {
+                _ = sender.send(outcome.map(|(reply, view)| Done { reply, view, age }))
+            })
+        });
+        self.send(Job { event, caller, look: Some(look), flush: false, place: None }).await;
+        done.await.map_err(|_| stopped())?.map_err(rejected)
+    }
+
+    pub async fn read<T: Send + 'static>(
+        &self,
+        view: impl FnOnce(&Ledger) -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        Ok(self.submit(Caller::nobody(Trace::new()), Event::Tick, view).await?.view)
+    }
+
+    /// Reads the store with everything so far in it, while nothing more is written.
+    pub async fn read_store<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Reader) -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        let (sender, done) = oneshot::channel();
+        let look: Look = Box::new(|_, _| Box::new(|_, reader| _ = sender.send(read(reader))));
+        self.send(Job { flush: true, look: Some(look), ..Job::tick() }).await;
+        done.await.map_err(|_| stopped())
+    }
+
+    pub fn stop(&self) {
+        _ = self.jobs.send(None);
+    }
+}
+
+impl Inbox {
+    /// Starts both threads. The handle is the committer's, which ends last.
+    pub fn run(
+        self,
+        ledger: Ledger,
+        first: Output,
+        committer: Committer,
+    ) -> JoinHandle<Result<(), Error>> {
+        let (sender, steps) = mpsc::sync_channel(MOST_PENDING);
+        // Not a task, since tokio's timers are too coarse for terms and moves at a high speed-up.
+        std::thread::spawn(move || self.step_for_ever(ledger, first, &sender));
+        let (ended, outcome) = oneshot::channel();
+        let runtime = tokio::runtime::Handle::current();
+        std::thread::spawn(move || {
+            let _entered = runtime.enter();
+            _ = ended.send(committer.run(&steps));
+        });
+        tokio::spawn(async { outcome.await.unwrap_or_else(|_| Err(super::crashed())) })
+    }
+
+    fn step_for_ever(self, mut ledger: Ledger, first: Output, steps: &SyncSender<Stepped>) {
+        let (mut first, mut heartbeat) = (Some(first), self.clock.now() + HEARTBEAT);
+        loop {
+            let wait = ledger.next_wake().map_or(heartbeat, |wake| wake.min(heartbeat));
+            let wait = Duration::from_micros(wait.saturating_sub(self.clock.now()));
+            let job = match first.is_none().then(|| self.jobs.recv_timeout(wait)) {
+                Some(Ok(Some(job))) => job,
+                None | Some(Err(RecvTimeoutError::Timeout)) => Job::tick(),
+                Some(Ok(None) | Err(RecvTimeoutError::Disconnected)) => return,
+            };
+            let mut output =
+                first.take().unwrap_or_else(|| ledger.step(self.clock.now(), job.event));
+            let beats = ledger.now() >= heartbeat;
+            if beats {
+                heartbeat = ledger.now() + HEARTBEAT;
+                // After a reboot only recorded time counts towards the end of a lease.
+                output.sync |= ledger.lent().next().is_some();
+            }
+            let stepped = Stepped {
+                respond: job.look.map(|look| look(&ledger, output.reply.take())),
+                output,
+                time: ledger.now(),
+                flush: job.flush || beats,
+                audit_entries: ledger.config().site.daemon.audit_entries,
+                caller: job.caller,
+                _place: job.place,
+            };
+            if steps.send(stepped).is_err() {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Runs one hook as a process group of its own, under its node's lock.
+//!
+//! The lock is the hook's standard input. So a hook that outlives its daemon still holds it, and the
+//! next daemon's hook for that node waits.
+
+use std::collections::VecDeque;
+use std::fs::{File, TryLockError};
+use std::io;
+use std::path::PathBuf;
+use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use sublet_ledger::{Event, HookOutcome, HookRun, seconds};
+use sublet_scenario::format_seconds;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::Command;
+use tokio::time::{sleep, timeout};
+
+use super::SiteOptions;
+use super::engine::Engine;
+use crate::Error;
+use crate::server::{Metrics, Trace};
+
+/// `EX_TEMPFAIL`.
+const STILL_DRAINING: i32 = 75;
+const DRIFTED: i32 = 10;
+/// How much of the end of each output is kept.
+const KEPT_BYTES: usize = 300;
+const LOCK_POLL: Duration = Duration::from_millis(20);
+/// What a hook left running in the background may keep its outputs open.
+const LAST_WORDS: Duration = Duration::from_millis(50);
+
+pub(super) struct HookRunner {
+    site: String,
+    locks: PathBuf,
+    /// The scenario file's, where hooks run.
+    folder: PathBuf,
+    engine: Engine,
+    metrics: Arc<Metrics>,
+}
+
+impl HookRunner {
+    pub fn new(
+        options: &SiteOptions,
+        engine: Engine,
+        metrics: Arc<Metrics>,
+    ) -> Result<Self, Error> {
+        let mut folder =
+            std::path::absolute(&options.file).map_err(|it| Error::at(&options.file, it))?;
+        folder.pop();
+        Ok(Self {
+            site: options.name.clone(),
+            locks: options.data.join("hooks"),
+            folder,
+            engine,
+            metrics,
+        })
+    }
+
+    pub async fn run(self: Arc<Self>, run: HookRun, trace: Trace) {
+        let started = Instant::now();
+        let outcome = self.attempt(&run, trace).await;
+        let outcome = outcome
+            .unwrap_or_else(|error| HookOutcome::Failed(format!("could not start: {error}")));
+        let label = match outcome {
+            HookOutcome::Done(_) => "done",
+            HookOutcome::Draining => "draining",
+            HookOutcome::Drifted => "drifted",
+            HookOutcome::Failed(_) => "failed",
+        };
+        self.metrics.count_hook(run.hook.name(), label, started.elapsed());
+        tracing::debug!(%trace, hook = run.hook.name(), node = &*run.node, ?outcome, "a hook ended");
+        self.engine.tell(trace, Event::HookEnded { subject: run.subject, outcome }).await;
+    }
+
+    async fn attempt(&self, run: &HookRun, trace: Trace) -> io::Result<HookOutcome> {
+        let limit = Duration::from_micros(run.timeout);
+        let lock = timeout(limit, self.lock(run)).await.map_err(|_| {
+            io::Error::other("a hook from before the last restart still runs for this node")
+        })??;
+        let mut child = self.command(run, trace).stdin(lock.try_clone()?).spawn()?;
+        let (mut printed, mut complained) = (VecDeque::new(), VecDeque::new());
+        let ended = {
+            let outputs = (
+                tail(child.stdout.take(), &mut printed),
+                tail(child.stderr.take(), &mut complained),
+            );
+            let mut reading = std::pin::pin!(futures_util::future::maybe_done(
+                futures_util::future::join(outputs.0, outputs.1)
+            ));
+            let wait = async {
+                tokio::select! {
+                    status = child.wait() => status,
+                    () = &mut reading => child.wait().await,
+                }
+            };
+            let ended = timeout(limit, wait).await;
+            if let (Err(_), Some(group)) =
+                (&ended, child.id().and_then(|id| Pid::from_raw(id as i32)))
+            {
+                _ = kill_process_group(group, Signal::KILL);
+                // One that cannot die keeps the lock, and so keeps the node out of use.
+                _ = timeout(Duration::from_secs(1), child.wait()).await;
+            }
+            _ = timeout(LAST_WORDS, reading).await;
+            ended
+        };
+        let [printed, complained] = [printed, complained].map(|bytes| {
+            String::from_utf8_lossy(&Vec::from(bytes))
+                .replace(char::is_control, " ")
+                .trim()
+                .to_owned()
+        });
+        let Ok(status) = ended else {
+            let limit = format_seconds(seconds(run.timeout));
+            return Ok(failed(format!("was killed after {limit}"), &complained));
+        };
+        // Otherwise a service that the hook started would hold the lock for ever.
+        lock.unlock()?;
+        Ok(judge(status?, printed, &complained))
+    }
+
+    async fn lock(&self, run: &HookRun) -> io::Result<File> {
+        let folder = self.locks.join(&*run.owner);
+        std::fs::create_dir_all(&folder)?;
+        let file =
+            File::options().read(true).append(true).create(true).open(folder.join(&*run.node))?;
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(file),
+                Err(TryLockError::WouldBlock) => sleep(LOCK_POLL).await,
+                Err(TryLockError::Error(error)) => return Err(error),
+            }
+        }
+    }
+
+    fn command(&self, run: &HookRun, trace: Trace) -> Command {
+        let program = run.command.first().map_or("", String::as_str);
+        let mut command = match program.contains('/') {
+            true => Command::new(self.folder.join(program)),
+            false => Command::new(program),
+        };
+        let user = run.user.as_ref();
+        let attributes = run.attributes.iter().map(|(key, value)| {
+            (format!("SUBLET_MACHINE_{}", key.to_uppercase().replace('-', "_")), value)
+        });
+        command.args(run.command.iter().skip(1)).envs(attributes).envs([
+            ("SUBLET_HOOK", run.hook.name()),
+            ("SUBLET_SITE", &self.site),
+            ("SUBLET_OWNER", &run.owner),
+            ("SUBLET_NODE", &run.node),
+            ("SUBLET_ADDRESS", &run.address),
+            ("SUBLET_POOL", &run.pool),
+            ("SUBLET_HOLDER_SITE", user.map_or("", |user| &user.site)),
+            ("SUBLET_WORKLOAD", user.map_or("", |user| &user.workload)),
+            ("SUBLET_TOKEN", &user.map_or(run.token, |user| user.token).to_string()),
+            ("SUBLET_NOTICE_SECONDS", &run.notice.div_ceil(1_000_000).to_string()),
+            ("SUBLET_TRACE", &trace.to_string()),
+        ]);
+        command.current_dir(&self.folder).process_group(0);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+}
+
+async fn tail(output: Option<impl AsyncRead + Unpin>, kept: &mut VecDeque<u8>) {
+    let (Some(mut output), mut chunk) = (output, vec![0; 8192]) else { return };
+    while let Ok(length @ 1..) = output.read(&mut chunk).await {
+        kept.extend(&chunk[length.saturating_sub(KEPT_BYTES)..length]);
+        kept.drain(..kept.len().saturating_sub(KEPT_BYTES));
+    }
+}
+
+fn judge(status: ExitStatus, printed: String, complained: &str) -> HookOutcome {
+    match status.code() {
+        Some(0) => HookOutcome::Done(printed),
+        Some(STILL_DRAINING) => HookOutcome::Draining,
+        Some(DRIFTED) => HookOutcome::Drifted,
+        Some(code) => failed(format!("exited with {code}"), complained),
+        None => failed(format!("ended with {status}"), complained),
+    }
+}
+
+fn failed(how: String, complained: &str) -> HookOutcome {
+    HookOutcome::Failed(if complained.is_empty() { how } else { format!("{how}: {complained}") })
+}

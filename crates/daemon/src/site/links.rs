@@ -1,0 +1,226 @@
+//! A site's connections to its peers. A call that fails is dropped: the ledger knows when to try
+//! again.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use sublet_client::internal::{endpoint, root_cause, server_name};
+use sublet_client::{Address, Tls};
+use sublet_ledger::{Answer, Availability, Call, Event, Micros, Name};
+use sublet_proto::v1::peer_service_client::PeerServiceClient;
+use sublet_proto::{message, v1};
+use tokio::sync::{Notify, Semaphore, watch};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::Status;
+use tonic::transport::Channel;
+
+use super::engine::Engine;
+use super::wire::{self, Wire};
+use crate::server::Trace;
+
+const MOST_CALLS_TO_A_PEER: usize = 64;
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+type Client = PeerServiceClient<Channel>;
+/// The latest availability for one peer. Dropping it ends that peer's stream.
+pub(super) type Bulletin = watch::Sender<Option<Availability>>;
+
+struct Link {
+    client: Client,
+    calls: Arc<Semaphore>,
+    /// Cuts short the pause before the next try.
+    back: Arc<Notify>,
+    _watching: AbortOnDropHandle<()>,
+}
+
+pub(super) struct Links {
+    name: Name,
+    pub address: Address,
+    pub tls: Option<Tls>,
+    engine: Engine,
+    links: Mutex<BTreeMap<Name, Link>>,
+    bulletins: Mutex<BTreeMap<Name, Bulletin>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Links {
+    pub fn new(name: Name, address: Address, tls: Option<Tls>, engine: Engine) -> Self {
+        Self { name, address, tls, engine, links: Mutex::default(), bulletins: Mutex::default() }
+    }
+
+    pub fn link(self: &Arc<Self>, peer: Name, address: Option<&str>) {
+        let Some(address) = address else {
+            lock(&self.bulletins).remove(&peer);
+            lock(&self.links).remove(&peer);
+            return;
+        };
+        match address.parse().and_then(|it| endpoint(&it, self.tls.as_ref(), &server_name(&peer))) {
+            Ok(endpoint) => {
+                let (client, back) =
+                    (Client::new(endpoint.connect_lazy()), Arc::<Notify>::default());
+                let watching = tokio::spawn(self.clone().keep_watching(
+                    peer.clone(),
+                    client.clone(),
+                    back.clone(),
+                ));
+                let calls = Semaphore::new(MOST_CALLS_TO_A_PEER).into();
+                let link =
+                    Link { client, calls, back, _watching: AbortOnDropHandle::new(watching) };
+                lock(&self.links).insert(peer, link);
+            }
+            Err(error) => tracing::warn!(peer = &*peer, %error, "cannot link"),
+        }
+    }
+
+    pub fn publish(&self, peer: Name, availability: Availability) {
+        lock(&self.bulletins).entry(peer).or_default().send_replace(Some(availability));
+    }
+
+    /// A peer has come to watch this site. Any stream that it had before ends.
+    pub fn subscribe(&self, peer: &Name) -> watch::Receiver<Option<Availability>> {
+        if let Some(link) = lock(&self.links).get(peer) {
+            link.back.notify_one();
+        }
+        let mut bulletins = lock(&self.bulletins);
+        let latest = bulletins.get(peer).and_then(|bulletin| bulletin.borrow().clone());
+        let (bulletin, receiver) = watch::channel(latest);
+        bulletins.insert(peer.clone(), bulletin);
+        receiver
+    }
+
+    fn envelope(&self, peer: &Name, age_micros: Micros) -> Option<v1::Envelope> {
+        Some(message!(v1::Envelope {
+            from: self.name.to_string(),
+            to: peer.to_string(),
+            age_micros
+        }))
+    }
+
+    pub fn call(&self, peer: Name, call: Call, sent: Micros, trace: Trace) {
+        let link = lock(&self.links).get(&peer).map(|it| (it.client.clone(), it.calls.clone()));
+        let Some((client, Ok(place))) =
+            link.map(|(client, calls)| (client, calls.try_acquire_owned()))
+        else {
+            return;
+        };
+        let engine = self.engine.clone();
+        let envelope = self.envelope(&peer, engine.clock.now().saturating_sub(sent));
+        tokio::spawn(async move {
+            match send(client, envelope, call, trace).await {
+                Ok((answer, age)) => {
+                    engine.tell(trace, Event::Answered { peer, sent, answer, age }).await
+                }
+                Err(status) => {
+                    tracing::debug!(peer = &*peer, %trace, "a call failed: {}", root_cause(&status))
+                }
+            }
+            drop(place);
+        });
+    }
+
+    async fn keep_watching(self: Arc<Self>, peer: Name, mut client: Client, back: Arc<Notify>) {
+        let (mut pause, mut last_cause) = (FIRST_PAUSE, String::new());
+        loop {
+            let mut heard = false;
+            let ended = self.watch(&peer, &mut client, &mut heard).await;
+            let cause = ended.map_or_else(|status| root_cause(&status), |()| "it hung up".into());
+            if heard || cause != last_cause {
+                tracing::warn!(peer = &*peer, "cannot hear the peer: {cause}");
+            }
+            self.engine.tell(Trace::new(), Event::Lost { peer: peer.clone() }).await;
+            (pause, last_cause) =
+                (if heard { FIRST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) }, cause);
+            tokio::time::sleep(FIRST_PAUSE).await;
+            _ = tokio::time::timeout(pause, back.notified()).await;
+        }
+    }
+
+    async fn watch(
+        &self,
+        peer: &Name,
+        client: &mut Client,
+        heard: &mut bool,
+    ) -> Result<(), Status> {
+        let (envelope, address) = (self.envelope(peer, 0), self.address.to_string());
+        let request = message!(v1::WatchAvailabilityRequest { envelope, address });
+        let mut news = client.watch_availability(request).await?.into_inner();
+        while let Some(news) = news.message().await? {
+            *heard = true;
+            let availability = Wire::read(news.availability.unwrap_or_default())?;
+            self.engine.tell(Trace::new(), Event::Heard { peer: peer.clone(), availability }).await;
+        }
+        Ok(())
+    }
+}
+
+/// Gives the answer and its age.
+async fn send(
+    mut client: Client,
+    envelope: Option<v1::Envelope>,
+    call: Call,
+    trace: Trace,
+) -> Result<(Answer, Micros), Status> {
+    let answer = match call {
+        Call::Borrow(borrow) => {
+            let mut request = borrow.write();
+            request.envelope = envelope;
+            let reply = client.borrow(trace.carry(request)).await?.into_inner();
+            let answer = Answer::Granted {
+                request: Wire::read(reply.id.unwrap_or_default())?,
+                grants: Wire::read(reply.grants)?,
+                attributes: wire::attributes(reply.attributes)?.into(),
+                refusal: Wire::read(reply.refusal)?,
+                availability: Wire::read(reply.availability.unwrap_or_default())?,
+            };
+            return Ok((answer, reply.age_micros));
+        }
+        Call::Renew(tokens) => {
+            let request = message!(v1::RenewLeaseRequest { envelope, tokens });
+            let reply = client.renew_lease(trace.carry(request)).await?.into_inner();
+            return Ok((Answer::Renewed(Wire::read(reply.renewals)?), reply.age_micros));
+        }
+        Call::Declare(wants) => {
+            let request =
+                message!(v1::DeclareWantsRequest { envelope, wants: Some(wants.write()) });
+            client.declare_wants(trace.carry(request)).await?;
+            Answer::Declared
+        }
+        Call::Donate(offer) => {
+            let request =
+                message!(v1::DonateRequest { envelope, availability: Some(offer.write()) });
+            Answer::Donated(Wire::read(
+                client.donate(trace.carry(request)).await?.into_inner().wants,
+            )?)
+        }
+        Call::Return(tokens) => {
+            let request = message!(v1::ReturnLeaseRequest { envelope, tokens });
+            let reply = client.return_lease(trace.carry(request)).await?.into_inner();
+            Answer::Returned(Wire::read(reply.tokens)?)
+        }
+        Call::Recall { leases, returned } => {
+            let request =
+                message!(v1::RecallLeaseRequest { envelope, recalls: leases.write(), returned });
+            let reply = client.recall_lease(trace.carry(request)).await?.into_inner();
+            Answer::Recalled {
+                stopped: Wire::read(reply.stopped)?,
+                stopping: Wire::read(reply.stopping)?,
+                returned: Wire::read(reply.returned)?,
+                availability: Wire::read(reply.availability.unwrap_or_default())?,
+            }
+        }
+        Call::Ready(leases) => {
+            let request = message!(v1::ConfirmReadyRequest { envelope, leases: leases.write() });
+            let reply = client.confirm_ready(trace.carry(request)).await?.into_inner();
+            Answer::Readied {
+                accepted: Wire::read(reply.accepted)?,
+                disowned: Wire::read(reply.disowned)?,
+            }
+        }
+    };
+    Ok((answer, 0))
+}

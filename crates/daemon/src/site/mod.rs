@@ -1,0 +1,226 @@
+//! One site's daemon.
+//!
+//! ```text
+//! services, links, hooks --> engine (ledger) --> committer (disk) --> replies, links, hooks
+//! ```
+
+mod clock;
+mod committer;
+mod engine;
+mod gauges;
+mod hooks;
+mod journal;
+mod links;
+mod membership;
+mod peer_service;
+mod service;
+mod views;
+mod watch;
+mod wire;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use sublet_client::{Address, Identity};
+use sublet_ledger::{Command, Config, Event, Ledger, Name, Start};
+use sublet_proto::v1::peer_service_server::PeerServiceServer;
+use sublet_proto::v1::site_service_server::SiteServiceServer;
+use sublet_proto::v1::testbed_service_server::TestbedServiceServer;
+use sublet_scenario::{Loader, quote, suggest};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::{Mutex, Semaphore};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+use tonic::{Code, Status};
+
+pub(crate) use journal::restored;
+
+use self::committer::Committer;
+use self::engine::Engine;
+use self::hooks::HookRunner;
+use self::journal::Journal;
+use self::links::Links;
+use crate::server::{Caller, Metrics, REQUEST_BYTES, Trace, refusal};
+use crate::store::Reader;
+use crate::{Error, Listener, Network};
+
+/// Streams of assignments and leases that may be open at once.
+const MOST_WATCHERS: usize = 256;
+
+#[derive(Debug, Clone)]
+pub struct SiteOptions {
+    pub file: PathBuf,
+    pub loader: Loader,
+    pub name: String,
+    pub data: PathBuf,
+    pub network: Network,
+    pub advertise: Option<Address>,
+    pub registries: Vec<Address>,
+    pub observe_only: bool,
+    pub testbed: bool,
+    pub speedup: Option<f64>,
+}
+
+impl SiteOptions {
+    fn read_config(&self) -> Result<Config, Error> {
+        let scenario = self.loader.clone().for_daemon().load(&self.file)?;
+        let site = scenario.site(&self.name).ok_or_else(|| {
+            let remedy = suggest(&self.name, scenario.sites.iter().map(|site| site.name.as_str()));
+            Error::at(&self.file, format!("has no site {}; {remedy}", quote(&self.name)))
+        })?;
+        Ok(Config { site: Arc::new(site.clone()), costs: scenario.costs })
+    }
+}
+
+/// What the services share.
+struct Site {
+    name: Name,
+    options: SiteOptions,
+    engine: Engine,
+    links: Arc<Links>,
+    audit: Reader,
+    /// Searches of the audit log take turns.
+    searches: Arc<Semaphore>,
+    watchers: Arc<Semaphore>,
+    /// Each holds the whole store in memory, so there is one at a time.
+    backups: Arc<Semaphore>,
+    /// Keeps an older reading of the file from overtaking a newer one.
+    reloading: Mutex<()>,
+    stop: CancellationToken,
+}
+
+impl Site {
+    /// Gives the version now in force, and whether it is new.
+    async fn reload(self: &Arc<Self>, caller: Caller) -> Result<(u64, bool), Status> {
+        let (_turn, site) = (self.reloading.lock().await, self.clone());
+        let config = tokio::task::spawn_blocking(move || site.options.read_config()).await;
+        let config = config.map_err(|_| engine::stopped())?.map_err(|error| {
+            let message = format!("{error} (the old policy stays in force)");
+            refusal(Code::FailedPrecondition, "BAD_SCENARIO", message)
+        })?;
+        let version = |ledger: &Ledger| ledger.site().config_version;
+        let before = self.engine.read(version).await?;
+        let event = Event::Command(Command::Reconfigure(config.into()));
+        let after = self.engine.submit(caller, event, version).await?.view;
+        Ok((after, after != before))
+    }
+}
+
+/// A daemon that has its sockets and its data, and has yet to serve.
+pub struct SiteDaemon {
+    pub listener: Listener,
+    site: Arc<Site>,
+    instance: String,
+    metrics: Arc<Metrics>,
+    committer: JoinHandle<Result<(), Error>>,
+    hangups: Signal,
+}
+
+impl SiteDaemon {
+    pub async fn start(options: SiteOptions, stop: CancellationToken) -> Result<Self, Error> {
+        let hangups = signal(SignalKind::hangup()).map_err(|it| Error::Halted(it.to_string()))?;
+        let config = options.read_config()?;
+        let listener = options.network.clone().bind(&Identity::Site(options.name.clone())).await?;
+        let address = match &options.advertise {
+            Some(address) => address.clone(),
+            None if listener.address.ip().is_unspecified() => {
+                let message = "peers cannot dial a wildcard address; add --advertise HOST:PORT";
+                return Err(Error::Usage(message.into()));
+            }
+            None => listener.address.to_string().parse()?,
+        };
+
+        let (journal, records) = Journal::open(&options.data)?;
+        let start = Start {
+            now: journal.clock.now(),
+            rebooted: journal.rebooted,
+            incarnation: clock::wall_micros(),
+            observe_only: options.observe_only,
+            testbed: options.testbed,
+            speedup: options.speedup,
+        };
+        let (ledger, first) = Ledger::open(config, records, start)
+            .map_err(|error| Error::at(&options.data, error))?;
+
+        let (name, metrics) = (ledger.site().name.clone(), Arc::<Metrics>::default());
+        let (engine, inbox) = Engine::new(journal.clock);
+        let links =
+            Arc::new(Links::new(name.clone(), address, listener.tls.clone(), engine.clone()));
+        let hooks = HookRunner::new(&options, engine.clone(), metrics.clone())?;
+        let (instance, audit) = (journal.instance.clone(), journal.reader());
+        let committer =
+            Committer::new(journal, links.clone(), hooks, engine.clone(), metrics.clone());
+        let committer = inbox.run(ledger, first, committer);
+        let site = Site {
+            name,
+            options,
+            engine,
+            links,
+            audit,
+            watchers: Semaphore::new(MOST_WATCHERS).into(),
+            searches: Semaphore::new(1).into(),
+            backups: Semaphore::new(1).into(),
+            reloading: Mutex::default(),
+            stop,
+        };
+        let mut daemon =
+            Self { listener, site: site.into(), instance, metrics, committer, hangups };
+        match daemon.site.engine.read(|_| ()).await {
+            Ok(()) => Ok(daemon),
+            Err(_) => Err(outcome(&mut daemon.committer).await.err().unwrap_or_else(crashed)),
+        }
+    }
+
+    /// Serves until it is stopped, or until a write fails.
+    pub async fn serve(self) -> Result<(), Error> {
+        let Self { listener, site, instance, metrics, mut committer, hangups } = self;
+        for registry in &site.options.registries {
+            tokio::spawn(membership::keep(site.clone(), registry.clone(), instance.clone()));
+        }
+        tokio::spawn(reload_on(hangups, site.clone()));
+
+        let service = service::Service(site.clone());
+        let mut services = vec!["sublet.v1.SiteService", "sublet.v1.PeerService"];
+        let peers = PeerServiceServer::new(peer_service::Service(site.clone()));
+        let mut routes = Routes::new(peers.max_decoding_message_size(REQUEST_BYTES)).add_service(
+            SiteServiceServer::new(service.clone()).max_decoding_message_size(REQUEST_BYTES),
+        );
+        if site.options.testbed {
+            routes = routes.add_service(
+                TestbedServiceServer::new(service).max_decoding_message_size(REQUEST_BYTES),
+            );
+            services.push("sublet.v1.TestbedService");
+        }
+        let engine = site.engine.clone();
+        let gauges = move || {
+            let engine = engine.clone();
+            async move { engine.read(gauges::read).await.unwrap_or_default() }
+        };
+        let served = tokio::select! {
+            served = listener.serve(routes, &services, metrics, gauges, site.stop.clone()) => served,
+            ended = outcome(&mut committer) => return Err(ended.err().unwrap_or_else(crashed)),
+        };
+        site.engine.stop();
+        outcome(&mut committer).await.and(served)
+    }
+}
+
+async fn outcome(committer: &mut JoinHandle<Result<(), Error>>) -> Result<(), Error> {
+    committer.await.unwrap_or_else(|_| Err(crashed()))
+}
+
+fn crashed() -> Error {
+    Error::Halted(
+        "the daemon met a fault of its own; nothing acknowledged is lost, so restart it".into(),
+    )
+}
+
+async fn reload_on(mut hangups: Signal, site: Arc<Site>) {
+    while hangups.recv().await.is_some() {
+        match site.reload(Caller::nobody(Trace::new())).await {
+            Ok((version, changed)) => tracing::info!(version, changed, "reloaded"),
+            Err(status) => tracing::error!("{}", status.message()),
+        }
+    }
+}

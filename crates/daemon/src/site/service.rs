@@ -1,0 +1,268 @@
+//! `SiteService` and `TestbedService`: each call's role, and its command or view.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt};
+use sublet_ledger::{BATCH, Command, Event, Ledger};
+use sublet_proto::v1::site_service_server::SiteService;
+use sublet_proto::v1::testbed_service_server::TestbedService;
+use sublet_proto::{message, v1};
+use sublet_scenario::limits;
+use tonic::codegen::BoxStream;
+use tonic::{Code, Request, Response, Status};
+
+use super::engine::{rejected, stopped};
+use super::watch::watch;
+use super::{Site, journal, views};
+use crate::server::{Access, Caller, at_most, invalid, refusal};
+
+const USUAL_DECISIONS: u32 = 100;
+const MOST_DECISIONS: u32 = 10_000;
+const BACKUP_PART_BYTES: usize = 256 << 10;
+
+pub(super) type Outcome<T> = Result<Response<T>, Status>;
+
+#[derive(Clone)]
+pub(super) struct Service(pub Arc<Site>);
+
+impl Service {
+    fn admit<T>(&self, request: Request<T>, access: Access<'_>) -> Result<(Caller, T), Status> {
+        let (caller, request) = Caller::of(request)?;
+        caller.must_have(access, &self.0.name)?;
+        Ok((caller, request))
+    }
+
+    async fn obey<T: Default>(&self, caller: Caller, command: Command) -> Outcome<T> {
+        self.0.engine.submit(caller, Event::Command(command), |_| ()).await?;
+        Ok(Response::new(T::default()))
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        view: impl FnOnce(&Ledger) -> T + Send + 'static,
+    ) -> Outcome<T> {
+        self.0.engine.read(view).await.map(Response::new)
+    }
+}
+
+fn drain(node: String, whole_site: bool, drained: bool) -> Result<Command, Status> {
+    if node.is_empty() != whole_site {
+        return Err(invalid("node", "name a node, or set whole_site, but not both"));
+    }
+    Ok(Command::Drain { node: (!whole_site).then_some(node), drained })
+}
+
+fn demand_reply(ledger: &Ledger, workload: &str) -> v1::SetDemandResponse {
+    message!(v1::SetDemandResponse {
+        workload: views::full_name(&ledger.site().name, workload),
+        status: ledger.workload(workload).as_ref().map(views::workload),
+    })
+}
+
+fn unreadable(error: std::io::Error) -> Status {
+    refusal(Code::DataLoss, "STORE_UNREADABLE", format!("the store cannot be read: {error}"))
+}
+
+#[tonic::async_trait]
+impl SiteService for Service {
+    async fn set_demand(
+        &self,
+        request: Request<v1::SetDemandRequest>,
+    ) -> Outcome<v1::SetDemandResponse> {
+        let (caller, request) = Caller::of(request)?;
+        let own = format!("{}/", self.0.name);
+        let workload = request.workload.strip_prefix(&own).unwrap_or(&request.workload).to_owned();
+        if workload.starts_with(&own) {
+            return Err(invalid("workload", "name it as WORKLOAD or SITE/WORKLOAD"));
+        }
+        let access = if request.dry_run { Access::Read } else { Access::Report(Some(&workload)) };
+        caller.must_have(access, &self.0.name)?;
+        let busy = at_most("busy_nodes", request.busy_nodes, limits::POOL_NODES)?;
+        let command = Command::SetDemand { workload: workload.clone(), nodes: request.nodes, busy };
+        let event = Event::Command(command);
+        if !request.dry_run {
+            let done = self.0.engine.submit(caller, event, move |it| demand_reply(it, &workload));
+            return Ok(Response::new(done.await?.view));
+        }
+        let rehearse = move |ledger: &Ledger| {
+            let mut copy = ledger.clone();
+            let output = copy.step(ledger.now(), event);
+            let mut reply = demand_reply(&copy, &workload);
+            reply.decisions =
+                output.decisions.into_iter().take(BATCH).map(views::decision).collect();
+            output.reply.transpose().map(|_| Response::new(reply))
+        };
+        self.0.engine.read(rehearse).await?.map_err(rejected)
+    }
+
+    async fn set_node_up(
+        &self,
+        request: Request<v1::SetNodeUpRequest>,
+    ) -> Outcome<v1::SetNodeUpResponse> {
+        let (caller, request) = self.admit(request, Access::Report(None))?;
+        self.obey(caller, Command::SetNodeUp { node: request.node, up: request.up }).await
+    }
+
+    async fn get_status(
+        &self,
+        request: Request<v1::GetStatusRequest>,
+    ) -> Outcome<v1::GetStatusResponse> {
+        let ((_, request), testbed) = (self.admit(request, Access::Read)?, self.0.options.testbed);
+        self.read(move |ledger| views::status(ledger, request.omit_nodes, testbed)).await
+    }
+
+    async fn explain_shortage(
+        &self,
+        request: Request<v1::ExplainShortageRequest>,
+    ) -> Outcome<v1::ExplainShortageResponse> {
+        let (_, request) = self.admit(request, Access::Read)?;
+        let explain = move |ledger: &Ledger| {
+            ledger.workload_named(&request.workload).map(|name| views::shortage(ledger, &name))
+        };
+        self.0.engine.read(explain).await?.map(Response::new).map_err(rejected)
+    }
+
+    async fn watch_assignments(
+        &self,
+        request: Request<v1::WatchAssignmentsRequest>,
+    ) -> Outcome<BoxStream<v1::WatchAssignmentsResponse>> {
+        let (_, request) = self.admit(request, Access::Read)?;
+        let named = move |ledger: &Ledger| {
+            (!request.workload.is_empty())
+                .then(|| ledger.workload_named(&request.workload))
+                .transpose()
+        };
+        let only = self.0.engine.read(named).await?.map_err(rejected)?;
+        let states = watch(&self.0, move |ledger| views::assignments(ledger, only.as_ref()))?;
+        let replies =
+            states.map_ok(|assignments| message!(v1::WatchAssignmentsResponse { assignments }));
+        Ok(Response::new(replies.boxed()))
+    }
+
+    async fn get_accounts(
+        &self,
+        request: Request<v1::GetAccountsRequest>,
+    ) -> Outcome<v1::GetAccountsResponse> {
+        self.admit(request, Access::Read)?;
+        self.read(views::accounts).await
+    }
+
+    async fn list_leases(
+        &self,
+        request: Request<v1::ListLeasesRequest>,
+    ) -> Outcome<v1::ListLeasesResponse> {
+        self.admit(request, Access::Read)?;
+        let leases = |ledger: &Ledger| views::with_time_left(views::leases(ledger), ledger.now());
+        self.read(move |ledger| message!(v1::ListLeasesResponse { leases: leases(ledger) })).await
+    }
+
+    async fn watch_leases(
+        &self,
+        request: Request<v1::WatchLeasesRequest>,
+    ) -> Outcome<BoxStream<v1::WatchLeasesResponse>> {
+        self.admit(request, Access::Read)?;
+        let clock = self.0.engine.clock;
+        let replies = watch(&self.0, views::leases)?.map_ok(move |leases| {
+            message!(v1::WatchLeasesResponse { leases: views::with_time_left(leases, clock.now()) })
+        });
+        Ok(Response::new(replies.boxed()))
+    }
+
+    async fn list_decisions(
+        &self,
+        request: Request<v1::ListDecisionsRequest>,
+    ) -> Outcome<v1::ListDecisionsResponse> {
+        let (_, request) = self.admit(request, Access::Read)?;
+        let limit = match request.limit {
+            0 => USUAL_DECISIONS,
+            limit @ ..=MOST_DECISIONS => limit,
+            limit => {
+                return Err(invalid(
+                    "limit",
+                    format!("{limit} is over the limit of {MOST_DECISIONS}"),
+                ));
+            }
+        };
+        self.0.engine.read_store(|_| ()).await?;
+        let turn = self.0.searches.clone().acquire_owned().await;
+        let (reader, own) = (self.0.audit.clone(), views::full_name(&self.0.name, &request.about));
+        let search = move || {
+            let (_turn, about) = (turn, request.about.as_str());
+            let before = if request.before == 0 { u64::MAX } else { request.before };
+            let is_wanted = |it: &v1::Decision| {
+                let names = [&it.node, &it.workload, &it.peer];
+                about.is_empty()
+                    || names.into_iter().flatten().any(|name| name == about || *name == own)
+            };
+            let lines = journal::audit(&reader, before).map(|entry| entry.map(views::entry));
+            lines
+                .filter(|line| line.as_ref().map_or(true, is_wanted))
+                .take(limit as usize)
+                .collect()
+        };
+        let found: std::io::Result<Vec<_>> =
+            tokio::task::spawn_blocking(search).await.map_err(|_| stopped())?;
+        let decisions = found.map_err(unreadable)?.into_iter().rev().collect();
+        Ok(Response::new(message!(v1::ListDecisionsResponse { decisions })))
+    }
+
+    async fn drain(&self, request: Request<v1::DrainRequest>) -> Outcome<v1::DrainResponse> {
+        let (caller, request) = self.admit(request, Access::Operate)?;
+        self.obey(caller, drain(request.node, request.whole_site, true)?).await
+    }
+
+    async fn resume(&self, request: Request<v1::ResumeRequest>) -> Outcome<v1::ResumeResponse> {
+        let (caller, request) = self.admit(request, Access::Operate)?;
+        self.obey(caller, drain(request.node, request.whole_site, false)?).await
+    }
+
+    async fn forget_peer(
+        &self,
+        request: Request<v1::ForgetPeerRequest>,
+    ) -> Outcome<v1::ForgetPeerResponse> {
+        let (caller, request) = self.admit(request, Access::Operate)?;
+        self.obey(caller, Command::Forget { peer: request.peer }).await
+    }
+
+    async fn reload(&self, request: Request<v1::ReloadRequest>) -> Outcome<v1::ReloadResponse> {
+        let (caller, _) = self.admit(request, Access::Operate)?;
+        let (config_version, changed) = self.0.reload(caller).await?;
+        Ok(Response::new(message!(v1::ReloadResponse { config_version, changed })))
+    }
+
+    async fn backup(
+        &self,
+        request: Request<v1::BackupRequest>,
+    ) -> Outcome<BoxStream<v1::BackupResponse>> {
+        self.admit(request, Access::Operate)?;
+        let turn = self.0.backups.clone().try_acquire_owned().map_err(|_| {
+            refusal(
+                Code::ResourceExhausted,
+                "BACKUP_RUNNING",
+                "another backup is under way; try again",
+            )
+        })?;
+        let (bytes, turn) = self.0.engine.read_store(|reader| (reader.dump(), turn)).await?;
+        let bytes = bytes.map_err(unreadable)?;
+        let parts = (0..bytes.len()).step_by(BACKUP_PART_BYTES).map(move |start| {
+            let _until_dropped = &turn;
+            let data = bytes[start..bytes.len().min(start + BACKUP_PART_BYTES)].to_vec();
+            Ok(message!(v1::BackupResponse { data }))
+        });
+        Ok(Response::new(futures_util::stream::iter(parts).boxed()))
+    }
+}
+
+#[tonic::async_trait]
+impl TestbedService for Service {
+    async fn reset(&self, request: Request<v1::ResetRequest>) -> Outcome<v1::ResetResponse> {
+        let (caller, request) = self.admit(request, Access::Operate)?;
+        if !limits::SPEEDUP.contains(&request.speedup) {
+            return Err(invalid(
+                "speedup",
+                format!("{} is not in {:?}", request.speedup, limits::SPEEDUP),
+            ));
+        }
+        self.obey(caller, Command::Reset { seed: request.seed, speedup: request.speedup }).await
+    }
+}
