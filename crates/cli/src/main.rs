@@ -1,1 +1,61 @@
-fn main() {}
+//! The `sublet` command: arguments and exit codes.
+
+mod args;
+mod failure;
+mod operate;
+mod output;
+mod plan;
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::args::{Cli, Command, Serve};
+use crate::failure::Failure;
+use crate::output::Output;
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let outcome = tokio::runtime::Runtime::new().map_err(Failure::failed).and_then(|runtime| {
+        let outcome = runtime.block_on(run(cli.command, Output { json: cli.json }));
+        // A prediction that was interrupted is not worth waiting for.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+async fn run(command: Command, output: Output) -> Result<(), Failure> {
+    match command {
+        Command::Init { file } => plan::init(&file, output),
+        Command::Check(source) => plan::check(&source, output),
+        Command::Predict(args) => plan::predict(&args, output),
+        Command::Validate(args) => plan::validate(args, output).await,
+        Command::Serve(Serve::Registry(args)) => serve::registry(args, output).await,
+        Command::Serve(Serve::Site(args)) => serve::site(*args, output).await,
+        Command::Operate(command) => operate::run(command, output).await,
+        Command::Certs(args) => serve::certs(args, output),
+        Command::Proto { out } => {
+            let write =
+                |(name, text): &(&str, &str)| output::write_file(&out.join(name), text.as_bytes());
+            sublet_proto::FILES.iter().try_for_each(write)?;
+            output.files(sublet_proto::FILES.iter().map(|(name, _)| out.join(name)).collect())
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "sublet", &mut script);
+            output::print(&script)
+        }
+    }
+}
+
+/// Ends at the first of these signals. They are caught from this call on.
+fn first_of(kinds: &[SignalKind]) -> Result<impl Future<Output = ()> + use<>, Failure> {
+    let signals = kinds.iter().map(|kind| signal(*kind)).collect::<Result<Vec<_>, _>>();
+    let waits = signals.map_err(Failure::failed)?.into_iter();
+    let waits = waits.map(|mut signal| Box::pin(async move { signal.recv().await }));
+    let first = futures_util::future::select_all(waits);
+    Ok(async { drop(first.await) })
+}

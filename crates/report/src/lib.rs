@@ -1,1 +1,63 @@
+//! Results for people: tables for a terminal, one page with plots, and files to take elsewhere.
+//!
+//! Internal to sublet. Each kind of result becomes a [`Report`], which can be shown in any of these.
 
+mod export;
+mod page;
+mod plot;
+mod prediction;
+mod scenario;
+pub mod site;
+mod table;
+mod validation;
+
+use std::fmt;
+
+pub use prediction::prediction;
+pub use scenario::scenario;
+pub use table::Table;
+pub use validation::validation;
+
+use crate::plot::Plot;
+
+#[derive(Debug, Clone, Default)]
+pub struct Report {
+    title: String,
+    /// Sentences under the title.
+    about: Vec<String>,
+    tables: Vec<Table>,
+    plots: Vec<Plot>,
+    /// Only for export.
+    series: Vec<Table>,
+    /// Sentences after the tables.
+    notes: Vec<String>,
+    /// Whether it passed, and the words for that.
+    verdict: Option<(bool, Vec<String>)>,
+}
+
+/// Users' and peers' text may hold anything, and a terminal would obey its control characters.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lines =
+            |lines: &[String]| lines.iter().map(|line| printable(line) + "\n").collect::<String>();
+        let mut parts = vec![lines(std::slice::from_ref(&self.title)) + &lines(&self.about)];
+        parts.extend(
+            self.tables.iter().filter(|table| !table.rows.is_empty()).map(Table::to_string),
+        );
+        parts.push(lines(&self.notes));
+        parts.extend(self.verdict.as_ref().map(|(_, words)| lines(words)));
+        parts.retain(|part| !part.trim().is_empty());
+        f.write_str(&parts.join("\n"))
+    }
+}
+
+/// As in `1 site` and `2 sites`.
+fn counted(count: usize, noun: &str) -> String {
+    let digits: Vec<char> = count.to_string().chars().collect();
+    let groups: Vec<String> = digits.rchunks(3).rev().map(String::from_iter).collect();
+    format!("{} {noun}{}", groups.join(","), if count == 1 { "" } else { "s" })
+}

@@ -1,1 +1,34 @@
+//! Plays one load into real daemons and into the simulator, and compares the two.
+//!
+//! Internal to sublet. Every measured figure comes from the daemons' own accounts, over gRPC.
 
+mod federation;
+mod measure;
+mod play;
+mod processes;
+mod validate;
+mod verdict;
+
+pub use federation::Daemons;
+pub use processes::Launch;
+pub use validate::{Delay, Options, Progress, Sample, Validation, validate};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Evaluator(#[from] sublet_evaluator::Error),
+    #[error(transparent)]
+    Client(#[from] sublet_client::Error),
+    /// The daemons that were named are not the ones that the scenario describes.
+    #[error("{0}")]
+    Mismatch(String),
+    /// The run could not be carried through.
+    #[error("{0}")]
+    Broken(String),
+}
+
+impl Error {
+    fn at_site(site: &str, error: &sublet_client::Error) -> Self {
+        Self::Broken(format!("the site {site} failed: {error}"))
+    }
+}

@@ -1,0 +1,99 @@
+//! The command line. Scripts rely on every name here.
+
+mod operate;
+mod plan;
+mod serve;
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use sublet_client::Tls;
+
+pub use self::operate::{Operate, SiteAddress, Target};
+pub use self::plan::{Artifacts, Engine, Method, Predict, Source, Validate};
+pub use self::serve::{Certs, Daemon, Serve, ServeRegistry, ServeSite};
+use crate::failure::Failure;
+
+const FILE: &str = "sublet.toml";
+
+/// Sites lend each other their idle nodes, under policies whose cost is known beforehand.
+#[derive(Debug, Parser)]
+#[command(
+    version,
+    after_help = "To start: sublet init && sublet validate\n\n\
+    Exit status: 0 for success, 1 for a check or call that failed, 2 for bad input."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Give the result as one JSON object
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Write a commented starter scenario
+    Init {
+        #[arg(default_value = FILE)]
+        file: PathBuf,
+    },
+    /// Check a scenario, and say what it describes
+    Check(Source),
+    /// Predict what a scenario costs, by site and workload
+    Predict(Predict),
+    /// Run the federation live, and hold it against the model
+    Validate(Validate),
+    /// Run a daemon
+    #[command(subcommand)]
+    Serve(Serve),
+    #[command(flatten)]
+    Operate(Operate),
+    /// Make a certificate authority, and certificates for mutual TLS
+    Certs(Certs),
+    /// Write the .proto files, for clients in other languages
+    Proto {
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+    },
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Debug, Args)]
+pub struct Certificates {
+    /// Use mutual TLS, with a folder that `sublet certs` wrote
+    #[arg(long, value_name = "DIR", env = "SUBLET_TLS")]
+    tls: Option<PathBuf>,
+}
+
+impl Certificates {
+    pub fn load(&self) -> Result<Option<Tls>, Failure> {
+        Ok(self.tls.as_ref().map(Tls::load).transpose()?)
+    }
+}
+
+fn time(text: &str) -> Result<f64, String> {
+    match sublet_scenario::parse_seconds(text)? {
+        seconds if seconds >= sublet_scenario::limits::SHORTEST_TIME => Ok(seconds),
+        _ => Err("write a time above zero, such as 8000 or 2h".into()),
+    }
+}
+
+fn speedup(text: &str) -> Result<f64, String> {
+    let (range, number) = (sublet_scenario::limits::SPEEDUP, text.parse().ok());
+    let remedy = || format!("write a number from {} to {}", range.start(), range.end());
+    number.filter(|number| range.contains(number)).ok_or_else(remedy)
+}
+
+/// As `0.05` or as `5%`.
+fn share(text: &str) -> Result<f64, String> {
+    let (digits, scale) = text.strip_suffix('%').map_or((text, 1.0), |digits| (digits, 100.0));
+    let number = digits.trim().parse::<f64>().ok().filter(|it| it.is_finite() && *it >= 0.0);
+    number.map(|number| number / scale).ok_or_else(|| "write a share, such as 0.05 or 5%".into())
+}
+
+#[test]
+fn the_definitions_are_consistent() {
+    <Cli as clap::CommandFactory>::command().debug_assert();
+}

@@ -1,0 +1,146 @@
+//! Arguments of the commands that work on a running site, or on its data.
+
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, Subcommand, value_parser};
+use sublet_client::Address;
+
+use super::Certificates;
+
+#[derive(Debug, Args)]
+pub struct SiteAddress {
+    /// The site's daemon
+    #[arg(long, value_name = "ADDR")]
+    pub site: Address,
+    #[command(flatten)]
+    pub certificates: Certificates,
+}
+
+#[derive(Debug, Args)]
+pub struct Target {
+    #[command(flatten)]
+    pub at: SiteAddress,
+    /// The nodes
+    #[arg(value_name = "NODE", required_unless_present = "whole_site")]
+    pub nodes: Vec<String>,
+    /// The site's part in the federation: all that it lends and borrows
+    #[arg(long, conflicts_with = "nodes")]
+    pub whole_site: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Operate {
+    /// Tell a site what a workload needs now
+    #[command(allow_negative_numbers = true)]
+    Demand {
+        #[command(flatten)]
+        at: SiteAddress,
+        workload: String,
+        /// All the nodes that it needs, with those that it holds
+        #[arg(value_parser = value_parser!(u32).range(0..=i64::from(sublet_scenario::limits::DEMAND)))]
+        nodes: u32,
+        /// Its nodes that have work on them, which it gives up last
+        #[arg(long, value_name = "NODE,...", value_delimiter = ',')]
+        busy: Vec<String>,
+        /// Only say what the site would decide
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Tell a site that a node has failed, or is back
+    Node {
+        #[command(flatten)]
+        at: SiteAddress,
+        node: String,
+        #[arg(value_parser = ["down", "up"])]
+        state: String,
+    },
+    /// Show one site, or the whole federation
+    #[command(group = ArgGroup::new("of").required(true).args(["site", "registry"]))]
+    Status {
+        /// A site's daemon
+        #[arg(long, value_name = "ADDR")]
+        site: Option<Address>,
+        /// A registry
+        #[arg(long, value_name = "ADDR")]
+        registry: Option<Address>,
+        #[command(flatten)]
+        certificates: Certificates,
+    },
+    /// Say why a workload is short: each rule that refused, with its numbers
+    Why {
+        #[command(flatten)]
+        at: SiteAddress,
+        workload: String,
+    },
+    /// List the nodes that a site's workloads hold, and where to reach them
+    Assignments {
+        #[command(flatten)]
+        at: SiteAddress,
+        /// Only this one's
+        workload: Option<String>,
+        /// List them again after each change
+        #[arg(long)]
+        watch: bool,
+    },
+    /// List the leases that a site has granted or holds
+    Leases {
+        #[command(flatten)]
+        at: SiteAddress,
+        /// List them again after each change
+        #[arg(long)]
+        watch: bool,
+    },
+    /// Show the node-hours lent to and borrowed from each peer
+    Accounts {
+        #[command(flatten)]
+        at: SiteAddress,
+        /// Give the result as CSV
+        #[arg(long, conflicts_with = "json")]
+        csv: bool,
+    },
+    /// Show what a site decided, and why
+    Audit {
+        #[command(flatten)]
+        at: SiteAddress,
+        /// Only lines about this node, workload or peer
+        about: Option<String>,
+        /// The most lines, from the newest back
+        #[arg(long, value_name = "N", default_value_t = 50, value_parser = value_parser!(u32).range(1..=10_000))]
+        limit: u32,
+        /// Only lines before this one
+        #[arg(long, value_name = "LINE")]
+        before: Option<u64>,
+    },
+    /// Take nodes out of service, or a site out of the federation
+    Drain(Target),
+    /// Undo `drain`, or lift a node's quarantine
+    Resume(Target),
+    /// Drop a dead peer; its leases still run out first
+    Forget {
+        #[command(flatten)]
+        at: SiteAddress,
+        peer: String,
+    },
+    /// Have a site read its scenario file again
+    Reload(SiteAddress),
+    /// Save a site's records to one file
+    #[command(group = ArgGroup::new("of").required(true).args(["site", "data"]))]
+    Backup {
+        file: PathBuf,
+        /// A running daemon
+        #[arg(long, value_name = "ADDR")]
+        site: Option<Address>,
+        /// The data folder of a stopped one
+        #[arg(long, value_name = "DIR")]
+        data: Option<PathBuf>,
+        #[command(flatten)]
+        certificates: Certificates,
+    },
+    /// Make a new data folder from a backup
+    Restore {
+        file: PathBuf,
+        /// A folder that is empty or does not exist
+        #[arg(long, value_name = "DIR")]
+        data: PathBuf,
+    },
+}

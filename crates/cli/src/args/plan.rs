@@ -1,0 +1,96 @@
+//! Arguments of the commands that work on a scenario.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum, value_parser};
+use sublet_client::Address;
+
+use super::{Certificates, FILE, share, speedup, time};
+
+#[derive(Debug, Args)]
+pub struct Source {
+    /// The scenario
+    #[arg(default_value = FILE)]
+    pub file: PathBuf,
+    /// Override a key, as in policy.reserve=1 or site.east.nodes=4; may repeat
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    pub settings: Vec<String>,
+    /// Skip recordings up to this date, or this long after their start
+    #[arg(long, value_name = "WHEN")]
+    pub from: Option<String>,
+    /// End recordings at this date, or this long after their start
+    #[arg(long, value_name = "WHEN")]
+    pub to: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct Artifacts {
+    /// Write one self-contained page, with plots
+    #[arg(long, value_name = "FILE.html")]
+    pub report: Option<PathBuf>,
+    /// Write the tables and series as CSV, and the plots as SVG
+    #[arg(long, value_name = "DIR")]
+    pub export: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub enum Engine {
+    /// Exact where that applies and fits, and otherwise simulate
+    Auto,
+    /// Solve the Markov chain
+    Exact,
+    /// Average independent runs
+    Simulate,
+}
+
+#[derive(Debug, Args)]
+pub struct Method {
+    /// How to predict
+    #[arg(long, value_enum, default_value = "auto", ignore_case = true)]
+    pub engine: Engine,
+    /// The half-width wanted for a simulated total's 95% interval, as a share of it
+    #[arg(long, default_value = "0.01", value_parser = share, value_name = "SHARE")]
+    pub precision: f64,
+    /// The most states that the exact engine explores in one pool [default: 2000000]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub max_states: Option<u32>,
+    /// The same seed gives the same prediction, and the same load in a live run
+    #[arg(long, default_value_t = 1, value_name = "N")]
+    pub seed: u64,
+    /// Threads for predicting [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
+    /// Add what each site would pay with no sharing
+    #[arg(long)]
+    pub alone: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Predict {
+    #[command(flatten)]
+    pub source: Source,
+    #[command(flatten)]
+    pub method: Method,
+    #[command(flatten)]
+    pub artifacts: Artifacts,
+}
+
+#[derive(Debug, Args)]
+pub struct Validate {
+    /// The model time to play [default: 8000s]
+    #[arg(long, value_parser = time, value_name = "TIME")]
+    pub duration: Option<f64>,
+    /// Model seconds in a real second [default: that of running daemons, or else 200]
+    #[arg(long, value_parser = speedup, value_name = "N")]
+    pub speedup: Option<f64>,
+    /// The largest error that passes
+    #[arg(long, default_value = "0.05", value_parser = share, value_name = "SHARE")]
+    pub tolerance: f64,
+    /// Drive the daemons in this registry, which must run with --testbed, and start none
+    #[arg(long, value_name = "ADDR")]
+    pub registry: Option<Address>,
+    #[command(flatten)]
+    pub certificates: Certificates,
+    #[command(flatten)]
+    pub predict: Predict,
+}

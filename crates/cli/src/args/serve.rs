@@ -1,0 +1,109 @@
+//! Arguments of the daemons.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand, value_parser};
+use sublet_client::{Address, Identity};
+
+use super::{Certificates, FILE, speedup, time};
+
+#[derive(Debug, Subcommand)]
+pub enum Serve {
+    /// The registry, which introduces sites to each other
+    Registry(ServeRegistry),
+    /// One site's resource manager
+    Site(Box<ServeSite>),
+}
+
+#[derive(Debug, Args)]
+pub struct Daemon {
+    /// Where to listen; port 0 takes a free one
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Address,
+    #[command(flatten)]
+    pub certificates: Certificates,
+    /// Allow plain text on an address that is not loopback
+    #[arg(long)]
+    pub insecure: bool,
+    /// Serve Prometheus metrics at http://ADDR/metrics
+    #[arg(long, value_name = "ADDR")]
+    pub metrics: Option<Address>,
+    /// What to log: error, warn, info or debug, or a tracing filter
+    #[arg(long, value_name = "LEVEL", default_value = "info", env = "SUBLET_LOG")]
+    pub log: String,
+    /// Log one JSON object in each line
+    #[arg(long)]
+    pub log_json: bool,
+    /// For daemons that `validate` starts: exit when standard input closes, and remove the new data
+    #[arg(long, hide = true)]
+    pub tethered: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct ServeRegistry {
+    #[command(flatten)]
+    pub daemon: Daemon,
+    /// How long a silent member stays listed
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = time)]
+    pub lifetime: f64,
+}
+
+#[derive(Debug, Args)]
+pub struct ServeSite {
+    /// The scenario, which is read again on SIGHUP
+    #[arg(default_value = FILE)]
+    pub file: PathBuf,
+    /// Which of the scenario's sites this is
+    #[arg(long, value_name = "SITE")]
+    pub name: String,
+    /// Where it keeps its leases, demand and accounts
+    #[arg(long, value_name = "DIR")]
+    pub data: PathBuf,
+    /// Where to meet other sites; may repeat
+    #[arg(long = "registry", value_name = "ADDR")]
+    pub registries: Vec<Address>,
+    /// Where others reach it [default: the address that it listens on]
+    #[arg(long, value_name = "ADDR")]
+    pub advertise: Option<Address>,
+    /// Override a key of the scenario, as in policy.reserve=1; may repeat
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    pub settings: Vec<String>,
+    /// Decide and log, but run no hook, and trade only with sites that do the same
+    #[arg(long)]
+    pub observe_only: bool,
+    /// Let `sublet validate` drive it
+    #[arg(long)]
+    pub testbed: bool,
+    /// Model seconds in a real second, for terms, moves and accounts
+    #[arg(long, value_name = "N", value_parser = speedup, requires = "testbed")]
+    pub speedup: Option<f64>,
+    #[command(flatten)]
+    pub daemon: Daemon,
+}
+
+#[derive(Debug, Args)]
+pub struct Certs {
+    /// Each is registry, site/SITE, operator[/SITE], manager/SITE[/WORKLOAD] or reader[/SITE]
+    #[arg(value_name = "IDENTITY")]
+    pub identities: Vec<Identity>,
+    /// Also the registry, and the daemon, operator, manager and reader of each site in this file
+    /// [default, with no identities: sublet.toml]
+    #[arg(long, value_name = "FILE")]
+    pub scenario: Option<PathBuf>,
+    /// Where the authority is kept, with a folder for each identity
+    #[arg(long, value_name = "DIR", default_value = "certs")]
+    pub out: PathBuf,
+    /// A host name or IP address for daemons' certificates, which only other clients than sublet
+    /// check; may repeat
+    #[arg(long = "host", value_name = "NAME")]
+    pub hosts: Vec<String>,
+    /// How long the certificates last
+    #[arg(long, value_name = "N", default_value_t = 730, value_parser = value_parser!(u32).range(1..=7300))]
+    pub days: u32,
+}
+
+impl Certs {
+    pub fn scenario(&self) -> Option<PathBuf> {
+        self.scenario.clone().or_else(|| self.identities.is_empty().then(|| FILE.into()))
+    }
+}

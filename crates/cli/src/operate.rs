@@ -1,0 +1,195 @@
+//! The commands that work on a running site, or on its data.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use futures_util::{StreamExt, stream};
+use serde::Serialize;
+use serde_json::json;
+use sublet_client::{Address, Registry, Site, Tls, v1};
+use sublet_proto::message;
+use sublet_report::site as report;
+use tonic::Streaming;
+
+use crate::args::{Operate, SiteAddress, Target};
+use crate::failure::Failure;
+use crate::output::{Output, print};
+
+const SITES_ASKED_AT_ONCE: usize = 64;
+
+impl SiteAddress {
+    async fn connect(&self) -> Result<Site, Failure> {
+        Ok(Site::connect(&self.site, self.certificates.load()?.as_ref()).await?)
+    }
+}
+
+/// Makes one call of `SiteService`.
+macro_rules! call {
+    ($site:expr, $method:ident, $request:expr) => {
+        $site.call(async |mut grpc| grpc.$method($request).await).await?
+    };
+}
+
+pub async fn run(command: Operate, output: Output) -> Result<(), Failure> {
+    match command {
+        Operate::Demand { at, workload, nodes, busy, dry_run } => {
+            let busy_nodes = busy.iter().map(|node| node.trim().to_owned()).collect();
+            let request = message!(v1::SetDemandRequest { workload, nodes, busy_nodes, dry_run });
+            let reply = call!(at.connect().await?, set_demand, request);
+            output.show(&reply, || report::demand(&reply, dry_run))
+        }
+        Operate::Node { at, node, state } => {
+            at.connect().await?.set_node_up(&node, state == "up").await?;
+            output.show(&json!({ "node": node, "up": state == "up" }), || {
+                format!("{node} is {state}.")
+            })
+        }
+        Operate::Status { site, registry, certificates } => {
+            status(site, registry, certificates.load()?.as_ref(), output).await
+        }
+        Operate::Why { at, workload } => {
+            let reply = at.connect().await?.why(&workload).await?;
+            output.show(&reply, || report::shortage(&reply))
+        }
+        Operate::Assignments { at, workload, watch } => {
+            let site = at.connect().await?;
+            let states = site.watch_assignments(workload.as_deref()).await?;
+            follow(&site, states, watch, output, |it| report::assignments(&it.assignments)).await
+        }
+        Operate::Leases { at, watch } => {
+            let site = at.connect().await?;
+            let states = call!(site, watch_leases, v1::WatchLeasesRequest::default());
+            follow(&site, states, watch, output, |it| report::leases(&it.leases)).await
+        }
+        Operate::Accounts { at, csv } => {
+            let accounts = at.connect().await?.accounts().await?;
+            match csv {
+                true => print(&report::node_hours(&accounts).csv().map_err(Failure::failed)?),
+                false => output.show(&accounts, || report::accounts(&accounts)),
+            }
+        }
+        Operate::Audit { at, about, limit, before } => {
+            let (about, before) = (about.unwrap_or_default(), before.unwrap_or(0));
+            let request = message!(v1::ListDecisionsRequest { about, limit, before });
+            let reply = call!(at.connect().await?, list_decisions, request);
+            output.show(&reply, || report::decisions(&reply.decisions))
+        }
+        Operate::Drain(target) => drain(target, true, output).await,
+        Operate::Resume(target) => drain(target, false, output).await,
+        Operate::Forget { at, peer } => {
+            call!(
+                at.connect().await?,
+                forget_peer,
+                message!(v1::ForgetPeerRequest { peer: peer.clone() })
+            );
+            let words = || {
+                format!("{peer} is forgotten. Nodes that it holds come back as its leases run out.")
+            };
+            output.show(&json!({ "forgotten": peer }), words)
+        }
+        Operate::Reload(at) => {
+            let reply = call!(at.connect().await?, reload, v1::ReloadRequest::default());
+            let news = if reply.changed { "is now" } else { "is still" };
+            output.show(&reply, || format!("Version {} {news} in force.", reply.config_version))
+        }
+        Operate::Backup { file, site, data, certificates } => {
+            if let Some(site) = site {
+                back_up(&SiteAddress { site, certificates }.connect().await?, &file).await?;
+            }
+            data.map(|folder| sublet_daemon::back_up(&folder, &file)).transpose()?;
+            output.files(vec![file])
+        }
+        Operate::Restore { file, data } => {
+            let records = sublet_daemon::restore(&file, &data)?;
+            let next = "A daemon on it releases every node before reuse, and waits for new demand reports.";
+            let words = || format!("Restored {records} records to {}.\n{next}", data.display());
+            output.show(&json!({ "records": records }), words)
+        }
+    }
+}
+
+async fn status(
+    site: Option<Address>,
+    registry: Option<Address>,
+    tls: Option<&Tls>,
+    output: Output,
+) -> Result<(), Failure> {
+    let read = async |address: &Address| Site::connect(address, tls).await?.status().await;
+    if let Some(address) = site {
+        let status = read(&address).await?;
+        output.show(&status, || report::status(&status))?;
+    }
+    let Some(address) = registry else { return Ok(()) };
+    let members = Registry::connect(&address, tls).await?.sites().await?;
+    let statuses = stream::iter(members).map(async |member| {
+        let status = match tls.map(Tls::identity) {
+            Some(own) if own.site().is_some_and(|site| site != member.name) => {
+                Err(format!("{own} may not read it"))
+            }
+            _ => async { read(&member.address.parse()?).await }.await.map_err(|it| it.to_string()),
+        };
+        (member, status)
+    });
+    let members: Vec<_> = statuses.buffered(SITES_ASKED_AT_ONCE).collect().await;
+    let sites = members.iter().map(|(member, status)| {
+        let mut site =
+            status.as_ref().map_or_else(|error| json!({ "error": error }), |it| json!(it));
+        site["address"] = json!(member.address);
+        (member.name.clone(), site)
+    });
+    output.show(&json!({ "sites": sites.collect::<serde_json::Map<_, _>>() }), || {
+        report::federation(&members)
+    })
+}
+
+/// Shows the first state or, to watch, every one.
+async fn follow<T: Serialize, W: Display>(
+    site: &Site,
+    mut states: Streaming<T>,
+    watch: bool,
+    output: Output,
+    words: impl Fn(&T) -> W,
+) -> Result<(), Failure> {
+    while let Some(state) = states.message().await.map_err(|status| site.error(status))? {
+        if !watch {
+            return output.show(&state, || words(&state));
+        }
+        output.show_next(&state, || words(&state))?;
+    }
+    Err(Failure::failed("the daemon ended the stream"))
+}
+
+async fn drain(
+    Target { at, nodes, whole_site }: Target,
+    drained: bool,
+    output: Output,
+) -> Result<(), Failure> {
+    let site = at.connect().await?;
+    for node in nodes.iter().cloned().chain(whole_site.then(String::new)) {
+        if drained {
+            call!(site, drain, message!(v1::DrainRequest { node, whole_site }));
+        } else {
+            call!(site, resume, message!(v1::ResumeRequest { node, whole_site }));
+        }
+    }
+    let words = || match (whole_site, drained) {
+        (true, true) => {
+            "The site ends its leases, and makes no new ones. See `sublet leases`.".into()
+        }
+        (true, false) => "The site lends and borrows again.".into(),
+        (false, true) => format!(
+            "Draining {}. `sublet status` says `drained` once it is released.",
+            nodes.join(", ")
+        ),
+        (false, false) => format!("Back in service: {}.", nodes.join(", ")),
+    };
+    output.show(&json!({ "nodes": nodes, "whole_site": whole_site, "drained": drained }), words)
+}
+
+async fn back_up(site: &Site, file: &Path) -> Result<(), Failure> {
+    let (mut parts, mut bytes) = (call!(site, backup, v1::BackupRequest::default()), Vec::new());
+    while let Some(part) = parts.message().await.map_err(|status| site.error(status))? {
+        bytes.extend(part.data);
+    }
+    Ok(sublet_daemon::save_backup(&bytes, file)?)
+}

@@ -1,0 +1,166 @@
+//! The commands that work on a scenario.
+
+use std::io::{IsTerminal, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+use sublet_scenario::{Loader, Scenario, format_seconds};
+use sublet_testbed::{Daemons, Launch, Progress};
+use tokio::signal::unix::SignalKind;
+
+use crate::args::{Engine, Method, Predict, Source, Validate};
+use crate::failure::Failure;
+use crate::output::{Output, warn};
+
+/// A result, with what it takes to get it again.
+#[derive(Serialize)]
+struct Stamped<'a, T> {
+    #[serde(flatten)]
+    result: T,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    seed: Option<u64>,
+    version: &'a str,
+    scenario: &'a Scenario,
+}
+
+fn stamped<T>(result: T, seed: Option<u64>, scenario: &Scenario) -> Stamped<'_, T> {
+    Stamped { result, seed, version: env!("CARGO_PKG_VERSION"), scenario }
+}
+
+pub fn loader(settings: &[String]) -> Loader {
+    settings.iter().fold(Loader::new(), Loader::set)
+}
+
+impl Source {
+    fn load(&self) -> Result<Scenario, Failure> {
+        let loader = self.from.iter().fold(loader(&self.settings), Loader::from);
+        let scenario = self.to.iter().fold(loader, Loader::to).load(&self.file)?;
+        warn(&scenario.warnings);
+        Ok(scenario)
+    }
+
+    fn name(&self) -> String {
+        self.file.display().to_string()
+    }
+}
+
+impl Method {
+    fn prepare(&self) -> Result<sublet_evaluator::Options, Failure> {
+        let threads = rayon::ThreadPoolBuilder::new().num_threads(self.threads.unwrap_or(0).into());
+        threads.build_global().map_err(Failure::failed)?;
+        let mut options = sublet_evaluator::Options::default();
+        options.engine = match self.engine {
+            Engine::Auto => None,
+            Engine::Exact => Some(sublet_evaluator::Engine::Exact),
+            Engine::Simulate => Some(sublet_evaluator::Engine::Simulate),
+        };
+        options.max_states = self.max_states.map_or(options.max_states, |most| most as usize);
+        (options.precision, options.seed, options.alone) = (self.precision, self.seed, self.alone);
+        Ok(options)
+    }
+}
+
+pub fn init(file: &Path, output: Output) -> Result<(), Failure> {
+    let name = file.display();
+    let write = || {
+        std::fs::create_dir_all(file.parent().unwrap_or(Path::new("")))?;
+        std::fs::File::create_new(file)?.write_all(include_bytes!("starter.toml"))
+    };
+    write().map_err(|error| match error.kind() {
+        std::io::ErrorKind::AlreadyExists => {
+            Failure::input(format!("{name} exists already; name another file"))
+        }
+        _ => Failure::input(format!("{name}: cannot be written: {error}")),
+    })?;
+    output.files(vec![file.to_owned()])
+}
+
+pub fn check(source: &Source, output: Output) -> Result<(), Failure> {
+    let scenario = source.load()?;
+    let predictable = scenario.unpredictable.is_none();
+    let result = serde_json::json!({ "valid": true, "predictable": predictable, "warnings": scenario.warnings });
+    output.show(&stamped(result, None, &scenario), || {
+        sublet_report::scenario(&scenario, &source.name())
+    })
+}
+
+fn spinner() -> ProgressBar {
+    let bar = ProgressBar::new_spinner().with_message("Predicting");
+    bar.enable_steady_tick(Duration::from_millis(250));
+    bar.with_finish(indicatif::ProgressFinish::AndClear)
+}
+
+pub fn predict(args: &Predict, output: Output) -> Result<(), Failure> {
+    let (scenario, options) = (args.source.load()?, args.method.prepare()?);
+    args.artifacts.check()?;
+    let bar = spinner();
+    let prediction = sublet_evaluator::predict(&scenario, &options);
+    bar.finish_and_clear();
+    let mut prediction = prediction?;
+    warn(&prediction.warnings);
+    prediction.warnings.splice(..0, scenario.warnings.clone());
+    let report =
+        sublet_report::prediction(&scenario, &args.source.name(), &prediction, options.seed);
+    args.artifacts.write(&report, &prediction.warnings)?;
+    output.show(&stamped(&prediction, Some(options.seed), &scenario), || &report)
+}
+
+fn show_progress(bar: &ProgressBar, progress: Progress) {
+    match progress {
+        Progress::Predicting => {}
+        Progress::Starting => bar.set_message("Starting the daemons"),
+        Progress::Playing { done, of } => {
+            if bar.length().is_none() {
+                if !std::io::stderr().is_terminal() {
+                    _ = writeln!(
+                        std::io::stderr(),
+                        "Playing the load, which takes {}",
+                        format_seconds(of.ceil())
+                    );
+                }
+                let style = ProgressStyle::with_template("Playing the load {wide_bar} {msg:>12}");
+                bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+                bar.set_length(1000);
+            }
+            bar.set_position((1000.0 * done / of) as u64);
+            bar.set_message(format!("{} left", format_seconds((of - done).ceil())));
+        }
+    }
+}
+
+pub async fn validate(args: Validate, output: Output) -> Result<(), Failure> {
+    let Predict { source, method, artifacts } = args.predict;
+    let (scenario, prediction) = (source.load()?, method.prepare()?);
+    artifacts.check()?;
+    let daemons = match args.registry {
+        Some(registry) => Daemons::Running { registry, tls: args.certificates.load()? },
+        None => Daemons::Launch(Launch {
+            program: std::env::current_exe().map_err(Failure::failed)?,
+            file: source.file.clone(),
+            settings: source.settings.clone(),
+        }),
+    };
+    let Validate { duration, speedup, tolerance, .. } = args;
+    let options = sublet_testbed::Options { duration, speedup, tolerance, prediction };
+    let interrupted = crate::first_of(&[SignalKind::interrupt(), SignalKind::terminate()])?;
+    let bar = spinner();
+    let progress = |progress| show_progress(&bar, progress);
+    let outcome =
+        sublet_testbed::validate(&scenario, &daemons, &options, progress, interrupted).await;
+    bar.finish_and_clear();
+    let mut run = outcome?.ok_or(Failure::silent(130))?;
+    run.warnings.extend(run.predicted.warnings.clone());
+    warn(&run.warnings);
+    run.warnings.splice(..0, scenario.warnings.clone());
+    let report = sublet_report::validation(&scenario, &source.name(), &run, method.seed);
+    artifacts.write(&report, &run.warnings)?;
+    output.show(&stamped(&run, Some(method.seed), &scenario), || &report)?;
+    if output.json {
+        run.failures
+            .iter()
+            .for_each(|failure| _ = writeln!(std::io::stderr(), "failed: {failure}"));
+    }
+    if run.passed { Ok(()) } else { Err(Failure::silent(1)) }
+}

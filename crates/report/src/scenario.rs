@@ -1,0 +1,142 @@
+//! What a scenario describes.
+
+use sublet_scenario::{Demand, Policy, Scenario, Time, format_seconds};
+
+use crate::table::{Table, row};
+use crate::{Report, counted};
+
+pub(crate) fn title(scenario: &Scenario, file: &str) -> String {
+    scenario.name.clone().unwrap_or_else(|| file.to_owned())
+}
+
+pub(crate) fn size(scenario: &Scenario) -> String {
+    let nodes = scenario.sites.iter().flat_map(|site| &site.pools).map(|pool| pool.nodes.len());
+    let workloads = scenario.sites.iter().map(|site| site.workloads.len()).sum();
+    let sites = counted(scenario.sites.len(), "site");
+    format!("{sites}, {} and {}", counted(nodes.sum(), "node"), counted(workloads, "workload"))
+}
+
+fn time(time: Time) -> String {
+    let mean = format_seconds(time.mean());
+    match time {
+        Time::Exponential(_) => format!("{mean} (exponential)"),
+        Time::Pareto { shape, .. } => format!("{mean} (Pareto {shape})"),
+        Time::Weibull { shape, .. } => format!("{mean} (Weibull {shape})"),
+        _ => mean,
+    }
+}
+
+/// The keys that differ from their defaults.
+fn policy(policy: &Policy) -> String {
+    let [ours, usual] =
+        [policy, &Policy::default()].map(|it| serde_json::to_value(it).unwrap_or_default());
+    let changed =
+        ours.as_object().into_iter().flatten().filter(|(key, value)| usual[key] != **value);
+    let describe = |(key, value): (&String, &serde_json::Value)| match key.as_str() {
+        "lease" => format!("lease = {}", time(policy.lease)),
+        _ => format!("{key} = {}", value.to_string().replace('"', "")),
+    };
+    let keys: Vec<String> = changed.map(describe).collect();
+    if keys.is_empty() { "defaults".into() } else { keys.join(", ") }
+}
+
+fn demand(name: &str, demand: &Demand) -> String {
+    match demand {
+        Demand::Levels(levels) => {
+            let [low, high] =
+                [levels.nodes.iter().min(), levels.nodes.iter().max()].map(|it| *it.unwrap_or(&0));
+            format!("{name}: {low} to {high} nodes, in {}", counted(levels.nodes.len(), "level"))
+        }
+        Demand::Trace(trace) => format!("{name}: {}, at {} per node", trace.trace, trace.per_node),
+        _ => name.to_owned(),
+    }
+}
+
+pub fn scenario(scenario: &Scenario, file: &str) -> Report {
+    let pools =
+        scenario.sites.iter().flat_map(|site| site.pools.iter().map(move |pool| (site, pool)));
+    let pools = pools.map(|(site, pool)| {
+        let failures =
+            pool.failures.map(|it| format!("up {}, down {}", time(it.up), time(it.down)));
+        let hooks = &pool.hooks;
+        let hooks = [
+            &hooks.release,
+            &hooks.assign,
+            &hooks.check,
+            &hooks.adopt,
+            &hooks.attach,
+            &hooks.detach,
+        ];
+        let hooks =
+            hooks.into_iter().zip(["release", "assign", "check", "adopt", "attach", "detach"]);
+        let hooks: Vec<&str> =
+            hooks.filter(|(command, _)| command.is_some()).map(|it| it.1).collect();
+        let hooks = (!hooks.is_empty()).then(|| hooks.join(", "));
+        row![&site.name, &pool.name, pool.nodes.len() as u64, policy(&pool.policy), failures, hooks]
+    });
+    let workloads =
+        scenario.sites.iter().flat_map(|site| site.workloads.iter().map(move |it| (site, it)));
+    let workloads = workloads.map(|(site, workload)| {
+        let model = workload
+            .demand
+            .as_ref()
+            .and_then(|name| Some(demand(name, scenario.demands.get(name)?)));
+        let name = format!("{}/{}", site.name, workload.name);
+        row![name, &workload.pool, workload.priority, workload.penalty, model]
+    });
+    let traces = scenario.recordings.iter().flat_map(|recordings| &recordings.traces);
+    let traces = traces.map(|(name, it)| {
+        row![
+            name,
+            it.first.to_string(),
+            it.last.to_string(),
+            it.rows as u64,
+            it.mean_nodes,
+            it.peak_nodes
+        ]
+    });
+    let (costs, lasts) = (scenario.costs, scenario.recordings.as_ref().map(|it| it.duration));
+    let mut notes = vec![format!(
+        "A borrowed node costs {} a second. A move takes {} at home and {} elsewhere.",
+        costs.remote_node,
+        format_seconds(costs.local_move),
+        format_seconds(costs.remote_move)
+    )];
+    notes.extend(
+        lasts.map(|lasts| format!("The recordings run together for {}.", format_seconds(lasts))),
+    );
+    notes.extend(
+        scenario
+            .unpredictable
+            .as_ref()
+            .map(|why| format!("It can be served, but not predicted: {why}")),
+    );
+    Report {
+        title: title(scenario, file),
+        about: vec![format!("A valid scenario, with {}.", size(scenario))],
+        tables: vec![
+            Table::new(
+                "pools",
+                "Pools",
+                &["site", "pool", "nodes", "policy", "failures", "hooks"],
+                pools,
+            )
+            .tidy(),
+            Table::new(
+                "workloads",
+                "Workloads",
+                &["workload", "pool", "priority", "penalty", "demand"],
+                workloads,
+            )
+            .tidy(),
+            Table::new(
+                "recordings",
+                "Recordings",
+                &["demand", "from (UTC)", "to (UTC)", "rows", "mean nodes", "peak nodes"],
+                traces,
+            ),
+        ],
+        notes,
+        ..Report::default()
+    }
+}

@@ -1,0 +1,111 @@
+//! A registry and one daemon for each site, as child processes on free loopback ports.
+//!
+//! Each child is tethered by its standard input. When this process ends, however it ends, the child
+//! sees that close, removes its own data folder and exits.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use sublet_client::Address;
+use sublet_scenario::Scenario;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+use tokio::time::timeout;
+
+use crate::Error;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+/// Each takes tens of megabytes, and every one is connected to every other.
+const MOST_SITES: usize = 100;
+
+/// How to start the daemons.
+#[derive(Debug, Clone)]
+pub struct Launch {
+    /// The `sublet` binary.
+    pub program: PathBuf,
+    pub file: PathBuf,
+    /// As given to `--set`.
+    pub settings: Vec<String>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Processes {
+    children: Vec<Child>,
+    folders: Vec<PathBuf>,
+}
+
+impl Launch {
+    pub(crate) fn check(scenario: &Scenario) -> Result<(), Error> {
+        match scenario.sites.len() {
+            ..=MOST_SITES => Ok(()),
+            sites => Err(Error::Mismatch(format!(
+                "{sites} sites are over the {MOST_SITES} that one machine is asked to run; \
+                 start them elsewhere, and name their --registry"
+            ))),
+        }
+    }
+}
+
+impl Processes {
+    /// Gives the registry's address.
+    pub async fn start(&mut self, launch: &Launch, scenario: &Scenario) -> Result<Address, Error> {
+        let registry = self.spawn(launch, "the registry", vec!["registry".into()]).await?;
+        for site in &scenario.sites {
+            // Only the name is taken here: a folder made before its child exists could be left behind.
+            let name = tempfile::Builder::new().prefix("sublet-").rand_bytes(12).make(|_| Ok(()));
+            let folder = name.map_err(|error| Error::Broken(error.to_string()))?.path().to_owned();
+            // Observing daemons run no hook, so even a production file touches no machine.
+            let mut arguments: Vec<OsString> =
+                ["site", "--testbed", "--observe-only"].map(Into::into).into();
+            arguments.extend([
+                format!("--name={}", site.name).into(),
+                format!("--registry={registry}").into(),
+            ]);
+            arguments
+                .extend(launch.settings.iter().map(|setting| format!("--set={setting}").into()));
+            let file = PathBuf::from(".").join(&launch.file);
+            arguments.extend(["--data".into(), folder.clone().into(), file.into()]);
+            self.folders.push(folder);
+            self.spawn(launch, &site.name, arguments).await?;
+        }
+        Ok(registry)
+    }
+
+    async fn spawn(
+        &mut self,
+        launch: &Launch,
+        who: &str,
+        arguments: Vec<OsString>,
+    ) -> Result<Address, Error> {
+        let broken =
+            |cause: String| Error::Broken(format!("the daemon for {who} did not start: {cause}"));
+        let mut command = Command::new(&launch.program);
+        command.arg("serve").args(arguments).args(["--listen=127.0.0.1:0", "--tethered", "--json"]);
+        command
+            .env_remove("SUBLET_TLS")
+            .env("SUBLET_LOG", std::env::var("SUBLET_LOG").unwrap_or("error".into()));
+        // In a group of its own, a signal meant for this process cannot stop it halfway.
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0);
+        let mut child = command.spawn().map_err(|error| broken(error.to_string()))?;
+        let output = child.stdout.take();
+        self.children.push(child);
+        let first_line = async { BufReader::new(output?).lines().next_line().await.ok()? };
+        let line = timeout(PATIENCE, first_line).await.ok().flatten().unwrap_or_default();
+        let announced: serde_json::Value = serde_json::from_str(&line).unwrap_or_default();
+        let address = announced["listen"].as_str().and_then(|address| address.parse().ok());
+        address.ok_or_else(|| broken("see its message above".into()))
+    }
+
+    /// Returns once every child and folder is gone.
+    pub async fn stop(&mut self) {
+        self.children.iter_mut().for_each(|child| drop(child.stdin.take()));
+        for mut child in self.children.drain(..) {
+            if timeout(Duration::from_secs(5), child.wait()).await.is_err() {
+                _ = child.kill().await;
+            }
+        }
+        self.folders.drain(..).for_each(|folder| _ = std::fs::remove_dir_all(folder));
+    }
+}

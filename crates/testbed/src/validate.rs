@@ -1,0 +1,282 @@
+//! One validation, from prediction to verdict.
+
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use sublet_client::v1;
+use sublet_evaluator::replay::{Holding, Script, total_range};
+use sublet_evaluator::{Figures, Prediction, predict};
+use sublet_scenario::{Scenario, format_seconds};
+
+use crate::federation::Federation;
+use crate::measure::{self, Readings};
+use crate::play::{Heard, play};
+use crate::processes::Processes;
+use crate::{Daemons, Error, Launch, verdict};
+
+const USUAL_DURATION: f64 = 8000.0;
+const USUAL_SPEEDUP: f64 = 200.0;
+/// Real seconds between events, so that each has settled before the next.
+const GAP: f64 = 0.005;
+const SAMPLES: f64 = 400.0;
+/// Real seconds between samples, at the least.
+const SAMPLE_GAP: f64 = 0.02;
+const LONGEST_RUN: f64 = 366.0 * 86_400.0;
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// In model seconds.
+    pub duration: Option<f64>,
+    /// `None` is that of running daemons, if they have one.
+    pub speedup: Option<f64>,
+    pub tolerance: f64,
+    pub prediction: sublet_evaluator::Options,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Progress {
+    Predicting,
+    Starting,
+    /// In real seconds.
+    Playing {
+        done: f64,
+        of: f64,
+    },
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Validation {
+    pub passed: bool,
+    pub error: f64,
+    pub tolerance: f64,
+    /// Why it did not pass.
+    pub failures: Vec<String>,
+    pub warnings: Vec<String>,
+    pub measured: Figures,
+    pub replayed: Figures,
+    pub predicted: Prediction,
+    /// Holds the total of 99.9% of the model's runs of this length. `None` for a recording.
+    pub range: Option<[f64; 2]>,
+    pub duration: f64,
+    pub speedup: f64,
+    pub events: usize,
+    /// Events that were moved slightly, in both runs, to keep them apart.
+    pub spread_events: usize,
+    pub delay: Delay,
+    #[serde(skip)]
+    pub samples: Vec<Sample>,
+}
+
+/// From when an event was due until its daemon had it on disk and said so.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Delay {
+    pub mean_ms: f64,
+    pub worst_ms: f64,
+    /// An estimate of the error that such delays cause at this speed-up.
+    pub explains: f64,
+}
+
+/// Every workload at one instant, in the scenario's order.
+#[derive(Debug, Clone)]
+pub struct Sample {
+    pub time: f64,
+    pub live: Vec<v1::WorkloadStatus>,
+    pub replayed: Vec<Holding>,
+}
+
+/// What the model says before any daemon is driven.
+struct Plan {
+    script: Script,
+    duration: f64,
+    speedup: f64,
+    sample_times: Vec<f64>,
+    replay: sublet_evaluator::replay::Replay,
+    predicted: Prediction,
+    range: Option<[f64; 2]>,
+    warnings: Vec<String>,
+}
+
+impl Plan {
+    fn new(mut scenario: Scenario, options: &Options, speedup: f64) -> Result<Self, Error> {
+        let (mut duration, mut warnings) = (options.duration.unwrap_or(USUAL_DURATION), Vec::new());
+        if let Some(recordings) = &mut scenario.recordings {
+            if options.duration > Some(recordings.duration) {
+                warnings.push(format!(
+                    "the recordings end after {}, and so does the run",
+                    format_seconds(recordings.duration)
+                ));
+            }
+            // The prediction, too, is for the part that is played.
+            duration = duration.min(recordings.duration);
+            recordings.duration = duration;
+        }
+        let seed = options.prediction.seed;
+        let script = Script::new(&scenario, seed, duration, GAP * speedup)?;
+        if script.end / speedup > LONGEST_RUN {
+            return Err(Error::Mismatch("the run would take over a year; raise --speedup".into()));
+        }
+        let samples = (duration / speedup / SAMPLE_GAP).clamp(1.0, SAMPLES).floor();
+        let sample_times: Vec<f64> = (0..samples as usize)
+            .map(|at| script.start + duration * (at as f64 + 0.5) / samples)
+            .collect();
+        Ok(Self {
+            replay: script.replay(&scenario, &sample_times)?,
+            predicted: predict(&scenario, &options.prediction)?,
+            range: scenario
+                .recordings
+                .is_none()
+                .then(|| total_range(&scenario, seed, duration))
+                .transpose()?,
+            script,
+            duration,
+            speedup,
+            sample_times,
+            warnings,
+        })
+    }
+}
+
+/// Gives `None` if `interrupted` came first. Daemons that it started are gone when it returns.
+pub async fn validate(
+    scenario: &Scenario,
+    daemons: &Daemons,
+    options: &Options,
+    progress: impl Fn(Progress),
+    interrupted: impl Future,
+) -> Result<Option<Validation>, Error> {
+    let mut processes = Processes::default();
+    let outcome = tokio::select! {
+        outcome = run(scenario, daemons, options, &progress, &mut processes) => outcome.map(Some),
+        _ = interrupted => Ok(None),
+    };
+    processes.stop().await;
+    outcome
+}
+
+async fn run(
+    scenario: &Scenario,
+    daemons: &Daemons,
+    options: &Options,
+    progress: &impl Fn(Progress),
+    processes: &mut Processes,
+) -> Result<Validation, Error> {
+    let plan = async |speedup: f64| {
+        progress(Progress::Predicting);
+        let (scenario, options) = (scenario.clone(), options.clone());
+        let plan = tokio::task::spawn_blocking(move || Plan::new(scenario, &options, speedup));
+        plan.await.map_err(|error| Error::Broken(error.to_string()))?
+    };
+    let (federation, plan) = match daemons {
+        Daemons::Launch(launch) => {
+            Launch::check(scenario)?;
+            let plan = plan(options.speedup.unwrap_or(USUAL_SPEEDUP)).await?;
+            progress(Progress::Starting);
+            let registry = processes.start(launch, scenario).await?;
+            (Federation::find(&registry, None, scenario).await?, plan)
+        }
+        Daemons::Running { registry, tls } => {
+            let federation = Federation::find(registry, tls.as_ref(), scenario).await?;
+            let theirs =
+                federation.statuses().await?.iter().map(|it| it.speedup).find(|it| *it != 1.0);
+            (federation, plan(options.speedup.or(theirs).unwrap_or(USUAL_SPEEDUP)).await?)
+        }
+    };
+    federation.reset(options.prediction.seed, plan.speedup).await?;
+    let of = plan.script.end / plan.speedup;
+    let played = |time: f64| progress(Progress::Playing { done: of.min(time / plan.speedup), of });
+    let heard = play(&federation, &plan.script, &plan.sample_times, plan.speedup, &played).await?;
+
+    let longest_move = scenario.costs.local_move.max(scenario.costs.remote_move) / plan.speedup;
+    let after =
+        accounts_once_moved(&federation, Duration::from_secs_f64(2.0 * longest_move + 1.0)).await?;
+    judge(scenario, plan, options.tolerance, &heard, after)
+}
+
+async fn accounts_once_moved(
+    federation: &Federation,
+    patience: Duration,
+) -> Result<Vec<v1::GetAccountsResponse>, Error> {
+    let deadline = Instant::now() + patience;
+    loop {
+        let accounts = federation.each(async |site| site.accounts().await).await?;
+        let moving =
+            accounts.iter().flat_map(|site| &site.holders).any(|it| it.moves_ended < it.moves);
+        if !moving || Instant::now() > deadline {
+            return Ok(accounts);
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+fn judge(
+    scenario: &Scenario,
+    plan: Plan,
+    tolerance: f64,
+    heard: &[Heard],
+    after: Vec<v1::GetAccountsResponse>,
+) -> Result<Validation, Error> {
+    let readings = heard.iter().zip(after).map(|(heard, after)| match &heard.accounts[..] {
+        [start, end] if end.clock_seconds > start.clock_seconds => {
+            Ok(Readings { start: start.clone(), end: end.clone(), after })
+        }
+        _ => Err(Error::Broken(format!("the accounts of {} cover no time", after.site))),
+    });
+    let usage = measure::usage(scenario, &readings.collect::<Result<Vec<_>, _>>()?);
+    let (measured, replayed) = (usage.figures(scenario), plan.replay.figures);
+    let mut failures = verdict::differences(&measured, &replayed, tolerance);
+    failures
+        .extend(plan.range.and_then(|range| {
+            verdict::outside(&measured.costs, &replayed.costs, range, tolerance)
+        }));
+
+    let delays: Vec<f64> = heard.iter().flat_map(|site| site.delays.iter().copied()).collect();
+    let mean = delays.iter().sum::<f64>() / delays.len().max(1) as f64;
+    let delay = Delay {
+        mean_ms: mean * 1000.0,
+        worst_ms: delays.iter().copied().fold(0.0, f64::max) * 1000.0,
+        explains: verdict::share(
+            measure::cost_of_delay(scenario, &usage, mean * plan.speedup),
+            &replayed.costs,
+        ),
+    };
+    let mut warnings = plan.warnings;
+    if measured.sites.values().all(|site| site.borrowed == 0.0) {
+        warnings
+            .push("nothing was borrowed, so this run shows little; try a longer --duration".into());
+    }
+    if delay.explains > tolerance / 2.0 {
+        warnings.push("delays take up much of the tolerance at this pace; lower --speedup".into());
+    }
+
+    let names: Vec<String> = measure::workload_names(scenario).collect();
+    let sample = |(at, (time, replayed)): (usize, (&f64, Vec<Holding>))| {
+        let sites = heard.iter().filter_map(|site| site.samples.get(at));
+        let all: std::collections::BTreeMap<_, _> =
+            sites.flat_map(|site| &site.workloads).collect();
+        let live = names.iter().map(|name| all.get(name).copied().cloned().unwrap_or_default());
+        Sample { time: time - plan.script.start, live: live.collect(), replayed }
+    };
+    Ok(Validation {
+        passed: failures.is_empty(),
+        error: verdict::error(&measured.costs, &replayed.costs),
+        tolerance,
+        failures,
+        warnings,
+        measured,
+        replayed,
+        predicted: plan.predicted,
+        range: plan.range,
+        duration: plan.duration,
+        speedup: plan.speedup,
+        events: plan.script.steps.len(),
+        spread_events: plan.script.spread,
+        delay,
+        samples: plan
+            .sample_times
+            .iter()
+            .zip(plan.replay.holdings)
+            .enumerate()
+            .map(sample)
+            .collect(),
+    })
+}
