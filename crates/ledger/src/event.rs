@@ -119,3 +119,20 @@ impl Decision {
         Self { token: Some(token), ..self }
     }
 }
+
+impl Effect {
+    /// Whether it may go out before the writes of its step, and of earlier ones, are durable.
+    ///
+    /// These promise nothing. If a crash undoes what led to one, wants and offers are set right on
+    /// reconnecting, a grant that nobody claims goes home, and a recalled node is simply returned.
+    pub fn is_only_a_request(&self) -> bool {
+        match self {
+            Self::Call { call: Call::Recall { returned, .. }, .. } => returned.is_empty(),
+            Self::Call { call, .. } => {
+                matches!(call, Call::Borrow(_) | Call::Declare(_) | Call::Donate(_))
+            }
+            Self::Publish { .. } => true,
+            Self::Link { .. } | Self::RunHook(_) => false,
+        }
+    }
+}

@@ -5,6 +5,7 @@
 //!
 //! 1. It stores each [`Output`]'s writes atomically and in order. If `sync` is set, neither that
 //!    output's reply and effects nor any later ones go out before the writes are durable.
+//!    The exception is an effect that [`Effect::is_only_a_request`], once the first output is durable.
 //! 2. Its clock never runs backwards, and it steps again by [`Ledger::next_wake`].
 //! 3. It hands an answer or a hook's outcome only to the ledger that asked, never to one that was
 //!    opened later.

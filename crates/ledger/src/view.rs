@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use sublet_policy::{borrowing_room, lends_to_priority, why_not_at_home};
+use sublet_policy::{Home, borrowing_room, lends_to_priority, why_not_at_home};
 
 use crate::obstacle::Obstacle;
 use crate::pool::{Pool, Workload};
@@ -117,7 +117,10 @@ impl Ledger {
             return Vec::new();
         };
         let (pool, priority) = (&self.pools[&workload.pool], workload.priority());
-        let at_home = why_not_at_home(pool.policy(), priority, pool.home(), pool.up);
+        // That it cannot take a node from itself goes without saying.
+        let others = pool.locals.iter().rfind(|rank| **rank != workload.rank);
+        let home = Home { weakest_local: others.map(|rank| rank.0.0), ..pool.home() };
+        let at_home = why_not_at_home(pool.policy(), priority, home, pool.up);
         let barred = (self.may_trade(pool))
             .and_then(|()| Ok(borrowing_room(pool.policy(), priority, pool.borrowed)?))
             .and(if self.peers.is_empty() { Err(Obstacle::NoPeers) } else { Ok(()) })

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Instant;
 
-use sublet_ledger::{Decision, Effect, Key, Micros, Output};
+use sublet_ledger::{Decision, Effect, Key, Ledger, Micros, Output};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::engine::Engine;
@@ -34,6 +34,13 @@ pub(super) struct Stepped {
     pub _place: Option<OwnedSemaphorePermit>,
 }
 
+impl Stepped {
+    pub fn new(ledger: &Ledger, output: Output, caller: Caller) -> Self {
+        let (time, audit_entries) = (ledger.now(), ledger.config().site.daemon.audit_entries);
+        Self { output, time, caller, flush: false, audit_entries, respond: None, _place: None }
+    }
+}
+
 pub(super) struct Committer {
     journal: Journal,
     reader: Reader,
@@ -54,15 +61,24 @@ impl Committer {
         Self { reader: journal.reader(), journal, links, hooks: hooks.into(), engine, metrics }
     }
 
+    /// For the output of opening the ledger, which must be durable before anything else happens.
+    pub fn begin(&mut self, first: Stepped) -> Result<(), Error> {
+        self.stage(&first).and_then(|()| self.journal.commit()).map_err(|it| self.halted(&it))?;
+        self.release(first);
+        Ok(())
+    }
+
     /// The first failed write ends it, since the ledger is then ahead of the disk for good.
     pub fn run(mut self, steps: &Receiver<Stepped>) -> Result<(), Error> {
-        self.commit_all(steps).map_err(|error| {
-            let folder = self.journal.folder().display();
-            Error::Halted(format!(
-                "cannot write to {folder}: {error}; nothing acknowledged is lost, \
-                 so make room or mend the disk, and start the daemon again"
-            ))
-        })
+        self.commit_all(steps).map_err(|error| self.halted(&error))
+    }
+
+    fn halted(&self, error: &io::Error) -> Error {
+        Error::Halted(format!(
+            "cannot write to {}: {error}; nothing acknowledged is lost, \
+             so make room or mend the disk, and start the daemon again",
+            self.journal.folder().display()
+        ))
     }
 
     fn commit_all(&mut self, steps: &Receiver<Stepped>) -> io::Result<()> {
@@ -100,10 +116,8 @@ impl Committer {
         let trace = step.caller.trace;
         for effect in step.output.effects {
             match effect {
-                Effect::Link { peer, address } => self.links.link(peer, address.as_deref()),
-                Effect::Call { peer, call } => self.links.call(peer, call, step.time, trace),
-                Effect::Publish { peer, availability } => self.links.publish(peer, availability),
                 Effect::RunHook(run) => _ = tokio::spawn(self.hooks.clone().run(*run, trace)),
+                effect => self.links.send(effect, step.time, trace),
             }
         }
         if let Some(respond) = step.respond {

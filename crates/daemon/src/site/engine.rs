@@ -1,19 +1,20 @@
 //! The one thread that steps the ledger, and the handle through which everything reaches it.
 //!
-//! Invariant: whatever is read from the ledger goes out through the committer, so nobody learns of
-//! a state that a crash could undo.
+//! Invariant: whatever is read from the ledger goes out through the committer, so nobody relies on
+//! a state that a crash could undo. Only requests and offers to peers go out at once.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::time::Duration;
 
-use sublet_ledger::{Event, Ledger, Micros, Output, Rejection, Reply};
+use sublet_ledger::{Event, Ledger, Micros, Rejection, Reply};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tokio::task::JoinHandle;
 use tonic::{Code, Status};
 
 use super::clock::Clock;
 use super::committer::{Committer, Respond, Stepped};
+use super::links::Links;
 use crate::Error;
 use crate::server::{Caller, Trace, invalid, refusal};
 use crate::store::Reader;
@@ -143,33 +144,31 @@ impl Inbox {
     pub fn run(
         self,
         ledger: Ledger,
-        first: Output,
+        links: Arc<Links>,
         committer: Committer,
     ) -> JoinHandle<Result<(), Error>> {
         let (sender, steps) = mpsc::sync_channel(MOST_PENDING);
-        // Not a task, since tokio's timers are too coarse for terms and moves at a high speed-up.
-        std::thread::spawn(move || self.step_for_ever(ledger, first, &sender));
         let (ended, outcome) = oneshot::channel();
-        let runtime = tokio::runtime::Handle::current();
-        std::thread::spawn(move || {
-            let _entered = runtime.enter();
-            _ = ended.send(committer.run(&steps));
-        });
+        // Not a task, since tokio's timers are too coarse for terms and moves at a high speed-up.
+        spawn_thread(move || self.step_for_ever(ledger, &links, &sender));
+        spawn_thread(move || _ = ended.send(committer.run(&steps)));
         tokio::spawn(async { outcome.await.unwrap_or_else(|_| Err(super::crashed())) })
     }
 
-    fn step_for_ever(self, mut ledger: Ledger, first: Output, steps: &SyncSender<Stepped>) {
-        let (mut first, mut heartbeat) = (Some(first), self.clock.now() + HEARTBEAT);
+    fn step_for_ever(self, mut ledger: Ledger, links: &Arc<Links>, steps: &SyncSender<Stepped>) {
+        let mut heartbeat = self.clock.now() + HEARTBEAT;
         loop {
             let wait = ledger.next_wake().map_or(heartbeat, |wake| wake.min(heartbeat));
             let wait = Duration::from_micros(wait.saturating_sub(self.clock.now()));
-            let job = match first.is_none().then(|| self.jobs.recv_timeout(wait)) {
-                Some(Ok(Some(job))) => job,
-                None | Some(Err(RecvTimeoutError::Timeout)) => Job::tick(),
-                Some(Ok(None) | Err(RecvTimeoutError::Disconnected)) => return,
+            let job = match self.jobs.recv_timeout(wait) {
+                Ok(Some(job)) => job,
+                Err(RecvTimeoutError::Timeout) => Job::tick(),
+                Ok(None) | Err(RecvTimeoutError::Disconnected) => return,
             };
-            let mut output =
-                first.take().unwrap_or_else(|| ledger.step(self.clock.now(), job.event));
+            let mut output = ledger.step(self.clock.now(), job.event);
+            for effect in output.effects.extract_if(.., |effect| effect.is_only_a_request()) {
+                links.send(effect, ledger.now(), job.caller.trace);
+            }
             let beats = ledger.now() >= heartbeat;
             if beats {
                 heartbeat = ledger.now() + HEARTBEAT;
@@ -178,16 +177,22 @@ impl Inbox {
             }
             let stepped = Stepped {
                 respond: job.look.map(|look| look(&ledger, output.reply.take())),
-                output,
-                time: ledger.now(),
                 flush: job.flush || beats,
-                audit_entries: ledger.config().site.daemon.audit_entries,
-                caller: job.caller,
                 _place: job.place,
+                ..Stepped::new(&ledger, output, job.caller)
             };
             if steps.send(stepped).is_err() {
                 return;
             }
         }
     }
+}
+
+/// The thread may start tasks.
+fn spawn_thread(work: impl FnOnce() + Send + 'static) {
+    let runtime = tokio::runtime::Handle::current();
+    std::thread::spawn(move || {
+        let _entered = runtime.enter();
+        work();
+    });
 }

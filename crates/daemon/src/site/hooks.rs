@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use sublet_ledger::{Event, HookOutcome, HookRun, seconds};
-use sublet_scenario::format_seconds;
+use sublet_scenario::{format_seconds, quote};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
@@ -80,7 +80,11 @@ impl HookRunner {
         let lock = timeout(limit, self.lock(run)).await.map_err(|_| {
             io::Error::other("a hook from before the last restart still runs for this node")
         })??;
-        let mut child = self.command(run, trace).stdin(lock.try_clone()?).spawn()?;
+        let mut child =
+            self.command(run, trace).stdin(lock.try_clone()?).spawn().map_err(|error| {
+                let program = run.command.first().map_or("", String::as_str);
+                io::Error::other(format!("{}: {error}", quote(program)))
+            })?;
         let (mut printed, mut complained) = (VecDeque::new(), VecDeque::new());
         let ended = {
             let outputs = (

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use sublet_client::internal::{endpoint, root_cause, server_name};
 use sublet_client::{Address, Tls};
-use sublet_ledger::{Answer, Availability, Call, Event, Micros, Name};
+use sublet_ledger::{Answer, Availability, Call, Effect, Event, Micros, Name};
 use sublet_proto::v1::peer_service_client::PeerServiceClient;
 use sublet_proto::{message, v1};
 use tokio::sync::{Notify, Semaphore, watch};
@@ -53,7 +53,19 @@ impl Links {
         Self { name, address, tls, engine, links: Mutex::default(), bulletins: Mutex::default() }
     }
 
-    pub fn link(self: &Arc<Self>, peer: Name, address: Option<&str>) {
+    /// Carries out an effect that is for a peer, decided at `time`.
+    pub fn send(self: &Arc<Self>, effect: Effect, time: Micros, trace: Trace) {
+        match effect {
+            Effect::Link { peer, address } => self.link(peer, address.as_deref()),
+            Effect::Call { peer, call } => self.call(peer, call, time, trace),
+            Effect::Publish { peer, availability } => {
+                lock(&self.bulletins).entry(peer).or_default().send_replace(Some(availability));
+            }
+            Effect::RunHook(_) => {}
+        }
+    }
+
+    fn link(self: &Arc<Self>, peer: Name, address: Option<&str>) {
         let Some(address) = address else {
             lock(&self.bulletins).remove(&peer);
             lock(&self.links).remove(&peer);
@@ -77,10 +89,6 @@ impl Links {
         }
     }
 
-    pub fn publish(&self, peer: Name, availability: Availability) {
-        lock(&self.bulletins).entry(peer).or_default().send_replace(Some(availability));
-    }
-
     /// A peer has come to watch this site. Any stream that it had before ends.
     pub fn subscribe(&self, peer: &Name) -> watch::Receiver<Option<Availability>> {
         if let Some(link) = lock(&self.links).get(peer) {
@@ -101,7 +109,7 @@ impl Links {
         }))
     }
 
-    pub fn call(&self, peer: Name, call: Call, sent: Micros, trace: Trace) {
+    fn call(&self, peer: Name, call: Call, sent: Micros, trace: Trace) {
         let link = lock(&self.links).get(&peer).map(|it| (it.client.clone(), it.calls.clone()));
         let Some((client, Ok(place))) =
             link.map(|(client, calls)| (client, calls.try_acquire_owned()))
@@ -111,7 +119,7 @@ impl Links {
         let engine = self.engine.clone();
         let envelope = self.envelope(&peer, engine.clock.now().saturating_sub(sent));
         tokio::spawn(async move {
-            match send(client, envelope, call, trace).await {
+            match exchange(client, envelope, call, trace).await {
                 Ok((answer, age)) => {
                     engine.tell(trace, Event::Answered { peer, sent, answer, age }).await
                 }
@@ -159,7 +167,7 @@ impl Links {
 }
 
 /// Gives the answer and its age.
-async fn send(
+async fn exchange(
     mut client: Client,
     envelope: Option<v1::Envelope>,
     call: Call,

@@ -36,7 +36,7 @@ use tonic::{Code, Status};
 
 pub(crate) use journal::restored;
 
-use self::committer::Committer;
+use self::committer::{Committer, Stepped};
 use self::engine::Engine;
 use self::hooks::HookRunner;
 use self::journal::Journal;
@@ -149,9 +149,10 @@ impl SiteDaemon {
             Arc::new(Links::new(name.clone(), address, listener.tls.clone(), engine.clone()));
         let hooks = HookRunner::new(&options, engine.clone(), metrics.clone())?;
         let (instance, audit) = (journal.instance.clone(), journal.reader());
-        let committer =
+        let mut committer =
             Committer::new(journal, links.clone(), hooks, engine.clone(), metrics.clone());
-        let committer = inbox.run(ledger, first, committer);
+        committer.begin(Stepped::new(&ledger, first, Caller::nobody(Trace::new())))?;
+        let committer = inbox.run(ledger, links.clone(), committer);
         let site = Site {
             name,
             options,
@@ -164,12 +165,7 @@ impl SiteDaemon {
             reloading: Mutex::default(),
             stop,
         };
-        let mut daemon =
-            Self { listener, site: site.into(), instance, metrics, committer, hangups };
-        match daemon.site.engine.read(|_| ()).await {
-            Ok(()) => Ok(daemon),
-            Err(_) => Err(outcome(&mut daemon.committer).await.err().unwrap_or_else(crashed)),
-        }
+        Ok(Self { listener, site: site.into(), instance, metrics, committer, hangups })
     }
 
     /// Serves until it is stopped, or until a write fails.

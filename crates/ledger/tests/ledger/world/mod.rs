@@ -251,8 +251,10 @@ impl World {
         if let Origin::Demand(workload, nodes) = &origin {
             self.checker.demand_sent(site, workload, *nodes);
         }
-        let output = ledger.step(now, event);
+        let mut output = ledger.step(now, event);
         self.steps += 1;
+        let effects = output.effects.extract_if(.., |effect| effect.is_only_a_request()).collect();
+        self.speak(site, now, &mut Output { effects, ..Output::default() }, Origin::Nobody);
         self.take_output(site, output, origin);
     }
 
