@@ -1,0 +1,153 @@
+//! Runs the real binary in a folder of its own, on free loopback ports.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+pub const SUBLET: &str = env!("CARGO_BIN_EXE_sublet");
+
+/// Waits for a condition. The deadline only turns a hang into a failure.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(90);
+    while !holds() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub struct Lab(tempfile::TempDir);
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub out: String,
+    pub err: String,
+}
+
+pub struct Daemon {
+    pub child: Child,
+    pub address: String,
+    pub announced: Value,
+    words: String,
+}
+
+impl Lab {
+    /// With this as its `sublet.toml`.
+    pub fn new(scenario: &str) -> Self {
+        let lab = Self(tempfile::tempdir().unwrap());
+        fs::create_dir(lab.path("tmp")).unwrap();
+        lab.write("sublet.toml", scenario);
+        lab
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, text: &str) {
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    /// Empty if there is no such file.
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    /// `words` are split at spaces.
+    pub fn command(&self, program: &str, words: &str) -> Command {
+        let mut command = Command::new(program);
+        command.args(words.split_whitespace()).current_dir(self.0.path());
+        command.env("TMPDIR", self.path("tmp")).env_remove("SUBLET_TLS").env_remove("SUBLET_LOG");
+        command
+    }
+
+    pub fn run(&self, words: &str) -> Ran {
+        let output = self.command(SUBLET, words).output().unwrap();
+        let [out, err] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+        Ran { code: output.status.code(), out, err }
+    }
+
+    #[track_caller]
+    pub fn json(&self, words: &str) -> Value {
+        let ran = self.run(&format!("{words} --json"));
+        assert_eq!(ran.code, Some(0), "{words}: {}{}", ran.out, ran.err);
+        serde_json::from_str(&ran.out).unwrap()
+    }
+
+    /// Its log goes to `daemons.log`. `None` if it did not start.
+    pub fn launch(&self, mut command: Command, words: &str) -> Option<Daemon> {
+        let log = File::options().append(true).create(true).open(self.path("daemons.log"));
+        let mut child = command.stdout(Stdio::piped()).stderr(log.unwrap()).spawn().unwrap();
+        let line = BufReader::new(child.stdout.take().unwrap()).lines().next();
+        let announced: Value =
+            line.map_or(Value::Null, |it| serde_json::from_str(&it.unwrap()).unwrap());
+        let address = announced["listen"].as_str().unwrap_or_default().to_owned();
+        Some(Daemon { child, address, announced, words: words.to_owned() })
+            .filter(|it| !it.address.is_empty())
+    }
+
+    fn serve_at(&self, words: &str, address: &str) -> Option<Daemon> {
+        self.launch(
+            self.command(SUBLET, &format!("serve {words} --listen {address} --json")),
+            words,
+        )
+    }
+
+    #[track_caller]
+    pub fn serve(&self, words: &str) -> Daemon {
+        let daemon = self.serve_at(words, "127.0.0.1:0");
+        daemon.unwrap_or_else(|| panic!("{words}: {}", self.read("daemons.log")))
+    }
+
+    /// Its data folder has its name.
+    #[track_caller]
+    pub fn site(&self, name: &str, more: &str) -> Daemon {
+        self.serve(&format!("site --name {name} --data {name} {more}"))
+    }
+
+    /// Kills it if it runs, and starts it on the same port and data.
+    #[track_caller]
+    pub fn restart(&self, daemon: &mut Daemon) {
+        daemon.kill();
+        eventually("the daemon starts again", || {
+            let started = self.serve_at(&daemon.words, &daemon.address);
+            let log = || self.read("daemons.log");
+            assert!(started.is_some() || log().contains("the port of"), "{}", log());
+            started.map(|started| *daemon = started).is_some()
+        });
+    }
+
+    #[track_caller]
+    pub fn status(&self, site: &Daemon) -> Value {
+        self.json(&format!("status --site {}", site.address))
+    }
+}
+
+pub fn signal(child: &Child, signal: Signal) {
+    kill_process(Pid::from_child(child), signal).unwrap();
+}
+
+impl Daemon {
+    pub fn kill(&mut self) {
+        _ = self.child.kill();
+        self.child.wait().unwrap();
+    }
+
+    /// Gives its exit code.
+    pub fn stop(&mut self) -> Option<i32> {
+        signal(&self.child, Signal::TERM);
+        self.child.wait().unwrap().code()
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
