@@ -123,3 +123,36 @@ fn a_missing_program_is_named() {
     await_states(&lab, &west, ["quarantined"; 2]);
     assert!(lab.status(&west)["nodes"][0]["fault"].as_str().unwrap().contains("./no-such-hook"));
 }
+
+#[test]
+fn a_hook_that_outlives_its_daemon_still_has_a_timeout() {
+    let hang = "test -e started || { touch started; sleep 600; }";
+    let lab = Lab::new(&format!("{PAIR}hooks = {{ timeout = 600, assign = '{hang}' }}"));
+    let mut west = lab.site("west", "");
+    lab.tell(&west, "demand mail 1");
+    eventually("the hook has started", || {
+        lab.path("started").exists() && !lab.read("west/hooks/west/west-1/pid").is_empty()
+    });
+    lab.write("sublet.toml", &lab.read("sublet.toml").replace("timeout = 600", "timeout = 2"));
+    lab.restart(&mut west);
+    await_states(&lab, &west, ["quarantined", "held"]);
+    assert!(
+        lab.status(&west)["nodes"][0]["fault"].as_str().unwrap().ends_with("hung, and was killed")
+    );
+    lab.tell(&west, "resume west-1");
+    lab.tell(&west, "demand mail 2");
+    eventually("the node is ready", || lab.status(&west)["nodes"][0]["ready"] == true);
+}
+
+#[test]
+fn a_start_that_could_not_run_an_owed_release_is_refused() {
+    let pool = "[[site.pool]]\nname = 'gpu'\nnodes = 1\nhooks.release = 'exit 75'";
+    let lab = Lab::new(&format!("{PAIR}{pool}"));
+    let mut west = lab.site("west", "");
+    lab.tell(&west, "node west-gpu-1 down");
+    west.stop();
+    let serve = "serve site --name west --data west --listen 127.0.0.1:0";
+    lab.fails(&format!("{serve} --observe-only"), 2, &["a data folder of its own"]);
+    lab.write("sublet.toml", PAIR);
+    lab.fails(serve, 2, &["the pool `gpu` has left the file", "put it back"]);
+}

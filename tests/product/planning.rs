@@ -92,3 +92,25 @@ fn proto_writes_every_file_of_the_package() {
     assert_eq!(written, std::fs::read_dir(source).unwrap().count());
     assert!(lab.read("api/sublet/v1/site.proto").contains("service SiteService"));
 }
+
+#[test]
+fn the_production_example_can_be_served_but_not_predicted() {
+    let lab = Lab::new(include_str!("../../deploy/site.toml"));
+    assert_eq!(lab.json("check")["predictable"], false);
+    lab.fails("predict", 2, &["unknown site `west`"]);
+}
+
+#[test]
+fn bad_operating_keys_are_named() {
+    let cases = [
+        ("n[61-64]", "n[61-65]", "this pool has no node `n65`"),
+        ("{node}.east", "$(x).east", "a host name or address"),
+        ("notice =", "notis =", "did you mean `notice`"),
+        ("stale_after = \"5m\"", "grace = 0.01", "100ms or more"),
+        ("[\"/etc/sublet/adopt\"]", "7", "a shell line"),
+    ];
+    for (good, bad, message) in cases {
+        let text = include_str!("../../deploy/site.toml").replace(good, bad);
+        Lab::new(&text).fails("check", 2, &["sublet.toml:", message]);
+    }
+}

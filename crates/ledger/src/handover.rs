@@ -70,8 +70,8 @@ impl Ledger {
             .and_modify(|all| all.iter_mut().for_each(|m| m.fresh = false));
         let Some(node) = self.nodes.get(name) else { return };
         let (step, pool, user) = (self.node_step(node), &node.pool, node.user(&self.site.name));
-        let gone = node.is_released() || node.down || node.quarantine.is_some();
-        if node.retired && node.outgoing.is_none() && (gone || node.machine == Machine::Unadopted) {
+        let gone = node.is_released() || node.machine == Machine::Unadopted;
+        if node.retired && (gone || self.releases_at_once(node)) {
             let node = node.clone();
             self.index_node(&node, false);
             self.nodes.remove(name);
@@ -106,7 +106,8 @@ impl Ledger {
                 (user.clone(), Machine::Releasing { user, since }, Some(since))
             }
             (Hook::Assign, _) => (wanted.clone(), Machine::Assigning(wanted?), None),
-            (_, machine) => (wanted, machine.clone(), None),
+            // A quarantined node has lost its holder, but is still set up as it was.
+            (_, machine) => (machine.user().cloned(), machine.clone(), None),
         };
         let (command, timeout, notice) = self.hook_terms(&node.pool, hook, since)?;
         let run = HookRun {
@@ -158,6 +159,8 @@ impl Ledger {
                 self.edit_node(name, |node| (node.quarantine, node.drifts) = (None, 0));
             }
             (Hook::Check, HookOutcome::Drifted, _) if node.quarantine.is_some() => {}
+            // Work that was reported on an idle node is no drift to be cleared away.
+            (Hook::Check, HookOutcome::Drifted, None) if node.busy.is_some() => {}
             (Hook::Check, HookOutcome::Drifted, _) if node.drifts < MOST_REPAIRS => {
                 self.log(note("repair", "the check hook found it drifted"));
                 self.edit_node(name, |node| {
@@ -169,7 +172,7 @@ impl Ledger {
                 });
             }
             _ if node.quarantine.is_some() => {}
-            _ => self.quarantine(name, outcome.fault(run.hook)),
+            _ => self.quarantine(name, run.hook, outcome.fault(run.hook)),
         }
     }
 
@@ -186,7 +189,7 @@ impl Ledger {
                 "the adopt hook printed {}, which is no workload of its pool",
                 quote(holder)
             );
-            return self.quarantine(name, fault);
+            return self.quarantine(name, Hook::Adopt, fault);
         };
         let user = User { site, workload: workload.clone(), token: self.issue_token() };
         let decision = Decision::new("adopt", "it holds the node already").node(name);
@@ -199,11 +202,17 @@ impl Ledger {
         });
     }
 
-    fn quarantine(&mut self, name: &Name, fault: String) {
+    fn quarantine(&mut self, name: &Name, hook: Hook, fault: String) {
+        // It may be the check that is broken, which must not cost the site its own running work.
+        let site = self.site.name.clone();
+        let is_intact = |node: &Node| match &node.machine {
+            Machine::Assigned(user) => hook == Hook::Check && user.site == site,
+            machine => *machine == Machine::Unadopted,
+        };
         self.log(Decision::new("quarantine", &fault).node(name));
         self.vacate(name, "the node is quarantined");
         self.edit_node(name, |node| {
-            node.suspect |= node.machine != Machine::Unadopted;
+            node.suspect |= !is_intact(node);
             node.quarantine = Some(fault);
         });
     }

@@ -99,12 +99,28 @@ impl HookOutcome {
     }
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Urgency {
+    /// A lease is running out.
+    Detach,
+    HandOver,
+    Check,
+}
+
+/// First by urgency, then by arrival, so that no node waits for ever behind the others.
+type Turn = (Urgency, u64);
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct HookQueue {
     /// Changed since they were last compared with their machines.
     pub touched: BTreeSet<Subject>,
-    /// In need of a hook. Those that need only a check come last.
-    waiting: BTreeSet<(bool, Subject)>,
+    /// In need of a hook, in the order in which they get one.
+    waiting: BTreeMap<Turn, Subject>,
+    turns: BTreeMap<Subject, Turn>,
+    arrivals: u64,
+    /// By lender and node: an old lease is being detached, so a new one's attach is `held_back`.
+    pub detaching: BTreeSet<(Name, Name)>,
+    held_back: BTreeSet<Subject>,
     running: BTreeMap<Subject, HookRun>,
     /// Still draining, and not yet due to be asked again.
     resting: BTreeSet<Subject>,
@@ -122,9 +138,29 @@ impl HookQueue {
     }
 
     pub fn enqueue(&mut self, hook: Hook, subject: Subject) {
-        if !(matches!(hook, Hook::Release | Hook::Detach) && self.resting.contains(&subject)) {
-            self.waiting.insert((hook == Hook::Check, subject));
+        let urgency = match hook {
+            Hook::Detach => Urgency::Detach,
+            Hook::Check => Urgency::Check,
+            _ => Urgency::HandOver,
+        };
+        let rests = matches!(hook, Hook::Release | Hook::Detach) && self.resting.contains(&subject);
+        if rests || self.turns.get(&subject).is_some_and(|turn| turn.0 <= urgency) {
+            return;
         }
+        self.arrivals += 1;
+        if let Some(before) = self.turns.insert(subject.clone(), (urgency, self.arrivals)) {
+            self.waiting.remove(&before);
+        }
+        self.waiting.insert((urgency, self.arrivals), subject);
+    }
+
+    /// Checks leave room, so that a round of slow ones cannot hold up a hand-over.
+    fn next(&mut self, most: usize) -> Option<Subject> {
+        let first = self.waiting.first_entry()?;
+        let most = if first.key().0 == Urgency::Check { most.div_ceil(2) } else { most };
+        let subject = (self.running.len() < most).then(|| first.remove())?;
+        self.turns.remove(&subject);
+        Some(subject)
     }
 
     pub fn running(&self) -> usize {
@@ -149,14 +185,7 @@ impl Ledger {
                     Subject::Borrowed(lender, token) => self.advance_tenancy(&(lender, token)),
                 }
             }
-            // Checks leave room, so that a round of slow ones cannot hold up a hand-over.
-            let fits = |(check, _): &(bool, Subject)| {
-                self.hooks.running() < if *check { most.div_ceil(2) } else { most }
-            };
-            if !self.hooks.waiting.first().is_some_and(fits) {
-                return;
-            }
-            let Some((_, subject)) = self.hooks.waiting.pop_first() else { return };
+            let Some(subject) = self.hooks.next(most) else { return };
             let run = match &subject {
                 _ if self.hooks.is_running(&subject) => None,
                 Subject::Node(name) => self.begin_node_hook(name),
@@ -214,6 +243,11 @@ impl Ledger {
     fn advance_tenancy(&mut self, id: &LeaseId) {
         let Some(lease) = self.borrowed.get(id) else { return };
         match self.tenancy_step(lease) {
+            Some(Hook::Attach)
+                if self.hooks.detaching.contains(&(id.0.clone(), lease.node.clone())) =>
+            {
+                self.hooks.held_back.insert(Subject::Borrowed(id.0.clone(), id.1));
+            }
             Some(hook) if self.has_hook(&lease.pool, hook) => {
                 self.hooks.enqueue(hook, Subject::Borrowed(id.0.clone(), id.1));
             }
@@ -223,6 +257,9 @@ impl Ledger {
     }
 
     fn set_attached(&mut self, id: &LeaseId, attached: bool) {
+        if !attached {
+            self.hooks.touched.append(&mut self.hooks.held_back);
+        }
         self.edit_tenancy(id, |lease| (lease.attaching, lease.attached) = (attached, attached));
     }
 

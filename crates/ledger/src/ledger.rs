@@ -146,9 +146,7 @@ impl Ledger {
                 self.hear(peer, availability);
                 Answer::Donated(None)
             }
-            Call::Renew(leases) => {
-                Answer::Renewed(leases.into_iter().map(|token| self.renew(peer, token)).collect())
-            }
+            Call::Renew(tokens) => self.answer_renew(peer, &tokens),
             Call::Return(tokens) => {
                 self.take_back(peer, &tokens, "it was returned");
                 Answer::Returned(tokens)

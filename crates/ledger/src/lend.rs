@@ -152,15 +152,27 @@ impl Ledger {
     }
 
     /// Decides at the end of a term. An earlier or repeated request only learns the present term.
-    pub(crate) fn renew(&mut self, site: &Name, token: Token) -> Renewal {
-        // Of the terms that have ended, the oldest lease goes first, whoever asks first.
-        while self.leased(site, token).and_then(|node| self.why_decline(node)).is_some() {
-            let oldest =
-                self.lent().find_map(|node| Some((node.name.clone(), self.why_decline(node)?)));
-            let Some((name, obstacle)) = oldest else { break };
-            self.vacate(&name, &format!("its term ended, and {obstacle}"));
-            self.settle();
-        }
+    pub(crate) fn answer_renew(&mut self, site: &Name, tokens: &[Token]) -> Answer {
+        // Of the terms that have ended, the oldest lease goes first, whoever asks first. Ending one
+        // gives no new reason to end an older one, so the search never has to go back.
+        let mut searched = 0;
+        let renew = |&token| {
+            while self.leased(site, token).and_then(|node| self.why_decline(node)).is_some() {
+                let declined = |(token, name): (&Token, &Name)| {
+                    Some((*token, name.clone(), self.why_decline(&self.nodes[name])?))
+                };
+                let oldest = self.lent.range(searched.min(token)..).find_map(declined);
+                let Some((oldest, name, obstacle)) = oldest else { break };
+                searched = oldest;
+                self.vacate(&name, &format!("its term ended, and {obstacle}"));
+                self.settle();
+            }
+            self.renew(site, token)
+        };
+        Answer::Renewed(tokens.iter().map(renew).collect())
+    }
+
+    fn renew(&mut self, site: &Name, token: Token) -> Renewal {
         let ended = |reason: Name| Renewal { token, outcome: Err(reason) };
         let Some(node) = self.leased(site, token) else {
             return ended("its owner has no such lease any more".into());

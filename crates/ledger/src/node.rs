@@ -174,6 +174,11 @@ impl Ledger {
         }
         if let Some(workload) = node.busy.as_ref().and_then(|w| self.workloads.get_mut(w)) {
             mark(&mut workload.busy, name(), present);
+            mark(
+                &mut workload.unclaimed,
+                name(),
+                present && node.holder.is_none() && node.in_service(),
+            );
         }
         let released = node.is_released() || self.releases_at_once(node);
         let Some(pool) = self.pools.get_mut(&node.pool) else { return };
@@ -234,7 +239,9 @@ impl Ledger {
         let token = self.issue_token();
         self.edit_node(name, |node| {
             let holder = holder(token);
-            node.busy.take_if(|workload| holder != Holder::Home(workload.clone()));
+            let others_work =
+                node.busy.take_if(|workload| holder != Holder::Home(workload.clone()));
+            node.suspect |= others_work.is_some();
             (node.holder, node.token, node.ready) = (Some(holder), token, false);
         });
         let Some(node) = self.nodes.get(name) else { return };

@@ -40,11 +40,13 @@ pub struct Start {
 pub enum OpenError {
     #[error("it belongs to the site `{0}`; give each site a data folder of its own")]
     OtherSite(Name),
+    #[error("its records are of real hand-overs; give --observe-only a data folder of its own")]
+    NotObserving,
     #[error(
-        "it has {0} leases that only hooks can end; \
-         start without --observe-only, and run `sublet drain` first"
+        "the pool `{0}` has left the file with nodes that its hooks have yet to release; \
+         put it back, and take it out again with `sublet reload`"
     )]
-    OpenLeases(usize),
+    PoolInUse(Name),
 }
 
 /// Marks the records of a backup, so that no token at or below `issued` is issued again and no
@@ -68,13 +70,11 @@ impl Ledger {
             return Err(OpenError::OtherSite(ledger.site.name));
         }
         let switched = ledger.site.observing != start.observe_only;
-        let is_guest = |node: &&Node| {
-            node.lease().is_some()
-                || node.machine.user().is_some_and(|u| u.site != ledger.site.name)
-        };
-        let leases = ledger.nodes.values().filter(is_guest).count() + ledger.borrowed.len();
-        if switched && start.observe_only && leases > 0 {
-            return Err(OpenError::OpenLeases(leases));
+        if switched && start.observe_only {
+            return Err(OpenError::NotObserving);
+        }
+        if let Some(pool) = ledger.pool_without_its_hooks().filter(|_| ledger.site.has_had_hooks) {
+            return Err(OpenError::PoolInUse(pool.clone()));
         }
         ledger.site.observing = start.observe_only;
         ledger.site.incarnation = start.incarnation.max(ledger.site.incarnation + 1);
@@ -92,7 +92,9 @@ impl Ledger {
             ledger.workloads.values_mut().for_each(|workload| workload.demand.reported = None);
             ledger.dirty.extend(ledger.workloads.keys().cloned().map(Key::Demand));
         }
-        if ledger.site.restored {
+        let restored = std::mem::take(&mut ledger.site.restored);
+        if restored || switched {
+            // Acting on these reports could give up the very nodes that are busy now.
             ledger.workloads.values_mut().for_each(|workload| workload.demand.nodes = None);
         }
         ledger.resume_work();
@@ -103,15 +105,23 @@ impl Ledger {
                 ledger.edit_tenancy(&lease.id(), |stored| *stored = lease.clone());
             }
         }
-        if std::mem::take(&mut ledger.site.restored) {
-            ledger.start_over("the site was restored from a backup", |_, node| node.suspect = true);
-        } else if switched {
-            ledger.start_over("the site starts or stops observing", |adopts, node| {
+        if switched {
+            ledger.start_over("the site stops observing", |adopts, node| {
                 node.machine = if adopts { Machine::Unadopted } else { Machine::Clean };
+                node.suspect = false;
             });
+        } else if restored {
+            ledger.start_over("the site was restored from a backup", |_, node| node.suspect = true);
         }
         let output = ledger.step(start.now, Event::Tick);
         Ok((ledger, output))
+    }
+
+    /// Hooks are not stored, so those of a pool that is not in the file are unknown.
+    fn pool_without_its_hooks(&self) -> Option<&Name> {
+        let unreleased = self.nodes.values().filter(|node| !node.is_released()).map(|it| &it.pool);
+        let attached = self.borrowed.values().filter(|lease| lease.attaching).map(|it| &it.pool);
+        unreleased.chain(attached).find(|pool| self.config.site.pool(pool).is_none())
     }
 
     fn empty(config: Config, start: Start) -> Self {
@@ -192,6 +202,8 @@ impl Ledger {
 
     pub(crate) fn configure(&mut self, config: Config) {
         let hooks: Vec<&Hooks> = config.site.pools.iter().map(|pool| &pool.hooks).collect();
+        let releases = hooks.iter().any(|hooks| hooks.release.is_some() || hooks.detach.is_some());
+        self.site.has_had_hooks |= releases && !self.site.observing;
         let text = serde_json::to_string(&(&config.site, config.costs, hooks)).unwrap_or_default();
         let digest = format!("{:016x}", Luck(0).of(&text).0);
         if digest != self.site.config_digest {
@@ -277,7 +289,8 @@ impl Ledger {
             if pool.as_ref() != Some(&node.pool) || orphaned {
                 self.vacate(&node.name, "the node or its workload has left the pool");
             }
-            let busy = node.busy.filter(|workload| self.workloads.contains_key(workload));
+            let in_pool = |workload: &Workload| Some(&workload.pool) == pool.as_ref();
+            let busy = node.busy.filter(|name| self.workloads.get(name).is_some_and(in_pool));
             self.edit_node(&node.name, |node| {
                 node.retired = pool.is_none();
                 node.busy = node.busy.take().and(busy);

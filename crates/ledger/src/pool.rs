@@ -97,12 +97,14 @@ pub(crate) struct Workload {
     pub leases: BTreeSet<(bool, Name, Token)>,
     /// Home nodes that its last report called busy.
     pub busy: BTreeSet<Name>,
+    /// Those of them that are idle on the record, which it takes first.
+    pub unclaimed: BTreeSet<Name>,
 }
 
 impl Workload {
     pub fn new(rank: Rank, pool: Name, demand: Demand) -> Self {
-        let (home_nodes, leases, busy) = Default::default();
-        Self { rank, pool, demand, home_nodes, leases, busy }
+        let (home_nodes, leases, busy, unclaimed) = Default::default();
+        Self { rank, pool, demand, home_nodes, leases, busy, unclaimed }
     }
 
     pub fn priority(&self) -> u32 {

@@ -80,6 +80,9 @@ pub struct SiteRecord {
     pub driven: bool,
     /// It came from a backup, and has not been opened since.
     pub restored: bool,
+    /// Its nodes may be in a state that only a hook can undo.
+    #[serde(default)]
+    pub has_had_hooks: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

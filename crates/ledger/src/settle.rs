@@ -56,15 +56,10 @@ impl Ledger {
 
     fn take_home_node(&mut self, pool: &Name, taker: &Rank, source: Source, why: &str) -> bool {
         let (pool, workload) = (&self.pools[pool], &self.workloads[&taker.2]);
-        let already_in_use = || {
-            let idle = |name: &&Name| self.nodes[*name].holder.is_none();
-            workload.busy.iter().filter(idle).find(|name| self.nodes[*name].in_service())
-        };
         let (node, victim) = match source {
-            Source::Idle if pool.idle.last().is_some_and(|(_, n)| self.nodes[n].busy.is_some()) => {
-                (already_in_use().or(pool.idle.first().map(|(_, node)| node)), None)
+            Source::Idle => {
+                (workload.unclaimed.first().or(pool.idle.first().map(|(_, node)| node)), None)
             }
-            Source::Idle => (pool.idle.first().map(|(_, node)| node), None),
             Source::WeakestGuest => match pool.guests.last_key_value() {
                 Some((guest, nodes)) => (nodes.values().next_back(), Some(guest)),
                 None => (None, None),

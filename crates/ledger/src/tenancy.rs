@@ -105,6 +105,9 @@ impl Ledger {
     pub(crate) fn index_tenancy(&mut self, lease: &Borrowed, present: bool) {
         let (lender, token) = lease.id();
         let held = lease.leaving.is_none();
+        if !held && lease.attaching {
+            mark(&mut self.hooks.detaching, (lender.clone(), lease.node.clone()), present);
+        }
         let times = if held { [lease.renew_at, lease.stop_at] } else { [lease.forget_at(); 2] };
         for time in times {
             mark(&mut self.timers, (time, Timer::Tenancy(lender.clone(), token)), present);

@@ -7,8 +7,11 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
+use sublet_client::Identity;
+use sublet_client::internal::identity_of;
 use tokio::sync::Semaphore;
 use tonic::body::Body;
+use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
 use tonic::{Code, Status};
 use tower::{Layer, Service};
 
@@ -53,7 +56,8 @@ where
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
         let (uri, started, metrics) = (request.uri().clone(), Instant::now(), self.metrics.clone());
-        let from_peer = uri.path().starts_with("/sublet.v1.PeerService/");
+        let from_peer =
+            uri.path().starts_with("/sublet.v1.PeerService/") && may_be_a_site(&request);
         let place = if from_peer { &self.peers } else { &self.clients }.clone().try_acquire_owned();
         let Ok(place) = place else {
             metrics.count_shed();
@@ -76,4 +80,12 @@ where
             Ok(response)
         })
     }
+}
+
+/// In plain text there is no telling.
+fn may_be_a_site(request: &http::Request<Body>) -> bool {
+    let chain = request.extensions().get().and_then(TlsConnectInfo::<TcpConnectInfo>::peer_certs);
+    chain.is_none_or(|chain| {
+        matches!(chain.first().and_then(|it| identity_of(it)), Some(Identity::Site(_)))
+    })
 }

@@ -21,8 +21,12 @@ use crate::store::Reader;
 
 /// Events that may wait for the ledger or the disk. Senders of more wait their turn.
 const MOST_PENDING: usize = 1024;
+/// A view of a large site takes a while, so only this many may stand in front of a peer's call.
+const MOST_READS: usize = 4;
 /// How often the clock is recorded while leases are out, and writes that can wait are made.
 const HEARTBEAT: Micros = 1_000_000;
+/// A sleeping thread wakes up to this late, which at a speed-up of 200 is 3% of a 2 s move.
+const OVERSLEEP: Micros = 300;
 
 type Look = Box<dyn FnOnce(&Ledger, Option<Result<Reply, Rejection>>) -> Respond + Send>;
 
@@ -54,6 +58,7 @@ pub(super) struct Engine {
     /// `None` stops it.
     jobs: mpsc::Sender<Option<Job>>,
     places: Arc<Semaphore>,
+    reads: Arc<Semaphore>,
     pub clock: Clock,
     /// Marked whenever a node or a lease has changed.
     pub changes: watch::Sender<()>,
@@ -81,9 +86,9 @@ pub(super) fn rejected(rejection: Rejection) -> Status {
 impl Engine {
     pub fn new(clock: Clock) -> (Self, Inbox) {
         let (sender, jobs) = mpsc::channel();
-        let places = Semaphore::new(MOST_PENDING).into();
+        let [places, reads] = [MOST_PENDING, MOST_READS].map(|most| Semaphore::new(most).into());
         (
-            Self { jobs: sender, places, clock, changes: watch::Sender::new(()) },
+            Self { jobs: sender, places, reads, clock, changes: watch::Sender::new(()) },
             Inbox { jobs, clock },
         )
     }
@@ -120,6 +125,8 @@ impl Engine {
         &self,
         view: impl FnOnce(&Ledger) -> T + Send + 'static,
     ) -> Result<T, Status> {
+        let turn = self.reads.clone().acquire_owned().await;
+        let view = move |ledger: &Ledger| (view(ledger), turn).0;
         Ok(self.submit(Caller::nobody(Trace::new()), Event::Tick, view).await?.view)
     }
 
@@ -155,12 +162,25 @@ impl Inbox {
         tokio::spawn(async { outcome.await.unwrap_or_else(|_| Err(super::crashed())) })
     }
 
+    /// Sleeps until `margin` before `wake`, and polls from then on.
+    fn next_job(&self, wake: Micros, margin: Micros) -> Result<Option<Job>, RecvTimeoutError> {
+        loop {
+            let wait = wake.saturating_sub(self.clock.now() + margin);
+            match self.jobs.recv_timeout(Duration::from_micros(wait)) {
+                Err(RecvTimeoutError::Timeout) if self.clock.now() < wake => {
+                    std::thread::yield_now()
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
     fn step_for_ever(self, mut ledger: Ledger, links: &Arc<Links>, steps: &SyncSender<Stepped>) {
         let mut heartbeat = self.clock.now() + HEARTBEAT;
         loop {
-            let wait = ledger.next_wake().map_or(heartbeat, |wake| wake.min(heartbeat));
-            let wait = Duration::from_micros(wait.saturating_sub(self.clock.now()));
-            let job = match self.jobs.recv_timeout(wait) {
+            let wake = ledger.next_wake().map_or(heartbeat, |wake| wake.min(heartbeat));
+            let margin = if ledger.site().speedup > 1.0 { OVERSLEEP } else { 0 };
+            let job = match self.next_job(wake, margin) {
                 Ok(Some(job)) => job,
                 Err(RecvTimeoutError::Timeout) => Job::tick(),
                 Ok(None) | Err(RecvTimeoutError::Disconnected) => return,

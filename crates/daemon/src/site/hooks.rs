@@ -1,10 +1,6 @@
 //! Runs one hook as a process group of its own, under its node's lock.
-//!
-//! The lock is the hook's standard input. So a hook that outlives its daemon still holds it, and the
-//! next daemon's hook for that node waits.
 
 use std::collections::VecDeque;
-use std::fs::{File, TryLockError};
 use std::io;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
@@ -16,10 +12,11 @@ use sublet_ledger::{Event, HookOutcome, HookRun, seconds};
 use sublet_scenario::{format_seconds, quote};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::SiteOptions;
 use super::engine::Engine;
+use super::node_lock::NodeLock;
 use crate::Error;
 use crate::server::{Metrics, Trace};
 
@@ -28,7 +25,6 @@ const STILL_DRAINING: i32 = 75;
 const DRIFTED: i32 = 10;
 /// How much of the end of each output is kept.
 const KEPT_BYTES: usize = 300;
-const LOCK_POLL: Duration = Duration::from_millis(20);
 /// What a hook left running in the background may keep its outputs open.
 const LAST_WORDS: Duration = Duration::from_millis(50);
 
@@ -77,14 +73,14 @@ impl HookRunner {
 
     async fn attempt(&self, run: &HookRun, trace: Trace) -> io::Result<HookOutcome> {
         let limit = Duration::from_micros(run.timeout);
-        let lock = timeout(limit, self.lock(run)).await.map_err(|_| {
-            io::Error::other("a hook from before the last restart still runs for this node")
-        })??;
+        let lock = NodeLock::take(&self.locks.join(&*run.owner).join(&*run.node), limit).await?;
         let mut child =
-            self.command(run, trace).stdin(lock.try_clone()?).spawn().map_err(|error| {
+            self.command(run, trace).stdin(lock.as_input()?).spawn().map_err(|error| {
                 let program = run.command.first().map_or("", String::as_str);
                 io::Error::other(format!("{}: {error}", quote(program)))
             })?;
+        let group = child.id().and_then(|id| Pid::from_raw(id as i32));
+        group.inspect(|group| lock.held_by(*group));
         let (mut printed, mut complained) = (VecDeque::new(), VecDeque::new());
         let ended = {
             let outputs = (
@@ -101,9 +97,7 @@ impl HookRunner {
                 }
             };
             let ended = timeout(limit, wait).await;
-            if let (Err(_), Some(group)) =
-                (&ended, child.id().and_then(|id| Pid::from_raw(id as i32)))
-            {
+            if let (Err(_), Some(group)) = (&ended, group) {
                 _ = kill_process_group(group, Signal::KILL);
                 // One that cannot die keeps the lock, and so keeps the node out of use.
                 _ = timeout(Duration::from_secs(1), child.wait()).await;
@@ -121,23 +115,8 @@ impl HookRunner {
             let limit = format_seconds(seconds(run.timeout));
             return Ok(failed(format!("was killed after {limit}"), &complained));
         };
-        // Otherwise a service that the hook started would hold the lock for ever.
-        lock.unlock()?;
+        lock.release()?;
         Ok(judge(status?, printed, &complained))
-    }
-
-    async fn lock(&self, run: &HookRun) -> io::Result<File> {
-        let folder = self.locks.join(&*run.owner);
-        std::fs::create_dir_all(&folder)?;
-        let file =
-            File::options().read(true).append(true).create(true).open(folder.join(&*run.node))?;
-        loop {
-            match file.try_lock() {
-                Ok(()) => return Ok(file),
-                Err(TryLockError::WouldBlock) => sleep(LOCK_POLL).await,
-                Err(TryLockError::Error(error)) => return Err(error),
-            }
-        }
     }
 
     fn command(&self, run: &HookRun, trace: Trace) -> Command {

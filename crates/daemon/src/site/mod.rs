@@ -12,6 +12,7 @@ mod hooks;
 mod journal;
 mod links;
 mod membership;
+mod node_lock;
 mod peer_service;
 mod service;
 mod views;
@@ -80,7 +81,7 @@ struct Site {
     engine: Engine,
     links: Arc<Links>,
     audit: Reader,
-    /// Searches of the audit log take turns.
+    /// Dry runs and searches of the audit log take turns.
     searches: Arc<Semaphore>,
     watchers: Arc<Semaphore>,
     /// Each holds the whole store in memory, so there is one at a time.

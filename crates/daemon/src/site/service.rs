@@ -84,15 +84,16 @@ impl SiteService for Service {
             let done = self.0.engine.submit(caller, event, move |it| demand_reply(it, &workload));
             return Ok(Response::new(done.await?.view));
         }
-        let rehearse = move |ledger: &Ledger| {
-            let mut copy = ledger.clone();
-            let output = copy.step(ledger.now(), event);
+        let turn = self.0.searches.clone().acquire_owned().await;
+        let mut copy = self.0.engine.read(Ledger::clone).await?;
+        let rehearse = move || {
+            let (_turn, output) = (turn, copy.step(copy.now(), event));
             let mut reply = demand_reply(&copy, &workload);
             reply.decisions =
                 output.decisions.into_iter().take(BATCH).map(views::decision).collect();
             output.reply.transpose().map(|_| Response::new(reply))
         };
-        self.0.engine.read(rehearse).await?.map_err(rejected)
+        tokio::task::spawn_blocking(rehearse).await.map_err(|_| stopped())?.map_err(rejected)
     }
 
     async fn set_node_up(

@@ -25,24 +25,24 @@ where
     })?;
     let mut changes = site.engine.changes.subscribe();
     changes.mark_changed();
-    let state = (site.engine.clone(), view, changes, None, place);
-    let readings = stream::unfold(state, async |(engine, view, mut changes, last, place)| {
-        let mut rest_until = Instant::now();
-        loop {
-            changes.changed().await.ok()?;
-            if rest_until > Instant::now() {
-                tokio::time::sleep_until(rest_until.into()).await;
+    let state = (site.engine.clone(), view, changes, None, Instant::now(), place);
+    let readings =
+        stream::unfold(state, async |(engine, view, mut changes, last, mut rest_until, place)| {
+            loop {
+                changes.changed().await.ok()?;
+                if rest_until > Instant::now() {
+                    tokio::time::sleep_until(rest_until.into()).await;
+                }
+                let asked = Instant::now();
+                let reading = engine.read(view.clone()).await;
+                // However many watch a large site, the ledger keeps time for its own work.
+                rest_until = Instant::now() + asked.elapsed();
+                if reading.as_ref().ok() != last.as_ref() || reading.is_err() {
+                    let last = reading.as_ref().ok().cloned();
+                    return Some((reading, (engine, view, changes, last, rest_until, place)));
+                }
             }
-            let asked = Instant::now();
-            let reading = engine.read(view.clone()).await;
-            // However many watch a large site, the ledger keeps time for its own work.
-            rest_until = Instant::now() + asked.elapsed();
-            if reading.as_ref().ok() != last.as_ref() || reading.is_err() {
-                let last = reading.as_ref().ok().cloned();
-                return Some((reading, (engine, view, changes, last, place)));
-            }
-        }
-    });
+        });
     let stopping = stream::once(async { Err(super::engine::stopped()) });
     Ok(readings.take_until(site.stop.clone().cancelled_owned()).chain(stopping))
 }

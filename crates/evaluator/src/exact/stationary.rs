@@ -92,9 +92,7 @@ fn normalise(values: &mut [f64]) {
 fn eliminate(inflows: &Chain) -> Vec<f64> {
     let states = inflows.states();
     let mut odds = vec![vec![0.0; states]; states];
-    for to in 0..states {
-        inflows.row(to).for_each(|(from, share)| odds[from][to] += share);
-    }
+    (0..states).for_each(|to| inflows.row(to).for_each(|(from, share)| odds[from][to] += share));
     for last in (1..states).rev() {
         let (kept, removed) = odds.split_at_mut(last);
         let onward = &removed[0][..last];

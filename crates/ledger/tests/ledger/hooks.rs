@@ -197,8 +197,79 @@ fn an_observing_site_decides_but_runs_no_hook_and_lends_to_no_real_one() {
 
     world.kill("west");
     world.sites[2].observe_only = false;
+    world.checker.restored(2);
     world.start("west");
+    world.run(2.0);
+    assert_eq!(
+        (world.ledger("west").workload("w").unwrap().demand, world.hook_runs.len()),
+        (None, 0)
+    );
+    world.demand(&[("west/w", 1)]);
     world.run(5.0);
     assert_eq!((world.usable("east").len(), world.holding("north/w")), (1, (0, 0)));
     assert_eq!(runs(&world).iter().filter(|run| run.starts_with("assign")).count(), 2);
+}
+
+#[test]
+fn a_broken_check_does_not_cost_a_site_its_own_running_work() {
+    let mut world = federation([0, 0, 1], ["", "", CHECKED]);
+    world.demand(&[("west/w", 1)]);
+    world.run(1.0);
+    script(&mut world, |_| (1, HookOutcome::Failed("not found".into())));
+    world.run(60.0);
+    assert_eq!(world.node("west", "west-1").state(), "quarantined");
+    // It passes only when it is told of the holder that the node is still set up for.
+    script(&mut world, |run| if run.user.is_some() { done() } else { (1, HookOutcome::Drifted) });
+    world.run(60.0);
+    assert_eq!(
+        (runs(&world), world.holding("west/w")),
+        (vec!["assign west-1 west".to_owned(); 2], (1, 0))
+    );
+}
+
+#[test]
+fn a_node_that_one_workload_calls_busy_is_released_before_another_gets_it() {
+    let two = format!("{HAND_OVER}\nworkload = [{{ name = 'w' }}, {{ name = 'other' }}]");
+    let mut world = federation([0, 0, 1], ["", "", &two]);
+    world.report("west/w", 0, &["west-1"]);
+    world.demand(&[("west/other", 1)]);
+    world.run(1.0);
+    assert_eq!(runs(&world), ["release west-1 -", "assign west-1 west"]);
+}
+
+#[test]
+fn a_node_that_leaves_the_file_unreleased_is_not_forgotten() {
+    let mut world = federation([0, 0, 1], ["", "", HAND_OVER]);
+    world.demand(&[("east/w", 1), ("west/w", 1)]);
+    world.run(1.0);
+    world.command("west", Command::SetNodeUp { node: "west-1".into(), up: false });
+    for nodes in [0, 1] {
+        world.reload("west", &three_sites([0, 0, nodes], ["", "", HAND_OVER]));
+    }
+    world.command("west", Command::SetNodeUp { node: "west-1".into(), up: true });
+    world.run(1.0);
+    assert_eq!(runs(&world), ["assign west-1 east", "release west-1 east", "assign west-1 west"]);
+}
+
+#[test]
+fn every_node_gets_its_check_even_if_a_round_outlasts_the_interval() {
+    let mut world =
+        federation([0, 0, 9], ["", "", &format!("{CHECKED}\ndaemon.parallel_hooks = 1")]);
+    script(&mut world, |_| (micros(40.0), done().1));
+    world.run(500.0);
+    assert!(world.hook_runs.iter().any(|(_, run)| &*run.node == "west-9"));
+}
+
+#[test]
+fn an_old_leases_detach_never_follows_a_new_leases_attach() {
+    let mut world = federation([0, 0, 1], ["hooks = { attach = 'x', detach = 'x' }", "", ""]);
+    script(&mut world, |run| if run.token == 1 { (micros(200.0), done().1) } else { done() });
+    world.demand(&[("east/w", 1)]);
+    world.run(20.0);
+    world.cut("east", "west");
+    world.run(100.0);
+    world.heal();
+    world.run(400.0);
+    let order: Vec<_> = world.hook_runs.iter().map(|(_, run)| (run.hook, run.token)).collect();
+    assert_eq!(order, [(Hook::Attach, 1), (Hook::Detach, 1), (Hook::Attach, 2)]);
 }

@@ -219,10 +219,10 @@ impl World {
             return self.after(self.sites[site].paused_until - self.now, item);
         }
         match item {
-            Item::Deliver { to, life, event, origin } => {
-                if self.is_alive(to, life.unwrap_or(self.sites[to].life)) {
-                    self.step(to, event, origin);
-                }
+            Item::Deliver { to, life, event, origin }
+                if self.is_alive(to, life.unwrap_or(self.sites[to].life)) =>
+            {
+                self.step(to, event, origin);
             }
             Item::Commit(site, life) if self.is_alive(site, life) => self.commit(site),
             Item::Wake(site) if self.sites[site].wake_at.is_some_and(|at| at <= self.now) => {
