@@ -103,7 +103,12 @@ fn a_restore_raises_tokens_and_releases_every_node_before_reuse() {
     lab.write("cut", copy.trim_end().rsplit_once('\n').unwrap().0);
     lab.fails("restore cut --data west", 2, &["of its", "records"]);
 
+    lab.write("changed", &copy.replace("\"token\":1", "\"token\":7"));
+    lab.fails("restore changed --data west", 2, &["has changed"]);
+
     lab.json("restore copy --data west");
+    lab.fails("backup sublet.toml --data west", 2, &["is not a backup"]);
+    lab.fails("predict --report sublet.toml", 2, &["is not a page"]);
     lab.write("ran", "");
     lab.restart(&mut west);
     eventually("both are released", || column(&lab.status(&west)["nodes"], "state") == ["idle"; 2]);

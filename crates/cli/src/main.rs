@@ -2,6 +2,7 @@
 
 mod args;
 mod failure;
+mod jobs;
 mod operate;
 mod output;
 mod plan;
@@ -35,6 +36,9 @@ async fn run(command: Command, output: Output) -> Result<(), Failure> {
         Command::Validate(args) => plan::validate(args, output).await,
         Command::Serve(Serve::Registry(args)) => serve::registry(args, output).await,
         Command::Serve(Serve::Site(args)) => serve::site(*args, output).await,
+        Command::Serve(Serve::Broker(args)) => serve::broker(args, output).await,
+        Command::Serve(Serve::Supervisor(args)) => serve::supervisor(args).await,
+        Command::Jobs(command) => jobs::run(command, output).await,
         Command::Operate(command) => operate::run(command, output).await,
         Command::Certs(args) => serve::certs(args, output),
         Command::Proto { out } => {

@@ -13,22 +13,24 @@ use tonic::Streaming;
 
 use crate::args::{Operate, SiteAddress, Target};
 use crate::failure::Failure;
-use crate::output::{Output, print};
+use crate::output::{Output, print, warn};
 
 const SITES_ASKED_AT_ONCE: usize = 64;
 
 impl SiteAddress {
-    async fn connect(&self) -> Result<Site, Failure> {
+    pub async fn connect(&self) -> Result<Site, Failure> {
         Ok(Site::connect(&self.site, self.certificates.load()?.as_ref()).await?)
     }
 }
 
-/// Makes one call of `SiteService`.
+/// Makes one call of a site or a broker.
 macro_rules! call {
     ($site:expr, $method:ident, $request:expr) => {
         $site.call(async |mut grpc| grpc.$method($request).await).await?
     };
 }
+
+pub(crate) use call;
 
 pub async fn run(command: Operate, output: Output) -> Result<(), Failure> {
     match command {
@@ -36,6 +38,13 @@ pub async fn run(command: Operate, output: Output) -> Result<(), Failure> {
             let busy_nodes = busy.iter().map(|node| node.trim().to_owned()).collect();
             let request = message!(v1::SetDemandRequest { workload, nodes, busy_nodes, dry_run });
             let reply = call!(at.connect().await?, set_demand, request);
+            let unknown = |node: &String| {
+                format!(
+                    "the site has no node {}, so it is not marked busy",
+                    sublet_scenario::quote(node)
+                )
+            };
+            warn(&reply.unknown_nodes.iter().map(unknown).collect::<Vec<_>>());
             output.show(&reply, || report::demand(&reply, dry_run))
         }
         Operate::Node { at, node, state } => {
@@ -120,7 +129,8 @@ async fn status(
         output.show(&status, || report::status(&status))?;
     }
     let Some(address) = registry else { return Ok(()) };
-    let members = Registry::connect(&address, tls).await?.sites().await?;
+    let registry = Registry::connect(&address, tls).await?;
+    let (members, brokers) = (registry.sites().await?, registry.brokers().await?);
     let statuses = stream::iter(members).map(async |member| {
         let status = match tls.map(Tls::identity) {
             Some(own) if own.site().is_some_and(|site| site != member.name) => {
@@ -137,9 +147,10 @@ async fn status(
         site["address"] = json!(member.address);
         (member.name.clone(), site)
     });
-    output.show(&json!({ "sites": sites.collect::<serde_json::Map<_, _>>() }), || {
-        report::federation(&members)
-    })
+    let by_name: serde_json::Map<_, _> =
+        brokers.iter().map(|it| (it.name.clone(), json!(it))).collect();
+    let result = json!({ "sites": sites.collect::<serde_json::Map<_, _>>(), "brokers": by_name });
+    output.show(&result, || report::federation(&members, &brokers))
 }
 
 /// Shows the first state or, to watch, every one.

@@ -72,6 +72,14 @@ impl Output {
     }
 }
 
+/// Whether writing a page there would destroy, say, the scenario.
+fn is_another_kind(file: &Path) -> bool {
+    let is_page = file
+        .extension()
+        .is_some_and(|it| ["html", "htm"].iter().any(|page| it.eq_ignore_ascii_case(page)));
+    !is_page && file.metadata().is_ok_and(|it| it.is_file() && it.len() > 0)
+}
+
 impl Artifacts {
     /// Finds a place that cannot be written before a long run, not after it.
     pub fn check(&self) -> Result<(), Failure> {
@@ -83,6 +91,10 @@ impl Artifacts {
         }
         match &self.report {
             Some(file) if file.is_dir() => Err(unwritable(file, &ErrorKind::IsADirectory.into())),
+            Some(file) if is_another_kind(file) => Err(Failure::input(format!(
+                "{} exists, and is not a page; name a FILE.html",
+                file.display()
+            ))),
             _ => Ok(()),
         }
     }

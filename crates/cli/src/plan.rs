@@ -10,7 +10,7 @@ use sublet_scenario::{Loader, Scenario, format_seconds};
 use sublet_testbed::{Daemons, Launch, Progress};
 use tokio::signal::unix::SignalKind;
 
-use crate::args::{Engine, Method, Predict, Source, Validate};
+use crate::args::{Engine, Grid, Method, Predict, Source, Validate};
 use crate::failure::Failure;
 use crate::output::{Output, warn};
 
@@ -163,4 +163,39 @@ pub async fn validate(args: Validate, output: Output) -> Result<(), Failure> {
             .for_each(|failure| _ = writeln!(std::io::stderr(), "failed: {failure}"));
     }
     if run.passed { Ok(()) } else { Err(Failure::silent(1)) }
+}
+
+pub async fn grid(args: Grid, output: Output) -> Result<(), Failure> {
+    let brokers = args.brokers.map(|brokers| format!("grid.brokers={brokers}"));
+    let scenario = brokers.iter().fold(loader(&args.settings), Loader::set).load(&args.file)?;
+    args.artifacts.check()?;
+    let mut clients = sublet_client::GridOptions::default();
+    clients.random_broker = args.discovery == "random";
+    let options = sublet_testbed::grid::Options {
+        program: std::env::current_exe().map_err(Failure::failed)?,
+        trace: args.jobs.as_ref().map(sublet_scenario::read_jobs).transpose()?,
+        duration: args.duration,
+        speedup: args.speedup,
+        seed: args.seed,
+        interval: args.mesh.interval(),
+        connectivity: args.mesh.connectivity,
+        direct: args.mesh.direct,
+        selector: args.mesh.selector,
+        clients,
+        advice_only: args.advice_only,
+        kill_broker: args.kill_broker,
+        kill_registry: args.kill_registry,
+    };
+    let interrupted = crate::first_of(&[SignalKind::interrupt(), SignalKind::terminate()])?;
+    let bar = spinner();
+    let outcome =
+        sublet_testbed::grid::run(&scenario, &options, |it| show_progress(&bar, it), interrupted)
+            .await;
+    bar.finish_and_clear();
+    let run = outcome?.ok_or(Failure::silent(130))?;
+    warn(&run.warnings);
+    let report = sublet_report::grid(&scenario, &args.file.display().to_string(), &run, args.seed);
+    args.artifacts.write(&report, &run.warnings)?;
+    output.show(&stamped(&run, Some(args.seed), &scenario), || &report)?;
+    if run.is_sound() { Ok(()) } else { Err(Failure::silent(1)) }
 }

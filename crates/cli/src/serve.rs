@@ -3,15 +3,16 @@
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use sublet_client::Identity;
-use sublet_daemon::{Listener, Network, SiteDaemon, SiteOptions};
+use sublet_brokering::{Limits, Selector};
+use sublet_client::{Identity, Tls};
+use sublet_daemon::{BrokerOptions, Listener, Network, SiteDaemon, SiteOptions, SupervisorOptions};
 use sublet_scenario::Loader;
 use tokio::signal::unix::SignalKind;
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
-use crate::args::{Certs, Daemon, ServeRegistry, ServeSite};
+use crate::args::{Certs, Daemon, Logs, ServeBroker, ServeRegistry, ServeSite, ServeSupervisor};
 use crate::failure::Failure;
 use crate::output::Output;
 
@@ -23,6 +24,21 @@ impl Daemon {
 
     /// Starts logging. The token says when to stop.
     fn prepare(&self) -> Result<CancellationToken, Failure> {
+        let stop = self.logs.start()?;
+        if self.tethered {
+            let guard = stop.clone().drop_guard();
+            std::thread::spawn(move || {
+                let _until_closed = guard;
+                _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+            });
+        }
+        Ok(stop)
+    }
+}
+
+impl Logs {
+    /// The token says when a signal has come.
+    fn start(&self) -> Result<CancellationToken, Failure> {
         let filter = match self.log.parse::<LevelFilter>() {
             // The libraries' own detail would drown the daemon's.
             Ok(level) => {
@@ -45,13 +61,6 @@ impl Daemon {
             let _until_signalled = guard;
             signalled.await;
         });
-        if self.tethered {
-            let guard = stop.clone().drop_guard();
-            std::thread::spawn(move || {
-                let _until_closed = guard;
-                _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
-            });
-        }
         Ok(stop)
     }
 }
@@ -97,6 +106,55 @@ pub async fn site(args: ServeSite, output: Output) -> Result<(), Failure> {
     let outcome = serve.await;
     throwaway.inspect(|folder| _ = std::fs::remove_dir_all(folder));
     outcome
+}
+
+pub async fn broker(args: ServeBroker, output: Output) -> Result<(), Failure> {
+    let (stop, network) = (args.daemon.prepare()?, args.daemon.network()?);
+    let name = args.name.or_else(|| match network.tls.as_ref().map(Tls::identity)? {
+        Identity::Broker(name) => Some(name.clone()),
+        _ => None,
+    });
+    let listener = network.bind(&Identity::Broker(name.clone().unwrap_or("NAME".into()))).await?;
+    let address = listener.advertised(args.advertise.as_ref())?;
+    let options = BrokerOptions {
+        name: name.unwrap_or_else(|| {
+            address.to_string().replace(|c: char| !c.is_ascii_alphanumeric(), "-")
+        }),
+        address,
+        registries: args.registries,
+        selector: Selector::named(&args.mesh.selector).unwrap_or_default(),
+        interval: args.mesh.interval(),
+        connectivity: args.mesh.connectivity,
+        relays: !args.mesh.direct,
+        speedup: args.speedup,
+    };
+    announce(&format!("The broker {}", options.name), &listener, output)?;
+    Ok(sublet_daemon::serve_broker(listener, options, stop).await?)
+}
+
+pub async fn supervisor(args: ServeSupervisor) -> Result<(), Failure> {
+    if args.min > args.max {
+        return Err(Failure::input(format!(
+            "--min {} is above --max {}; raise --max",
+            args.min, args.max
+        )));
+    }
+    let stop = args.logs.start()?;
+    let options = SupervisorOptions {
+        registries: args.registries,
+        tls: args.certificates.load()?,
+        limits: Limits {
+            fewest: args.min,
+            most: args.max,
+            clients_each: args.clients_each,
+            load_each: args.placements_each.into(),
+        },
+        prefix: args.prefix,
+        start: args.start,
+        retire: args.retire,
+        cooldown: Duration::from_secs_f64(args.cooldown),
+    };
+    Ok(stop.run_until_cancelled(sublet_daemon::run_supervisor(options)).await.unwrap_or(Ok(()))?)
 }
 
 pub fn certs(args: Certs, output: Output) -> Result<(), Failure> {

@@ -5,11 +5,14 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use http::uri::Authority;
+use tonic::Status;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::error::root_cause;
 use crate::{Error, Tls};
 
+/// Room for the status of a million nodes.
+pub(crate) const REPLY_BYTES: usize = 512 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -68,7 +71,14 @@ pub(crate) async fn dial(
 ) -> Result<Channel, Error> {
     let unreachable = |cause| Error::Unreachable { address: address.clone(), cause };
     match tokio::time::timeout(CONNECT_TIMEOUT, endpoint(address, tls, name)?.connect()).await {
-        Ok(connected) => connected.map_err(|error| unreachable(root_cause(&error))),
+        Ok(connected) => connected.map_err(|error| match (root_cause(&error), tls) {
+            // rustls's words. The daemon is there and has the right CA, so the usual advice would mislead.
+            (cause, Some(tls)) if cause.contains("not valid for name") => Error::Refused(Status::permission_denied(format!(
+                "the daemon at {address} has no certificate for {name}; name another address, or use another role than {}",
+                tls.identity()
+            ))),
+            (cause, _) => unreachable(cause),
+        }),
         Err(_) => Err(unreachable(format!("no answer in {} s", CONNECT_TIMEOUT.as_secs()))),
     }
 }

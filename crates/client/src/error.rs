@@ -15,8 +15,8 @@ pub enum Error {
     Address(String),
     /// This text is not an identity.
     #[error(
-        "`{}` is not an identity; write registry, site/SITE, operator[/SITE], \
-         manager/SITE[/WORKLOAD] or reader[/SITE]", .0.escape_debug()
+        "`{}` is not an identity; write registry, site/SITE, broker/NAME, org/ORG, \
+         operator[/SITE], manager/SITE[/WORKLOAD] or reader[/SITE]", .0.escape_debug()
     )]
     Identity(String),
     /// A folder of certificates cannot be used.
@@ -43,9 +43,27 @@ pub enum Error {
     /// The daemon answered, and refused.
     #[error("{}", .0.message())]
     Refused(Status),
+    /// No broker answers, for this cause, and the client has no view of its own to fall back on.
+    #[error("no broker can be asked: {0}")]
+    NoBroker(String),
+    /// A site may or may not have started a job. Ask that site again, and no other.
+    #[error("{} at {} may have started the job: {cause}; ask it again, or use a new id", .site.site, .site.address)]
+    #[non_exhaustive]
+    Undecided {
+        /// For [`Grid::start_at`](crate::Grid::start_at).
+        site: Box<crate::v1::Candidate>,
+        /// What happened.
+        cause: String,
+    },
 }
 
 impl Error {
+    /// Whether any other daemon would refuse the call too.
+    pub(crate) fn is_the_callers(&self) -> bool {
+        let codes = [Code::InvalidArgument, Code::PermissionDenied, Code::Unauthenticated];
+        matches!(self, Self::Refused(status) if codes.contains(&status.code()))
+    }
+
     /// Reads the status of a call to a daemon that was taken for this kind.
     pub(crate) fn from_status(address: &Address, kind: &str, status: Status) -> Self {
         if std::error::Error::source(&status).is_some() {

@@ -11,6 +11,8 @@ use crate::Error;
 pub const ANY_SITE: &str = "site.sublet";
 /// The name in a registry's certificate.
 pub const REGISTRY: &str = "registry.sublet";
+/// The name in every broker's certificate.
+pub const BROKER: &str = "broker.sublet";
 
 /// A role, written as in `operator/east`. A certificate carries it as the URI `sublet:operator/east`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -26,6 +28,10 @@ pub enum Identity {
     Manager(String, Option<String>),
     /// May read at this site, or at all of them.
     Reader(Option<String>),
+    /// A broker of this name.
+    Broker(String),
+    /// May run this organisation's jobs, and divide its share.
+    Organisation(String),
 }
 
 impl Identity {
@@ -34,7 +40,7 @@ impl Identity {
         match self {
             Self::Site(site) | Self::Manager(site, _) => Some(site),
             Self::Operator(site) | Self::Reader(site) => site.as_deref(),
-            Self::Registry => None,
+            Self::Registry | Self::Broker(_) | Self::Organisation(_) => None,
         }
     }
 }
@@ -49,6 +55,8 @@ impl FromStr for Identity {
             _ if !parts.iter().all(|part| sublet_scenario::is_name(part)) => None,
             ["registry"] => Some(Self::Registry),
             ["site", site] => Some(Self::Site(site.to_owned())),
+            ["broker", name] => Some(Self::Broker(name.to_owned())),
+            ["org", name] => Some(Self::Organisation(name.to_owned())),
             ["operator"] | ["operator", _] => Some(Self::Operator(name(1))),
             ["manager", site] | ["manager", site, _] => {
                 Some(Self::Manager(site.to_owned(), name(2)))
@@ -62,15 +70,17 @@ impl FromStr for Identity {
 
 impl fmt::Display for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (role, workload) = match self {
+        let (role, last) = match self {
             Self::Registry => ("registry", None),
             Self::Site(_) => ("site", None),
             Self::Operator(_) => ("operator", None),
             Self::Manager(_, workload) => ("manager", workload.as_deref()),
             Self::Reader(_) => ("reader", None),
+            Self::Broker(name) => ("broker", Some(name.as_str())),
+            Self::Organisation(name) => ("org", Some(name.as_str())),
         };
         f.write_str(role)?;
-        self.site().into_iter().chain(workload).try_for_each(|name| write!(f, "/{name}"))
+        self.site().into_iter().chain(last).try_for_each(|name| write!(f, "/{name}"))
     }
 }
 
@@ -105,7 +115,15 @@ mod tests {
 
     #[test]
     fn an_identity_reads_as_it_is_written() {
-        for text in ["registry", "site/east", "operator", "reader/east", "manager/east/shop"] {
+        for text in [
+            "registry",
+            "site/east",
+            "operator",
+            "reader/east",
+            "manager/east/shop",
+            "broker/b",
+            "org/cms",
+        ] {
             assert_eq!(text.parse::<Identity>().unwrap().to_string(), text);
         }
         for text in ["site", "manager", "operator/", "site/east/shop", "site/..", "root"] {

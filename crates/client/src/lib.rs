@@ -11,14 +11,19 @@
 #![warn(missing_docs)]
 
 mod address;
+mod broker;
 mod error;
+mod grid;
 mod identity;
 mod registry;
 mod site;
 mod tls;
+mod wire;
 
 pub use address::Address;
+pub use broker::Broker;
 pub use error::Error;
+pub use grid::{Grid, GridOptions, Placement};
 pub use identity::Identity;
 pub use registry::Registry;
 pub use site::Site;
@@ -30,6 +35,7 @@ pub use tls::Tls;
 pub mod internal {
     pub use crate::address::endpoint;
     pub use crate::error::root_cause;
-    pub use crate::identity::{ANY_SITE, REGISTRY, identity_of, server_name};
+    pub use crate::identity::{ANY_SITE, BROKER, REGISTRY, identity_of, server_name};
     pub use crate::tls::{FILES, server_config};
+    pub use crate::wire::*;
 }

@@ -6,12 +6,9 @@ use sublet_proto::v1::testbed_service_client::TestbedServiceClient;
 use tonic::transport::Channel;
 use tonic::{Response, Status, Streaming};
 
-use crate::address::dial;
+use crate::address::{REPLY_BYTES, dial};
 use crate::identity::{ANY_SITE, server_name};
 use crate::{Address, Error, Tls, v1};
-
-/// Room for the status of a million nodes.
-const REPLY_BYTES: usize = 512 << 20;
 
 /// A connection to a site's daemon. Cheap to clone. Every call fails with an [`Error`].
 #[derive(Debug, Clone)]
@@ -26,6 +23,18 @@ impl Site {
     pub async fn connect(address: &Address, tls: Option<&Tls>) -> Result<Self, Error> {
         let name = tls.and_then(|tls| tls.identity().site()).map_or(ANY_SITE.into(), server_name);
         Ok(Self { address: address.clone(), channel: dial(address, tls, &name).await? })
+    }
+
+    /// As [`Self::connect`], but under TLS only the site of this name will do.
+    pub async fn connect_to(
+        site: &str,
+        address: &Address,
+        tls: Option<&Tls>,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            address: address.clone(),
+            channel: dial(address, tls, &server_name(site)).await?,
+        })
     }
 
     /// Makes any call of `SiteService`.

@@ -11,7 +11,7 @@ use rcgen::{
     KeyUsagePurpose, SanType,
 };
 use sublet_client::Identity;
-use sublet_client::internal::{ANY_SITE, FILES, REGISTRY, server_name};
+use sublet_client::internal::{ANY_SITE, BROKER, FILES, REGISTRY, server_name};
 
 use crate::Error;
 
@@ -84,6 +84,7 @@ fn sign(
     let names = match identity {
         Identity::Site(site) => [&[server_name(site), ANY_SITE.to_owned()], hosts].concat(),
         Identity::Registry => [&[REGISTRY.to_owned()], hosts].concat(),
+        Identity::Broker(_) => [&[BROKER.to_owned()], hosts].concat(),
         _ => Vec::new(),
     };
     let mut params = params(&identity.to_string(), days, &names)?;

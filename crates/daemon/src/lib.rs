@@ -3,16 +3,21 @@
 //! Internal to sublet. Each service has a folder or file of its own, over one `server` and one
 //! `store`.
 
+mod broker;
 mod certs;
 mod error;
+mod member;
 mod registry;
 mod server;
 mod site;
 mod store;
+mod supervisor;
 
+pub use broker::{BrokerOptions, serve_broker};
 pub use certs::issue_certificates;
 pub use error::Error;
 pub use registry::serve_registry;
 pub use server::{Listener, Network};
 pub use site::{SiteDaemon, SiteOptions};
 pub use store::{back_up, restore, save_backup};
+pub use supervisor::{SupervisorOptions, run_supervisor};

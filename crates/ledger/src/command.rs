@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use sublet_policy::Draws;
-use sublet_scenario::{limits, quote, suggest};
+use sublet_scenario::{Agreement, limits, quote, suggest};
 
 use crate::{Config, Decision, Effect, Key, Ledger, Name};
 
@@ -27,6 +27,15 @@ pub enum Command {
     Forget {
         peer: String,
     },
+    FinishJob {
+        organisation: String,
+        id: String,
+    },
+    Publish(Agreement),
+    Withdraw {
+        provider: String,
+        to: String,
+    },
     Reconfigure(Box<Config>),
     /// No demand and every node up, for a testbed to start from.
     Reset {
@@ -46,6 +55,10 @@ pub enum Rejection {
     OwnName(Name),
     #[error("this site knows {0} peers, which is the limit; forget some")]
     TooManyPeers(usize),
+    #[error("this site takes no jobs; give one of its workloads jobs = true")]
+    NoJobs,
+    #[error("{0}")]
+    Agreement(String),
 }
 
 fn unknown<'a>(kind: &'static str, name: &str, known: impl Iterator<Item = &'a Name>) -> Rejection {
@@ -66,7 +79,25 @@ impl Ledger {
 
     fn node_named(&self, name: &str) -> Result<Name, Rejection> {
         let found = self.nodes.get_key_value(name).map(|(name, _)| name.clone());
-        found.ok_or_else(|| unknown("node", name, self.nodes.keys()))
+        found.ok_or_else(|| match self.borrowed.values().find(|lease| *lease.node == *name) {
+            Some(lease) => {
+                let remedy = format!("it is borrowed, so tell its owner, {}", lease.lender);
+                Rejection::Unknown { kind: "node", name: quote(name), remedy }
+            }
+            None => unknown("node", name, self.nodes.keys()),
+        })
+    }
+
+    /// Those that the site neither owns nor has borrowed. A borrowed one may be `OWNER/NODE`.
+    pub fn unknown_nodes(&self, mut names: Vec<String>) -> Vec<String> {
+        names.retain(|name| !self.nodes.contains_key(name.as_str()));
+        if !names.is_empty() {
+            let both =
+                |it: &crate::Borrowed| [it.node.to_string(), format!("{}/{}", it.lender, it.node)];
+            let borrowed: BTreeSet<String> = self.borrowed.values().flat_map(both).collect();
+            names.retain(|name| !borrowed.contains(name));
+        }
+        names
     }
 
     pub(crate) fn obey(&mut self, command: Command) -> Result<(), Rejection> {
@@ -77,7 +108,7 @@ impl Ledger {
                     return Err(Rejection::TooMuchDemand(nodes));
                 }
                 self.mark_busy(&workload, &busy);
-                self.set_demand(&workload, nodes);
+                self.report_demand(&workload, nodes);
             }
             Command::SetNodeUp { node, up } => self.set_node_up(&self.node_named(&node)?, up),
             Command::Drain { node: Some(node), drained } => {
@@ -88,13 +119,16 @@ impl Ledger {
                 let found = self.peers.get_key_value(peer.as_str()).map(|(name, _)| name.clone());
                 self.forget(&found.ok_or_else(|| unknown("peer", &peer, self.peers.keys()))?);
             }
+            Command::FinishJob { organisation, id } => self.finish_job(&organisation, &id)?,
+            Command::Publish(agreement) => self.publish_agreement(agreement)?,
+            Command::Withdraw { provider, to } => self.withdraw_agreement(&provider, &to),
             Command::Reconfigure(config) => self.configure(*config),
             Command::Reset { seed, speedup } => self.reset(seed, speedup),
         }
         Ok(())
     }
 
-    fn set_demand(&mut self, name: &Name, nodes: u32) {
+    pub(crate) fn set_demand(&mut self, name: &Name, nodes: u32) {
         let Some(workload) = self.workloads.get_mut(name) else { return };
         let Some(pool) = self.pools.get_mut(&workload.pool) else { return };
         pool.reports.remove(&workload.report());
@@ -109,7 +143,7 @@ impl Ledger {
             draws.demand_changed();
             self.set_draws(name, draws);
         }
-        let decision = Decision::new("demand", format!("it reports that it needs {nodes}"));
+        let decision = Decision::new("demand", format!("it needs {nodes}"));
         self.log(decision.workload(&self.site.name, name));
         self.review(name);
         self.store(Key::Demand(name.clone()));
@@ -193,7 +227,7 @@ impl Ledger {
         self.store(Key::Site);
         for name in self.workloads.keys().cloned().collect::<Vec<_>>() {
             self.mark_busy(&name, &[]);
-            self.set_demand(&name, 0);
+            self.report_demand(&name, 0);
             self.set_draws(&name, Draws::default());
         }
         for name in self.nodes.keys().cloned().collect::<Vec<_>>() {

@@ -13,6 +13,10 @@ pub enum Event {
     /// Only time has passed.
     Tick,
     Command(Command),
+    StartJob {
+        id: Name,
+        request: sublet_brokering::Request,
+    },
     /// The registry, or the peer itself, has said where a peer is.
     Introduced {
         peer: Name,
@@ -65,6 +69,8 @@ pub struct Output {
 pub enum Reply {
     Done,
     Answer(Answer),
+    /// Whether it was this call that started the job, or why it is refused.
+    Job(Result<bool, sublet_brokering::Refusal>),
 }
 
 #[derive(Debug, Clone)]
@@ -131,8 +137,9 @@ impl Effect {
             Self::Call { call, .. } => {
                 matches!(call, Call::Borrow(_) | Call::Declare(_) | Call::Donate(_))
             }
-            Self::Publish { .. } => true,
-            Self::Link { .. } | Self::RunHook(_) => false,
+            // Unlinking drops what was published, so the two must keep their order.
+            Self::Publish { .. } | Self::Link { .. } => true,
+            Self::RunHook(_) => false,
         }
     }
 }

@@ -44,9 +44,12 @@ pub struct Ledger {
     pub(crate) tallies: BTreeMap<Account, Tally>,
     /// By lender and pool.
     pub(crate) statements: BTreeMap<(Name, Name), Statement>,
+    pub(crate) book: sublet_brokering::Book,
 
     // Indexes, which are rebuilt from the records above.
     pub(crate) pools: BTreeMap<Name, Pool>,
+    /// The workload on whose nodes jobs run.
+    pub(crate) job_workload: Option<Name>,
     /// The node of each lease that a borrower may be using.
     pub(crate) lent: BTreeMap<Token, Name>,
     pub(crate) timers: BTreeSet<(Micros, Timer)>,
@@ -67,12 +70,14 @@ impl Ledger {
         self.now = self.now.max(now);
         self.decided = self.now;
         self.run_timers();
+        self.advance_jobs();
         let caller = match &event {
             Event::Called { peer, .. } => Some(peer.clone()),
             _ => None,
         };
         let mut reply = self.apply(event);
         self.decided = self.now;
+        self.follow_jobs();
         self.settle();
         let wants = self.borrow();
         self.make_offers();
@@ -93,7 +98,13 @@ impl Ledger {
         let peers = self.peers.values().flat_map(|peer| peer.next_wake(self.now));
         let reports = self.pools.values().filter_map(|pool| self.goes_stale(pool));
         let reports = reports.filter(|time| *time > self.now);
-        timer.into_iter().chain(requests).chain(peers).chain(reports).min()
+        timer
+            .into_iter()
+            .chain(self.book.next_wake())
+            .chain(requests)
+            .chain(peers)
+            .chain(reports)
+            .min()
     }
 
     fn run_timers(&mut self) {
@@ -113,6 +124,7 @@ impl Ledger {
         match event {
             Event::Tick => {}
             Event::Command(command) => return Some(self.obey(command).map(|()| Reply::Done)),
+            Event::StartJob { id, request } => return Some(self.start_job(&id, request)),
             Event::Introduced { peer, address } => {
                 return Some(self.introduce(&peer, address).map(|()| Reply::Done));
             }

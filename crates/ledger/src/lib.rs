@@ -18,6 +18,7 @@ mod command;
 mod event;
 mod handover;
 mod hook;
+mod jobs;
 mod ledger;
 mod lend;
 mod message;
@@ -44,21 +45,9 @@ pub use message::{
 pub use node::{Holder, Lease, Machine, Node, Outgoing, User};
 pub use open::{Config, OpenError, Start, prepare_restored};
 pub use record::{Key, Record};
+pub use sublet_brokering::{Micros, Name, micros, seconds};
 pub use tenancy::Borrowed;
 pub use view::{Hindrance, PeerView, WorkloadView};
 
-/// The name of a site, pool, workload or node. Cheap to copy.
-pub type Name = std::sync::Arc<str>;
-/// A time on the site's own clock, or a span of it, in microseconds.
-pub type Micros = u64;
 /// A fencing token. A site never issues one twice, so it also names a lease at its owner.
 pub type Token = u64;
-
-pub fn micros(seconds: f64) -> Micros {
-    // Thousands of years, and far enough from overflow that spans can be added freely.
-    ((seconds * 1e6).round() as Micros).min(1 << 58)
-}
-
-pub fn seconds(micros: Micros) -> f64 {
-    micros as f64 / 1e6
-}

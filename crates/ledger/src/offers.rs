@@ -27,25 +27,34 @@ impl Ledger {
     /// When the oldest demand report of a pool is too old to lend on.
     pub(crate) fn goes_stale(&self, pool: &Pool) -> Option<Micros> {
         let limit = self.config.site.daemon.stale_after.filter(|_| !self.site.driven)?;
-        Some(pool.reports.first()?.1.map_or(0, |reported| reported + micros(limit)))
+        // The site counts its own jobs, so what it knows of them is never old.
+        let oldest =
+            pool.reports.iter().find(|(.., name)| self.job_workload.as_ref() != Some(name))?;
+        Some(oldest.1.map_or(0, |reported| reported + micros(limit)))
     }
 
     /// How many nodes the pool would lend to somebody. Never zero.
     pub(crate) fn spare(&self, pool: &Pool) -> Result<u32, Obstacle> {
         self.may_trade(pool)?;
-        if let Some((reported, _, workload)) = pool.reports.first() {
-            if !reported {
-                return Err(Obstacle::Unreported(workload.clone()));
-            }
-            if self.goes_stale(pool).is_some_and(|stale| stale <= self.now) {
-                let limit = self.config.site.daemon.stale_after.unwrap_or_default();
-                return Err(Obstacle::Stale(workload.clone(), limit));
-            }
-        }
+        self.knows_demand(pool)?;
         may_lend(pool.policy(), pool.supply())?;
         match lendable(pool.policy(), pool.supply()).min(pool.spare.len() as u32) {
             0 => Err(Obstacle::NoneSpare(pool.supply().idle)),
             spare => Ok(spare),
+        }
+    }
+
+    /// Whether a node that looks idle can be taken to be so.
+    pub(crate) fn knows_demand(&self, pool: &Pool) -> Result<(), Obstacle> {
+        match pool.reports.iter().find(|(.., name)| self.job_workload.as_ref() != Some(name)) {
+            Some((false, _, workload)) => Err(Obstacle::Unreported(workload.clone())),
+            Some((.., workload))
+                if self.goes_stale(pool).is_some_and(|stale| stale <= self.now) =>
+            {
+                let limit = self.config.site.daemon.stale_after.unwrap_or_default();
+                Err(Obstacle::Stale(workload.clone(), limit))
+            }
+            _ => Ok(()),
         }
     }
 

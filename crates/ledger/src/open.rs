@@ -137,6 +137,8 @@ impl Ledger {
             peers: BTreeMap::new(),
             tallies: BTreeMap::new(),
             statements: BTreeMap::new(),
+            book: Default::default(),
+            job_workload: None,
             pools: BTreeMap::new(),
             lent: BTreeMap::new(),
             timers: BTreeSet::new(),
@@ -152,6 +154,7 @@ impl Ledger {
     fn load(&mut self, record: Record) {
         match record {
             Record::Site(site) => self.site = site,
+            Record::Book(slot, entry) => self.book.load(slot, entry),
             Record::Node(node) => _ = self.nodes.insert(node.name.clone(), *node),
             Record::Demand(name, demand) => {
                 let unranked = rank(0, Name::default(), name.clone());
@@ -214,6 +217,7 @@ impl Ledger {
             self.store(Key::Site);
         }
         self.config = config;
+        self.configure_jobs();
         self.rebuild_indexes();
         self.fit_nodes();
         for lease in self.borrowed.values().cloned().collect::<Vec<_>>() {

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use sublet_brokering::{Entry, Slot};
 
 use crate::accounts::{Account, Meter, Statement, Tally};
 use crate::{Borrowed, Ledger, Micros, Name, Node, Serial, Token};
@@ -21,6 +22,7 @@ pub enum Key {
     Tally(Account),
     /// Lender and pool.
     Statement(Name, Name),
+    Book(Slot),
 }
 
 impl fmt::Display for Key {
@@ -33,6 +35,9 @@ impl fmt::Display for Key {
             Self::Peer(peer) => write!(f, "peer/{peer}"),
             Self::Tally(of) => write!(f, "tally/{}/{}/{}", of.site, of.pool, of.workload),
             Self::Statement(lender, pool) => write!(f, "statement/{lender}/{pool}"),
+            Self::Book(Slot::Job(organisation, id)) => write!(f, "job/{organisation}/{id}"),
+            Self::Book(Slot::Agreement(provider, to)) => write!(f, "agreement/{provider}>{to}"),
+            Self::Book(Slot::Spending(of)) => write!(f, "spending/{}>{}", of.via, of.to),
         }
     }
 }
@@ -47,6 +52,7 @@ pub enum Record {
     Peer(Name, Contact),
     Tally(Account, Tally),
     Statement(Name, Name, Statement),
+    Book(Slot, Entry),
 }
 
 impl Record {
@@ -59,6 +65,7 @@ impl Record {
             Self::Peer(peer, _) => Key::Peer(peer.clone()),
             Self::Tally(account, _) => Key::Tally(account.clone()),
             Self::Statement(lender, pool, _) => Key::Statement(lender.clone(), pool.clone()),
+            Self::Book(slot, _) => Key::Book(slot.clone()),
         }
     }
 }
@@ -91,6 +98,9 @@ pub struct Demand {
     pub nodes: Option<u32>,
     /// `None` if the age of the report is unknown.
     pub reported: Option<Micros>,
+    /// For the workload that runs jobs: what was reported, which its jobs may raise.
+    #[serde(default)]
+    pub floor: u32,
     pub draws: u64,
     pub short: Meter,
     pub borrowed: Meter,
@@ -109,6 +119,7 @@ impl Ledger {
     pub(crate) fn record(&self, key: &Key) -> Option<Record> {
         Some(match key.clone() {
             Key::Site => Record::Site(self.site.clone()),
+            Key::Book(slot) => Record::Book(slot.clone(), self.book.entry(&slot)?),
             Key::Node(name) => Record::Node(self.nodes.get(&name)?.clone().into()),
             Key::Demand(name) => {
                 Record::Demand(name.clone(), self.workloads.get(&name)?.demand.clone())

@@ -3,6 +3,8 @@
 //! Internal to sublet. Each kind of result becomes a [`Report`], which can be shown in any of these.
 
 mod export;
+mod grid;
+pub mod jobs;
 mod page;
 mod plot;
 mod prediction;
@@ -13,6 +15,7 @@ mod validation;
 
 use std::fmt;
 
+pub use grid::grid;
 pub use prediction::prediction;
 pub use scenario::scenario;
 pub use table::Table;

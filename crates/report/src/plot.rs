@@ -10,6 +10,7 @@ pub(crate) const BLUE: RGBColor = RGBColor(0, 114, 178);
 pub(crate) const ORANGE: RGBColor = RGBColor(230, 159, 0);
 pub(crate) const GREEN: RGBColor = RGBColor(0, 158, 115);
 pub(crate) const GREY: RGBColor = RGBColor(150, 157, 165);
+pub(crate) const INK: RGBColor = RGBColor(52, 58, 64);
 const RULE: RGBColor = RGBColor(232, 234, 237);
 const FONT: (&str, u32) = ("sans-serif", 15);
 const WIDTH: u32 = 900;
@@ -64,6 +65,13 @@ impl Series {
             points: values.into_iter().map(|y| (0.0, y)).collect(),
         }
     }
+}
+
+/// For an axis of this many seconds: a unit, and the seconds in it.
+pub(crate) fn time_unit(duration: f64) -> (&'static str, f64) {
+    let units = [("days", 86_400.0, 4.0), ("hours", 3600.0, 6.0), ("minutes", 60.0, 2.0)];
+    let fitting = units.into_iter().find(|(_, seconds, least)| duration > seconds * least);
+    fitting.map_or(("seconds", 1.0), |(unit, seconds, _)| (unit, seconds))
 }
 
 fn tick(value: f64) -> String {
@@ -131,10 +139,10 @@ impl Plot {
                     chart.draw_series(AreaSeries::new(steps, 0.0, series.colour.mix(0.3)))
                 }
                 (_, Stroke::Thick) => {
-                    chart.draw_series(LineSeries::new(steps, series.colour.stroke_width(4)))
+                    chart.draw_series(LineSeries::new(steps, series.colour.stroke_width(6)))
                 }
                 (_, Stroke::Thin) => {
-                    chart.draw_series(LineSeries::new(steps, series.colour.stroke_width(1)))
+                    chart.draw_series(LineSeries::new(steps, series.colour.stroke_width(2)))
                 }
             }?;
         }

@@ -3,7 +3,7 @@
 use sublet_evaluator::{Costs, Prediction, SiteFigures};
 use sublet_scenario::{Scenario, format_seconds};
 
-use crate::plot::{BLUE, GREEN, GREY, ORANGE, Plot, Series, Shape, Stroke};
+use crate::plot::{BLUE, GREEN, GREY, INK, ORANGE, Plot, Series, Shape, Stroke};
 use crate::table::{Table, figure, row};
 use crate::{Report, counted, scenario};
 
@@ -66,8 +66,10 @@ pub fn prediction(scenario: &Scenario, file: &str, prediction: &Prediction, seed
 }
 
 fn costs(prediction: &Prediction) -> Table {
-    let intervals =
-        prediction.intervals.map(|it| [it.violation, it.remote, it.reallocation, it.total]);
+    let intervals = prediction
+        .intervals
+        .filter(|it| it.total[0] < it.total[1])
+        .map(|it| [it.violation, it.remote, it.reallocation, it.total]);
     let rows =
         with_total(&prediction.figures.costs).into_iter().enumerate().map(|(at, (cost, mean))| {
             let interval = intervals.map(|all| all[at]);
@@ -136,6 +138,7 @@ fn costs_by_site(prediction: &Prediction) -> Plot {
         bars("violation", ORANGE, |site| Some(site.costs.violation)),
         bars("remote", BLUE, |site| Some(site.costs.remote)),
         bars("reallocation", GREEN, |site| Some(site.costs.reallocation)),
+        bars("total", INK, |site| Some(site.costs.total)),
         bars("total with no sharing", GREY, |site| site.alone),
     ];
     series.retain(|series| !series.points.is_empty());

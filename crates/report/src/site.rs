@@ -99,7 +99,10 @@ fn is_lent(status: &v1::GetStatusResponse, node: &v1::NodeStatus) -> bool {
 }
 
 /// Each member with its status, or with why that could not be read.
-pub fn federation(members: &[(v1::Member, Result<v1::GetStatusResponse, String>)]) -> Report {
+pub fn federation(
+    members: &[(v1::Member, Result<v1::GetStatusResponse, String>)],
+    brokers: &[v1::Broker],
+) -> Report {
     let sites = members.iter().map(|(member, status)| {
         let note = status.as_ref().map_or_else(Clone::clone, |status| modes(status).join(", "));
         let status = status.as_ref().ok();
@@ -131,6 +134,7 @@ pub fn federation(members: &[(v1::Member, Result<v1::GetStatusResponse, String>)
         tables: vec![
             Table::new("sites", "Sites", &header, sites).tidy(),
             workloads(statuses.flat_map(|it| &it.workloads)),
+            crate::jobs::brokers(brokers),
         ],
         ..Report::default()
     }

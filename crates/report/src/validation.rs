@@ -4,7 +4,7 @@ use sublet_evaluator::Figures;
 use sublet_scenario::{Scenario, format_seconds};
 use sublet_testbed::{Sample, Validation};
 
-use crate::plot::{BLUE, GREY, ORANGE, Plot, Series, Shape, Stroke};
+use crate::plot::{BLUE, GREY, ORANGE, Plot, Series, Shape, Stroke, time_unit};
 use crate::prediction::{method, with_total};
 use crate::table::{Table, figure, row};
 use crate::{Report, counted, scenario};
@@ -111,8 +111,7 @@ fn side_by_side(run: &Validation) -> Plot {
 
 /// What a workload held and, if it borrowed at all, how much of that was borrowed.
 fn timelines(run: &Validation, at: usize, name: &str) -> Vec<Plot> {
-    let (unit, seconds) =
-        if run.duration > 6.0 * 3600.0 { ("hours", 3600.0) } else { ("minutes", 60.0) };
+    let (unit, seconds) = time_unit(run.duration);
     let line = |label, colour, stroke, nodes: &dyn Fn(&Sample) -> u32| {
         let points = run.samples.iter().map(|it| (it.time / seconds, nodes(it).into())).collect();
         Series { label, colour, stroke, points }
@@ -129,11 +128,11 @@ fn timelines(run: &Validation, at: usize, name: &str) -> Vec<Plot> {
         line("replayed", ORANGE, Stroke::Thick, &|it| {
             it.replayed[at].local + it.replayed[at].borrowed
         }),
-        line("live", BLUE, Stroke::Thin, &|it| it.live[at].local + it.live[at].borrowed),
+        line("measured", BLUE, Stroke::Thin, &|it| it.live[at].local + it.live[at].borrowed),
     ];
     let borrowed = vec![
         line("replayed", ORANGE, Stroke::Thick, &|it| it.replayed[at].borrowed),
-        line("live", BLUE, Stroke::Thin, &|it| it.live[at].borrowed),
+        line("measured", BLUE, Stroke::Thin, &|it| it.live[at].borrowed),
     ];
     let borrows = borrowed.iter().flat_map(|series| &series.points).any(|(_, nodes)| *nodes > 0.0);
     [plot("held", held)].into_iter().chain(borrows.then(|| plot("borrowed", borrowed))).collect()
@@ -157,8 +156,8 @@ fn holdings(run: &Validation, names: &[String]) -> Table {
         "seconds",
         "workload",
         "demand",
-        "live local",
-        "live borrowed",
+        "measured local",
+        "measured borrowed",
         "replayed local",
         "replayed borrowed",
     ];

@@ -75,8 +75,12 @@ impl Item {
                 let line = error.span().and_then(|span| source.line(span.start));
                 let written = line.and_then(|line| text.lines().nth(line - 1)).unwrap_or_default();
                 let key = written.split_once('=').map_or("", |(key, _)| key.trim());
+                let remedy = match written.contains(['\u{a0}', '“', '”', '‘', '’']) {
+                    true => "retype its curly quotes and no-break spaces as plain ones",
+                    false => "correct the TOML (text and times such as \"10m\" need quotes)",
+                };
                 let message = format!(
-                    "{} in {}; correct the TOML (text and times such as \"10m\" need quotes)",
+                    "{} in {}; {remedy}",
                     error.message().trim_end(),
                     crate::error::quote(written.trim())
                 );

@@ -58,6 +58,7 @@ pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
         Some(_) if known.len() > LISTED => {
             format!("use one of {}, ...", known[..LISTED].join(", "))
         }
+        Some(only) if known.len() == 1 => format!("there is only {only}"),
         Some(_) => format!("use one of {}", known.join(", ")),
         None => "none is defined yet".to_owned(),
     }

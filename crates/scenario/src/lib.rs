@@ -21,8 +21,10 @@
 //! ```
 #![warn(missing_docs)]
 
+mod agreement;
 mod document;
 mod error;
+mod grid;
 mod hostlist;
 pub mod limits;
 mod loader;
@@ -30,16 +32,22 @@ mod model;
 mod operation;
 mod policy;
 mod read;
+mod swf;
 mod time;
 mod trace;
 
+#[doc(hidden)]
+pub use agreement::check_agreements;
+pub use agreement::{Agreement, Budget, Limit, parse_share};
 pub use error::Error;
+pub use grid::Grid;
 pub use loader::Loader;
 pub use model::{
     Alignment, Attribute, Costs, Demand, Failures, Levels, Pool, Scenario, Site, Trace, Workload,
 };
 pub use operation::{Daemon, Hooks};
 pub use policy::{LenderChoice, Policy, Renew};
+pub use swf::{TracedJob, read_jobs};
 pub use time::{Time, format_seconds, parse_seconds};
 pub use trace::{Recording, Recordings};
 #[doc(hidden)]

@@ -32,3 +32,13 @@ pub const MACHINE_BYTES: usize = 1024;
 pub const POOLS: usize = 1_000;
 /// Model seconds in a real second.
 pub const SPEEDUP: std::ops::RangeInclusive<f64> = 0.001..=1_000_000.0;
+/// Agreements at one site.
+pub const AGREEMENTS: usize = 2_000;
+/// Those of them by which one organisation passes a share to another.
+pub const DELEGATIONS: usize = 200;
+/// Sites in a registry, or in an emulated grid.
+pub const MEMBERS: usize = 10_000;
+/// Brokers in a registry.
+pub const BROKERS: usize = 100;
+/// Bytes in a job trace, once unpacked.
+pub const JOB_TRACE_BYTES: u64 = 2 << 30;

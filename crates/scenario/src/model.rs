@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::{Daemon, Error, Hooks, Loader, Policy, Recordings, Time, limits};
+use crate::{Agreement, Daemon, Error, Grid, Hooks, Loader, Policy, Recordings, Time, limits};
 
 /// A federation. Only a [`Loader`] makes one, so its contents have been checked.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -21,6 +21,9 @@ pub struct Scenario {
     pub demands: BTreeMap<String, Demand>,
     /// The sites, sorted by name.
     pub sites: Vec<Site>,
+    /// What `sublet grid` emulates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grid: Option<Grid>,
     /// The recordings that workloads replay. `None` if there are none, or if loaded for a daemon.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recordings: Option<Recordings>,
@@ -145,6 +148,19 @@ pub struct Site {
     pub workloads: Vec<Workload>,
     /// How its daemon runs.
     pub daemon: Daemon,
+    /// Who may run jobs here.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub agreements: Vec<Agreement>,
+}
+
+impl Pool {
+    /// The CPUs of one node: `machine.cpu`, or else 1.
+    pub fn node_cpus(&self) -> u32 {
+        match self.machine.get("cpu") {
+            Some(Attribute::Number(cpus)) => (*cpus as u32).max(1),
+            _ => 1,
+        }
+    }
 }
 
 impl Site {
@@ -232,6 +248,9 @@ pub struct Workload {
     pub priority: u32,
     /// The cost of a missing node, per second.
     pub penalty: f64,
+    /// Whether the jobs that brokers send to the site run on its nodes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub jobs: bool,
 }
 
 /// Whether text may name a site, a pool or a workload.

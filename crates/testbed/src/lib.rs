@@ -1,8 +1,9 @@
-//! Plays one load into real daemons and into the simulator, and compares the two.
+//! Live runs: one load played into real daemons and into the simulator, or into brokers.
 //!
 //! Internal to sublet. Every measured figure comes from the daemons' own accounts, over gRPC.
 
 mod federation;
+pub mod grid;
 mod measure;
 mod play;
 mod processes;
@@ -19,7 +20,7 @@ pub enum Error {
     Evaluator(#[from] sublet_evaluator::Error),
     #[error(transparent)]
     Client(#[from] sublet_client::Error),
-    /// The daemons that were named are not the ones that the scenario describes.
+    /// The scenario, the flags and the daemons that were named do not fit together.
     #[error("{0}")]
     Mismatch(String),
     /// The run could not be carried through.

@@ -1,10 +1,10 @@
-//! A registry and one daemon for each site, as child processes on free loopback ports.
+//! Daemons as child processes on free loopback ports.
 //!
 //! Each child is tethered by its standard input. When this process ends, however it ends, the child
 //! sees that close, removes its own data folder and exits.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -32,7 +32,7 @@ pub struct Launch {
 
 #[derive(Debug, Default)]
 pub(crate) struct Processes {
-    children: Vec<Child>,
+    children: Vec<(String, Child)>,
     folders: Vec<PathBuf>,
 }
 
@@ -51,7 +51,7 @@ impl Launch {
 impl Processes {
     /// Gives the registry's address.
     pub async fn start(&mut self, launch: &Launch, scenario: &Scenario) -> Result<Address, Error> {
-        let registry = self.spawn(launch, "the registry", vec!["registry".into()]).await?;
+        let registry = self.spawn(&launch.program, "the registry", vec!["registry".into()]).await?;
         for site in &scenario.sites {
             // Only the name is taken here: a folder made before its child exists could be left behind.
             let name = tempfile::Builder::new().prefix("sublet-").rand_bytes(12).make(|_| Ok(()));
@@ -68,20 +68,20 @@ impl Processes {
             let file = PathBuf::from(".").join(&launch.file);
             arguments.extend(["--data".into(), folder.clone().into(), file.into()]);
             self.folders.push(folder);
-            self.spawn(launch, &site.name, arguments).await?;
+            self.spawn(&launch.program, &site.name, arguments).await?;
         }
         Ok(registry)
     }
 
-    async fn spawn(
+    pub async fn spawn(
         &mut self,
-        launch: &Launch,
+        program: &Path,
         who: &str,
         arguments: Vec<OsString>,
     ) -> Result<Address, Error> {
         let broken =
             |cause: String| Error::Broken(format!("the daemon for {who} did not start: {cause}"));
-        let mut command = Command::new(&launch.program);
+        let mut command = Command::new(program);
         command.arg("serve").args(arguments).args(["--listen=127.0.0.1:0", "--tethered", "--json"]);
         command
             .env_remove("SUBLET_TLS")
@@ -90,7 +90,7 @@ impl Processes {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0);
         let mut child = command.spawn().map_err(|error| broken(error.to_string()))?;
         let output = child.stdout.take();
-        self.children.push(child);
+        self.children.push((who.to_owned(), child));
         let first_line = async { BufReader::new(output?).lines().next_line().await.ok()? };
         let line = timeout(PATIENCE, first_line).await.ok().flatten().unwrap_or_default();
         let announced: serde_json::Value = serde_json::from_str(&line).unwrap_or_default();
@@ -98,10 +98,18 @@ impl Processes {
         address.ok_or_else(|| broken("see its message above".into()))
     }
 
+    /// With no warning, as a crash would.
+    pub fn kill(&mut self, who: &str) {
+        self.children
+            .iter_mut()
+            .filter(|(name, _)| name == who)
+            .for_each(|(_, child)| _ = child.start_kill());
+    }
+
     /// Returns once every child and folder is gone.
     pub async fn stop(&mut self) {
-        self.children.iter_mut().for_each(|child| drop(child.stdin.take()));
-        for mut child in self.children.drain(..) {
+        self.children.iter_mut().for_each(|(_, child)| drop(child.stdin.take()));
+        for (_, mut child) in self.children.drain(..) {
             if timeout(Duration::from_secs(5), child.wait()).await.is_err() {
                 _ = child.kill().await;
             }

@@ -1,5 +1,6 @@
 //! The command line. Scripts rely on every name here.
 
+mod jobs;
 mod operate;
 mod plan;
 mod serve;
@@ -9,9 +10,12 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use sublet_client::Tls;
 
+pub use self::jobs::{Agreement, Grid, Jobs, Mesh, Parties, Place, Where};
 pub use self::operate::{Operate, SiteAddress, Target};
 pub use self::plan::{Artifacts, Engine, Method, Predict, Source, Validate};
-pub use self::serve::{Certs, Daemon, Serve, ServeRegistry, ServeSite};
+pub use self::serve::{
+    Certs, Daemon, Logs, Serve, ServeBroker, ServeRegistry, ServeSite, ServeSupervisor,
+};
 use crate::failure::Failure;
 
 const FILE: &str = "sublet.toml";
@@ -49,6 +53,8 @@ pub enum Command {
     Serve(Serve),
     #[command(flatten)]
     Operate(Operate),
+    #[command(flatten)]
+    Jobs(Jobs),
     /// Make a certificate authority, and certificates for mutual TLS
     Certs(Certs),
     /// Write the .proto files, for clients in other languages

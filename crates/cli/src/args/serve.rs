@@ -5,14 +5,18 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand, value_parser};
 use sublet_client::{Address, Identity};
 
-use super::{Certificates, FILE, speedup, time};
+use super::{Certificates, FILE, Mesh, speedup, time};
 
 #[derive(Debug, Subcommand)]
 pub enum Serve {
-    /// The registry, which introduces sites to each other
+    /// The registry, which introduces sites to each other, and clients to brokers
     Registry(ServeRegistry),
     /// One site's resource manager
     Site(Box<ServeSite>),
+    /// A decision point, which says where jobs should run
+    Broker(ServeBroker),
+    /// Starts and retires brokers, by their load and faults
+    Supervisor(ServeSupervisor),
 }
 
 #[derive(Debug, Args)]
@@ -28,15 +32,21 @@ pub struct Daemon {
     /// Serve Prometheus metrics at http://ADDR/metrics
     #[arg(long, value_name = "ADDR")]
     pub metrics: Option<Address>,
+    #[command(flatten)]
+    pub logs: Logs,
+    /// For daemons that a testbed starts: exit when standard input closes, and remove the new data
+    #[arg(long, hide = true)]
+    pub tethered: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Logs {
     /// What to log: error, warn, info or debug, or a tracing filter
     #[arg(long, value_name = "LEVEL", default_value = "info", env = "SUBLET_LOG")]
     pub log: String,
     /// Log one JSON object in each line
     #[arg(long)]
     pub log_json: bool,
-    /// For daemons that `validate` starts: exit when standard input closes, and remove the new data
-    #[arg(long, hide = true)]
-    pub tethered: bool,
 }
 
 #[derive(Debug, Args)]
@@ -82,8 +92,67 @@ pub struct ServeSite {
 }
 
 #[derive(Debug, Args)]
+pub struct ServeBroker {
+    /// Its name in the registries [default: that of its certificate, or one made from its address]
+    #[arg(long, value_parser = name)]
+    pub name: Option<String>,
+    /// Where to meet sites, brokers and clients; may repeat
+    #[arg(long = "registry", value_name = "ADDR", required = true)]
+    pub registries: Vec<Address>,
+    /// Where others reach it [default: the address that it listens on]
+    #[arg(long, value_name = "ADDR")]
+    pub advertise: Option<Address>,
+    #[command(flatten)]
+    pub mesh: Mesh,
+    /// Model seconds in a real second, in a testbed
+    #[arg(long, value_name = "N", default_value = "1", value_parser = speedup)]
+    pub speedup: f64,
+    #[command(flatten)]
+    pub daemon: Daemon,
+}
+
+#[derive(Debug, Args)]
+pub struct ServeSupervisor {
+    /// Where brokers register; may repeat
+    #[arg(long = "registry", value_name = "ADDR", required = true)]
+    pub registries: Vec<Address>,
+    /// A shell command that starts the broker named in $SUBLET_BROKER, and returns
+    #[arg(long, value_name = "COMMAND")]
+    pub start: String,
+    /// A shell command that stops it
+    #[arg(long, value_name = "COMMAND")]
+    pub retire: String,
+    /// The fewest sound brokers
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=100))]
+    pub min: u32,
+    /// The most brokers
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(1..=100))]
+    pub max: u32,
+    /// The clients that one broker should have, at most
+    #[arg(long, value_name = "N", default_value_t = 200, value_parser = value_parser!(u32).range(1..))]
+    pub clients_each: u32,
+    /// The placements that one broker should make in a second, at most
+    #[arg(long, value_name = "N", default_value_t = 5000, value_parser = value_parser!(u32).range(1..))]
+    pub placements_each: u32,
+    /// Its brokers' names are this and a number; it retires no others
+    #[arg(long, default_value = "auto-", value_parser = name)]
+    pub prefix: String,
+    /// How long it waits after each command
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
+    pub cooldown: f64,
+    #[command(flatten)]
+    pub certificates: Certificates,
+    #[command(flatten)]
+    pub logs: Logs,
+}
+
+fn name(text: &str) -> Result<String, &'static str> {
+    sublet_scenario::is_name(text).then(|| text.to_owned()).ok_or("write letters, digits, - and _")
+}
+
+#[derive(Debug, Args)]
 pub struct Certs {
-    /// Each is registry, site/SITE, operator[/SITE], manager/SITE[/WORKLOAD] or reader[/SITE]
+    /// Each is registry, site/SITE, broker/NAME, org/ORG, operator[/SITE], manager/SITE[/WORKLOAD] or reader[/SITE]
     #[arg(value_name = "IDENTITY")]
     pub identities: Vec<Identity>,
     /// Also the registry, and the daemon, operator, manager and reader of each site in this file

@@ -51,6 +51,12 @@ pub(crate) enum Access<'a> {
     /// Reports for this workload or, with none, for the site's nodes.
     Report(Option<&'a str>),
     Operate,
+    /// Reads its agreements and free CPUs.
+    Survey,
+    /// Starts or finishes a job of this organisation.
+    Run(&'a str),
+    /// Divides this organisation's share.
+    Divide(&'a str),
 }
 
 #[derive(Debug, Clone)]
@@ -98,12 +104,32 @@ impl Caller {
         )
     }
 
+    /// Any broker, or the one of this name.
+    pub fn must_be_broker(&self, name: Option<&str>) -> Result<(), Status> {
+        self.must(
+            |it| matches!(it, Identity::Broker(own) if name.is_none_or(|name| name == own)),
+            || format!("broker/{}", name.unwrap_or("NAME")),
+        )
+    }
+
+    /// At every site.
+    pub fn must_act_for(&self, organisation: &str) -> Result<(), Status> {
+        self.must_have(Access::Run(organisation), "")
+    }
+
     pub fn must_have(&self, access: Access<'_>, site: &str) -> Result<(), Status> {
         let allowed = |identity: &Identity| {
             identity.site().is_none_or(|own| own == site)
                 && match (identity, access) {
                     (Identity::Registry, _) => false,
-                    (Identity::Operator(_), _) | (_, Access::Read) => true,
+                    (Identity::Operator(_), _) | (_, Access::Survey) => true,
+                    (Identity::Organisation(own), Access::Run(of) | Access::Divide(of)) => {
+                        own == of
+                    }
+                    // It has checked which organisation asked.
+                    (Identity::Broker(_), Access::Divide(_)) => true,
+                    (Identity::Broker(_) | Identity::Organisation(_), _) => false,
+                    (_, Access::Read) => true,
                     (Identity::Manager(_, own), Access::Report(workload)) => {
                         own.is_none() || own.as_deref() == workload
                     }
@@ -111,7 +137,8 @@ impl Caller {
                 }
         };
         self.must(allowed, || match access {
-            Access::Read => format!("reader/{site}"),
+            Access::Read | Access::Survey => format!("reader/{site}"),
+            Access::Run(of) | Access::Divide(of) => format!("org/{of}"),
             Access::Report(_) => format!("manager/{site}"),
             Access::Operate => format!("operator/{site}"),
         })

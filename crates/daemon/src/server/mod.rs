@@ -20,9 +20,11 @@ use tonic_health::ServingStatus;
 
 pub(crate) use caller::{Access, Caller, Trace};
 pub(crate) use metrics::{Gauges, Metrics};
-pub(crate) use refusal::{address, at_most, invalid, name, refusal};
+pub(crate) use refusal::{address, at_most, consumer_if_any, faulty, invalid, name, refusal};
 
 use crate::Error;
+
+pub(crate) type Outcome<T> = Result<tonic::Response<T>, tonic::Status>;
 
 /// The largest request.
 pub(crate) const REQUEST_BYTES: usize = 2 << 20;
@@ -92,6 +94,17 @@ impl Network {
 }
 
 impl Listener {
+    /// Where others reach it.
+    pub fn advertised(&self, given: Option<&Address>) -> Result<Address, Error> {
+        match given {
+            Some(address) => Ok(address.clone()),
+            None if self.address.ip().is_unspecified() => Err(Error::Usage(
+                "others cannot dial a wildcard address; add --advertise HOST:PORT".into(),
+            )),
+            None => Ok(self.address.to_string().parse()?),
+        }
+    }
+
     pub(crate) async fn serve<F: Future<Output = Gauges> + Send>(
         self,
         routes: Routes,
@@ -108,6 +121,7 @@ impl Listener {
         let reflection = || {
             let known = tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(sublet_proto::DESCRIPTORS)
+                .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET);
             let listed = services.iter().chain(&["grpc.health.v1.Health"]);
             listed.fold(known, |known, service| known.with_service_name(*service))

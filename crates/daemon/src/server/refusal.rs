@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use sublet_brokering::Consumer;
 use sublet_client::Address;
+use sublet_client::internal::{Fault, read_consumer};
 use sublet_scenario::{is_name, limits, quote};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
@@ -25,6 +27,14 @@ pub(crate) fn invalid(field: &str, message: impl Into<String>) -> Status {
     let (mut details, message) = (details("BAD_FIELD"), message.into());
     details.add_bad_request_violation(field, &message);
     Status::with_error_details(Code::InvalidArgument, format!("{field}: {message}"), details)
+}
+
+pub(crate) fn faulty((field, message): Fault) -> Status {
+    invalid(field, message)
+}
+
+pub(crate) fn consumer_if_any(text: &str) -> Result<Option<Consumer>, Status> {
+    (!text.is_empty()).then(|| read_consumer(text)).transpose().map_err(faulty)
 }
 
 pub(crate) fn name(field: &str, text: String) -> Result<String, Status> {

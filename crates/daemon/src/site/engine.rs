@@ -79,6 +79,8 @@ pub(super) fn rejected(rejection: Rejection) -> Status {
         Rejection::Unknown { .. } => refusal(Code::NotFound, "UNKNOWN_NAME", message),
         Rejection::TooMuchDemand(_) => invalid("nodes", message),
         Rejection::OwnName(_) => refusal(Code::FailedPrecondition, "OWN_NAME", message),
+        Rejection::NoJobs => refusal(Code::FailedPrecondition, "NO_JOBS", message),
+        Rejection::Agreement(_) => refusal(Code::FailedPrecondition, "BAD_AGREEMENT", message),
         Rejection::TooManyPeers(_) => refusal(Code::ResourceExhausted, "TOO_MANY_SITES", message),
     }
 }

@@ -3,66 +3,38 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sublet_client::Address;
-use sublet_client::internal::{REGISTRY, endpoint, root_cause};
-use sublet_ledger::Event;
-use sublet_proto::v1::registry_service_client::RegistryServiceClient;
+use sublet_client::{Error, Registry};
+use sublet_ledger::{Event, Ledger};
 use sublet_proto::{message, v1};
-use tonic::Status;
-use tonic::transport::Channel;
 
 use super::Site;
+use crate::member::refresh_after;
 use crate::server::{self, Trace};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-
-pub(super) async fn keep(site: Arc<Site>, registry: Address, instance: String) {
-    let mut client = match endpoint(&registry, site.links.tls.as_ref(), REGISTRY) {
-        Ok(endpoint) => {
-            RegistryServiceClient::new(endpoint.timeout(Duration::from_secs(5)).connect_lazy())
-        }
-        Err(error) => return tracing::error!(%registry, "{error}"),
-    };
-    let (mut pause, mut last) = (FIRST_PAUSE, None);
-    loop {
-        let outcome = refresh(&site, &mut client, &instance).await.map_err(|it| root_cause(&it));
-        pause = *outcome.as_ref().unwrap_or(&LONGEST_PAUSE.min(pause * 2));
-        if last.replace(outcome.clone()).as_ref() != Some(&outcome) {
-            match outcome {
-                Ok(_) => tracing::info!(%registry, "registered"),
-                Err(cause) => {
-                    tracing::warn!(%registry, "cannot register, and will keep trying: {cause}")
-                }
-            }
-        }
-        tokio::time::sleep(pause).await;
-    }
-}
-
 /// Gives the time until the next refresh.
-async fn refresh(
-    site: &Site,
-    client: &mut RegistryServiceClient<Channel>,
-    instance: &str,
-) -> Result<Duration, Status> {
+pub(super) async fn refresh(
+    site: Arc<Site>,
+    registry: Registry,
+    instance: String,
+) -> Result<Duration, Error> {
     let (name, address) = (site.name.to_string(), site.links.address.to_string());
-    let request = message!(v1::RegisterRequest { name, address, instance: instance.to_owned() });
-    let lifetime = client.register(request).await?.into_inner().lifetime_seconds;
+    let takes_jobs = site.engine.read(Ledger::takes_jobs).await.map_err(Error::Refused)?;
+    let lifetime = registry
+        .register(message!(v1::RegisterRequest { name, address, instance, takes_jobs }))
+        .await?;
     // Registering comes first, so of two sites that join together at least one sees the other.
-    let members = client.list_sites(v1::ListSitesRequest::default()).await?.into_inner().sites;
-    let connected = |ledger: &sublet_ledger::Ledger| {
+    let members = registry.sites().await?;
+    let connected = |ledger: &Ledger| {
         ledger.peers().filter(|peer| peer.connected).map(|peer| peer.name).collect::<Vec<_>>()
     };
     // A peer that is heard is where it is thought to be, whatever an old entry says.
-    let connected = site.engine.read(connected).await?;
+    let connected = site.engine.read(connected).await.map_err(Error::Refused)?;
     for member in members.into_iter().filter(|member| *member.name != *site.name) {
-        let peer = server::name("name", member.name)?.into();
-        let address = server::address(&member.address)?.to_string().into();
+        let peer = server::name("name", member.name).map_err(Error::Refused)?.into();
+        let address = member.address.parse::<sublet_client::Address>()?.to_string().into();
         if connected.binary_search(&peer).is_err() {
             site.engine.tell(Trace::new(), Event::Introduced { peer, address }).await;
         }
     }
-    let refresh = Duration::try_from_secs_f64(lifetime / 3.0).unwrap_or(LONGEST_PAUSE);
-    Ok(refresh.clamp(FIRST_PAUSE, Duration::from_secs(60)))
+    Ok(refresh_after(lifetime, Duration::from_secs(60)))
 }

@@ -9,6 +9,7 @@ mod committer;
 mod engine;
 mod gauges;
 mod hooks;
+mod jobs;
 mod journal;
 mod links;
 mod membership;
@@ -42,7 +43,7 @@ use self::engine::Engine;
 use self::hooks::HookRunner;
 use self::journal::Journal;
 use self::links::Links;
-use crate::server::{Caller, Metrics, REQUEST_BYTES, Trace, refusal};
+use crate::server::{Caller, Metrics, Outcome, REQUEST_BYTES, Trace, refusal};
 use crate::store::Reader;
 use crate::{Error, Listener, Network};
 
@@ -92,6 +93,11 @@ struct Site {
 }
 
 impl Site {
+    async fn obey<T: Default>(&self, caller: Caller, command: Command) -> Outcome<T> {
+        self.engine.submit(caller, Event::Command(command), |_| ()).await?;
+        Ok(tonic::Response::new(T::default()))
+    }
+
     /// Gives the version now in force, and whether it is new.
     async fn reload(self: &Arc<Self>, caller: Caller) -> Result<(u64, bool), Status> {
         let (_turn, site) = (self.reloading.lock().await, self.clone());
@@ -123,14 +129,7 @@ impl SiteDaemon {
         let hangups = signal(SignalKind::hangup()).map_err(|it| Error::Halted(it.to_string()))?;
         let config = options.read_config()?;
         let listener = options.network.clone().bind(&Identity::Site(options.name.clone())).await?;
-        let address = match &options.advertise {
-            Some(address) => address.clone(),
-            None if listener.address.ip().is_unspecified() => {
-                let message = "peers cannot dial a wildcard address; add --advertise HOST:PORT";
-                return Err(Error::Usage(message.into()));
-            }
-            None => listener.address.to_string().parse()?,
-        };
+        let address = listener.advertised(options.advertise.as_ref())?;
 
         let (journal, records) = Journal::open(&options.data)?;
         let start = Start {
@@ -173,7 +172,10 @@ impl SiteDaemon {
     pub async fn serve(self) -> Result<(), Error> {
         let Self { listener, site, instance, metrics, mut committer, hangups } = self;
         for registry in &site.options.registries {
-            tokio::spawn(membership::keep(site.clone(), registry.clone(), instance.clone()));
+            let (site, instance, tls) = (site.clone(), instance.clone(), listener.tls.clone());
+            let refresh =
+                move |registry| membership::refresh(site.clone(), registry, instance.clone());
+            tokio::spawn(crate::member::keep(registry.clone(), tls, refresh));
         }
         tokio::spawn(reload_on(hangups, site.clone()));
 

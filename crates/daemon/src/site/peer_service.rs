@@ -12,8 +12,8 @@ use tonic::{Code, Request, Response, Status};
 
 use super::Site;
 use super::engine::Engine;
-use super::service::Outcome;
 use super::wire::Wire;
+use crate::server::Outcome;
 use crate::server::{self, Caller, Trace, refusal};
 
 /// A peer's word on how long ago it decided can shift accounts by no more than this.

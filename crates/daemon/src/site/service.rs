@@ -14,13 +14,11 @@ use tonic::{Code, Request, Response, Status};
 use super::engine::{rejected, stopped};
 use super::watch::watch;
 use super::{Site, journal, views};
-use crate::server::{Access, Caller, at_most, invalid, refusal};
+use crate::server::{Access, Caller, Outcome, at_most, invalid, refusal};
 
 const USUAL_DECISIONS: u32 = 100;
 const MOST_DECISIONS: u32 = 10_000;
 const BACKUP_PART_BYTES: usize = 256 << 10;
-
-pub(super) type Outcome<T> = Result<Response<T>, Status>;
 
 #[derive(Clone)]
 pub(super) struct Service(pub Arc<Site>);
@@ -30,11 +28,6 @@ impl Service {
         let (caller, request) = Caller::of(request)?;
         caller.must_have(access, &self.0.name)?;
         Ok((caller, request))
-    }
-
-    async fn obey<T: Default>(&self, caller: Caller, command: Command) -> Outcome<T> {
-        self.0.engine.submit(caller, Event::Command(command), |_| ()).await?;
-        Ok(Response::new(T::default()))
     }
 
     async fn read<T: Send + 'static>(
@@ -52,8 +45,9 @@ fn drain(node: String, whole_site: bool, drained: bool) -> Result<Command, Statu
     Ok(Command::Drain { node: (!whole_site).then_some(node), drained })
 }
 
-fn demand_reply(ledger: &Ledger, workload: &str) -> v1::SetDemandResponse {
+fn demand_reply(ledger: &Ledger, workload: &str, busy: Vec<String>) -> v1::SetDemandResponse {
     message!(v1::SetDemandResponse {
+        unknown_nodes: ledger.unknown_nodes(busy),
         workload: views::full_name(&ledger.site().name, workload),
         status: ledger.workload(workload).as_ref().map(views::workload),
     })
@@ -78,17 +72,19 @@ impl SiteService for Service {
         let access = if request.dry_run { Access::Read } else { Access::Report(Some(&workload)) };
         caller.must_have(access, &self.0.name)?;
         let busy = at_most("busy_nodes", request.busy_nodes, limits::POOL_NODES)?;
+        let named: Vec<String> = busy.iter().take(BATCH).cloned().collect();
         let command = Command::SetDemand { workload: workload.clone(), nodes: request.nodes, busy };
         let event = Event::Command(command);
         if !request.dry_run {
-            let done = self.0.engine.submit(caller, event, move |it| demand_reply(it, &workload));
+            let done =
+                self.0.engine.submit(caller, event, move |it| demand_reply(it, &workload, named));
             return Ok(Response::new(done.await?.view));
         }
         let turn = self.0.searches.clone().acquire_owned().await;
         let mut copy = self.0.engine.read(Ledger::clone).await?;
         let rehearse = move || {
             let (_turn, output) = (turn, copy.step(copy.now(), event));
-            let mut reply = demand_reply(&copy, &workload);
+            let mut reply = demand_reply(&copy, &workload, named);
             reply.decisions =
                 output.decisions.into_iter().take(BATCH).map(views::decision).collect();
             output.reply.transpose().map(|_| Response::new(reply))
@@ -101,7 +97,7 @@ impl SiteService for Service {
         request: Request<v1::SetNodeUpRequest>,
     ) -> Outcome<v1::SetNodeUpResponse> {
         let (caller, request) = self.admit(request, Access::Report(None))?;
-        self.obey(caller, Command::SetNodeUp { node: request.node, up: request.up }).await
+        self.0.obey(caller, Command::SetNodeUp { node: request.node, up: request.up }).await
     }
 
     async fn get_status(
@@ -209,12 +205,12 @@ impl SiteService for Service {
 
     async fn drain(&self, request: Request<v1::DrainRequest>) -> Outcome<v1::DrainResponse> {
         let (caller, request) = self.admit(request, Access::Operate)?;
-        self.obey(caller, drain(request.node, request.whole_site, true)?).await
+        self.0.obey(caller, drain(request.node, request.whole_site, true)?).await
     }
 
     async fn resume(&self, request: Request<v1::ResumeRequest>) -> Outcome<v1::ResumeResponse> {
         let (caller, request) = self.admit(request, Access::Operate)?;
-        self.obey(caller, drain(request.node, request.whole_site, false)?).await
+        self.0.obey(caller, drain(request.node, request.whole_site, false)?).await
     }
 
     async fn forget_peer(
@@ -222,7 +218,7 @@ impl SiteService for Service {
         request: Request<v1::ForgetPeerRequest>,
     ) -> Outcome<v1::ForgetPeerResponse> {
         let (caller, request) = self.admit(request, Access::Operate)?;
-        self.obey(caller, Command::Forget { peer: request.peer }).await
+        self.0.obey(caller, Command::Forget { peer: request.peer }).await
     }
 
     async fn reload(&self, request: Request<v1::ReloadRequest>) -> Outcome<v1::ReloadResponse> {
@@ -252,6 +248,41 @@ impl SiteService for Service {
         });
         Ok(Response::new(futures_util::stream::iter(parts).boxed()))
     }
+
+    async fn start_job(
+        &self,
+        request: Request<v1::StartJobRequest>,
+    ) -> Outcome<v1::StartJobResponse> {
+        self.0.start_job(request).await
+    }
+
+    async fn finish_job(
+        &self,
+        request: Request<v1::FinishJobRequest>,
+    ) -> Outcome<v1::FinishJobResponse> {
+        self.0.finish_job(request).await
+    }
+
+    async fn set_agreement(
+        &self,
+        request: Request<v1::SetAgreementRequest>,
+    ) -> Outcome<v1::SetAgreementResponse> {
+        self.0.set_agreement(request).await
+    }
+
+    async fn list_agreements(
+        &self,
+        request: Request<v1::ListAgreementsRequest>,
+    ) -> Outcome<v1::ListAgreementsResponse> {
+        self.0.list_agreements(request).await
+    }
+
+    async fn watch_capacity(
+        &self,
+        request: Request<v1::WatchCapacityRequest>,
+    ) -> Outcome<BoxStream<v1::WatchCapacityResponse>> {
+        self.0.watch_capacity(request)
+    }
 }
 
 #[tonic::async_trait]
@@ -264,6 +295,6 @@ impl TestbedService for Service {
                 format!("{} is not in {:?}", request.speedup, limits::SPEEDUP),
             ));
         }
-        self.obey(caller, Command::Reset { seed: request.seed, speedup: request.speedup }).await
+        self.0.obey(caller, Command::Reset { seed: request.seed, speedup: request.speedup }).await
     }
 }

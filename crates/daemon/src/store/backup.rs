@@ -1,9 +1,10 @@
-//! Backup files: JSON lines, with a header that gives the format and the number of records.
+//! Backup files: JSON lines, with a header that gives the format, the number of records and a digest.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 
+use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -19,6 +20,18 @@ const MOST_BYTES: u64 = 8 << 30;
 struct Header {
     sublet_backup_format: u32,
     records: usize,
+    /// Of the records' lines, without their ends. Whoever means to edit them takes it out.
+    sha256: Option<String>,
+}
+
+impl Header {
+    fn read(line: &str) -> Option<Self> {
+        serde_json::from_str(line.trim_start_matches('\u{feff}')).ok()
+    }
+}
+
+fn in_hex(digest: Context) -> Option<String> {
+    Some(digest.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
 impl Reader {
@@ -33,7 +46,13 @@ impl Reader {
                 records += 1;
             }
         }
-        let header = serde_json::to_vec(&Header { sublet_backup_format: FORMAT, records })?;
+        let mut digest = Context::new(&SHA256);
+        lines.split(|byte| *byte == b'\n').for_each(|line| digest.update(line));
+        let header = serde_json::to_vec(&Header {
+            sublet_backup_format: FORMAT,
+            records,
+            sha256: in_hex(digest),
+        })?;
         lines.splice(..0, header);
         lines.push(b'\n');
         Ok(lines)
@@ -50,7 +69,13 @@ pub fn back_up(folder: &Path, file: &Path) -> Result<(), Error> {
     save_backup(&bytes, file)
 }
 
+/// It replaces only an earlier backup.
 pub fn save_backup(bytes: &[u8], file: &Path) -> Result<(), Error> {
+    let first_line =
+        File::open(file).ok().and_then(|old| BufReader::new(old.take(1000)).lines().next());
+    if first_line.is_some_and(|line| line.ok().and_then(|line| Header::read(&line)).is_none()) {
+        return Err(Error::at(file, "exists, and is not a backup; name the file to write"));
+    }
     write_durably(file, |file| file.write_all(bytes))
 }
 
@@ -65,15 +90,21 @@ pub fn restore(file: &Path, folder: &Path) -> Result<usize, Error> {
     let lines = BufReader::new(opened.take(MOST_BYTES)).lines().enumerate();
     let mut lines =
         lines.filter(|(_, line)| !line.as_ref().is_ok_and(|line| line.trim().is_empty()));
-    let header = lines.next().and_then(|(_, line)| {
-        serde_json::from_str::<Header>(line.ok()?.trim_start_matches('\u{feff}')).ok()
-    });
+    let header = lines.next().and_then(|(_, line)| Header::read(&line.ok()?));
     let header = header.ok_or_else(|| bad("it has no header".into()))?;
     accept_format(file, header.sublet_backup_format)?;
-    let mut batch = Batch::new();
+    let (mut batch, mut digest) = (Batch::new(), Context::new(&SHA256));
     for (at, line) in lines {
         let read = || {
-            let (key, value): (String, Value) = serde_json::from_str(&line?)?;
+            let line = line?;
+            digest.update(line.trim().as_bytes());
+            let (key, value): (String, Value) = serde_json::from_str(&line).map_err(|error| {
+                io::Error::other(if error.is_eof() {
+                    "it is cut short"
+                } else {
+                    "it is not a record"
+                })
+            })?;
             let value = crate::site::restored(&key, value)?;
             io::Result::Ok((key, Some(value)))
         };
@@ -81,6 +112,9 @@ pub fn restore(file: &Path, folder: &Path) -> Result<usize, Error> {
     }
     if batch.len() != header.records {
         return Err(bad(format!("it has {} of its {} records", batch.len(), header.records)));
+    }
+    if header.sha256.is_some() && header.sha256 != in_hex(digest) {
+        return Err(bad("it has changed since it was written".into()));
     }
     let stored = Store::open(folder)?.commit(batch);
     stored.map(|()| header.records).map_err(|error| Error::at(folder, error))

@@ -150,6 +150,9 @@ fn no_faults_give_a_node_two_users_or_strand_it() {
         if replay {
             println!("{text}");
             world.log.iter().for_each(|line| println!("{line:?}"));
+            for ledger in world.sites.iter().flat_map(|site| &site.ledger) {
+                ledger.workloads().for_each(|it| println!("{it:?} {:?}", ledger.why(&it.name)));
+            }
         }
         assert_eq!(world.checker.fault, None, "with SUBLET_SEED={seed}, at {}", world.now);
         (world.steps, actions.map(|action| world.count(action)))

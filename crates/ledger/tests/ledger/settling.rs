@@ -36,6 +36,8 @@ enum Difference {
     /// Leases began at one instant in another order. The counts agreed, but not which node or
     /// which random term each got, and a failure or the end of a term then showed it.
     OtherOrder,
+    /// A recall made room under `max_lend`, and one who was waiting took it before the guest asked.
+    RecalledGuest,
     Unexplained,
 }
 
@@ -49,6 +51,16 @@ fn coinciding<'a>(log: &'a [(Micros, Name, Decision)], actions: &[&str]) -> Vec<
 fn crosses(log: &[(Micros, Name, Decision)]) -> bool {
     let moves = coinciding(log, &["assign", "vacate", "lend", "recall", "close"]);
     moves.iter().any(|[one, other]| one != other)
+}
+
+fn outruns_a_recall(log: &[(Micros, Name, Decision)]) -> bool {
+    let lent_to_another = |(time, owner, recall): &(Micros, Name, Decision)| {
+        let is_next = |(at, site, it): &(Micros, Name, Decision)| {
+            (at, site, &*it.action) == (time, owner, "lend") && it.peer != recall.peer
+        };
+        recall.action == "recall" && log.iter().any(is_next)
+    };
+    log.iter().any(lent_to_another)
 }
 
 /// Plays a random scenario until the two first differ. Gives the events that agreed.
@@ -86,6 +98,7 @@ fn compare(seed: u64, counts_only: bool, verbose: bool) -> (usize, Option<Differ
             let raced = !coinciding(&world.log, &["lend", "refuse"]).is_empty();
             let difference = match crosses(&world.log[logged..]) {
                 true => Difference::CrossedNews,
+                _ if outruns_a_recall(&world.log[logged..]) => Difference::RecalledGuest,
                 _ if !counts_only && (raced || crosses(&world.log)) => Difference::OtherOrder,
                 _ => Difference::Unexplained,
             };

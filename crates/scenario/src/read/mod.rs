@@ -2,6 +2,7 @@
 
 mod demand;
 mod field;
+mod jobs;
 mod operation;
 mod policy;
 mod site;
@@ -14,14 +15,27 @@ use crate::error::suggest;
 use crate::{Alignment, Costs, Daemon, Error, Policy, Scenario, Site, limits};
 
 pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, Error> {
-    root.allow_keys(&["name", "costs", "policy", "daemon", "demand", "site", "align_traces"])?;
+    root.allow_keys(&[
+        "name",
+        "costs",
+        "policy",
+        "daemon",
+        "demand",
+        "site",
+        "align_traces",
+        "agreement",
+        "grid",
+    ])?;
     let mut demands = BTreeMap::new();
     for (name, table) in root.optional("demand", Field::entries)?.unwrap_or_default() {
         demands.insert(name.to_owned(), demand::demand(&table)?);
     }
 
     let tables = named_tables(root, "site", "[[site]]")?;
-    if !(1..=limits::SITES).contains(&tables.len()) {
+    let agreements = jobs::agreements(&Vec::new(), root)?;
+    let grid = root.optional("grid", |table| jobs::grid(table, jobs::plain(agreements.clone())))?;
+    let made_up = grid.as_ref().is_some_and(|grid| grid.sites.is_some());
+    if !(usize::from(!made_up)..=limits::SITES).contains(&tables.len()) {
         let (found, most) = (tables.len(), limits::SITES);
         return Err(root.error(format!("has {found} sites; give from 1 to {most} [[site]] tables")));
     }
@@ -29,6 +43,7 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
     let mut context = site::Context {
         policy: policy::overlay(&Policy::default(), root, &mut peers)?,
         daemon: operation::daemon(&Daemon::default(), root)?,
+        agreements,
         demands: &demands,
         pools: tables.values().flat_map(site::declared_pools).collect(),
         peers,
@@ -53,6 +68,7 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
     let unpredictable = match undescribed {
         // Only a file for one daemon leaves its peers out. In any other it is a slip.
         Some(error) if sites.len() > 1 && !for_daemon => return Err(error),
+        _ if sites.is_empty() => Some(root.error("has only a [grid]; run it with `sublet grid`")),
         _ => undescribed.or(context.without_demand),
     };
     Ok(Scenario {
@@ -64,6 +80,7 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
         demands,
         warnings: sites.iter().flat_map(unmodelled).collect(),
         sites,
+        grid,
         recordings: None,
         unpredictable,
     })

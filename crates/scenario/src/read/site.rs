@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Field, named_tables, operation, policy};
+use super::{Field, jobs, named_tables, operation, policy};
 use crate::document::Value;
 use crate::error::{quote, suggest};
 use crate::{
@@ -19,6 +19,7 @@ const POOL_KEYS: [&str; 8] =
 pub(super) struct Context<'a, 'b> {
     pub policy: Policy,
     pub daemon: Daemon,
+    pub agreements: jobs::Filed<'a>,
     pub demands: &'b BTreeMap<String, Demand>,
     /// Every pool that some site declares.
     pub pools: BTreeSet<String>,
@@ -39,7 +40,7 @@ pub(super) fn site<'a>(
     table: &Field<'a>,
     context: &mut Context<'a, '_>,
 ) -> Result<Site, Error> {
-    table.allow_keys(&[&POOL_KEYS[..], &["daemon", "pool", "workload"]].concat())?;
+    table.allow_keys(&[&POOL_KEYS[..], &["daemon", "pool", "workload", "agreement"]].concat())?;
     let shared = Pool {
         name: DEFAULT_POOL.to_owned(),
         nodes: Vec::new(),
@@ -93,6 +94,9 @@ pub(super) fn site<'a>(
         if !pools.iter().any(|pool| pool.name == workload.pool) {
             pools.push(Pool { name: workload.pool.clone(), ..shared.clone() });
         }
+        if workload.jobs && workloads.iter().any(|other: &Workload| other.jobs) {
+            return Err(table.error("only one workload of a site can have jobs = true"));
+        }
         workloads.push(workload);
     }
     if pools.len() > limits::POOLS {
@@ -106,7 +110,14 @@ pub(super) fn site<'a>(
             peers.retain(|peer| *peer != name);
         }
     }
-    Ok(Site { name, pools, workloads, daemon: operation::daemon(&context.daemon, table)? })
+    let agreements = jobs::plain(jobs::agreements(&context.agreements, table)?);
+    Ok(Site {
+        name,
+        pools,
+        workloads,
+        agreements,
+        daemon: operation::daemon(&context.daemon, table)?,
+    })
 }
 
 /// Reads the keys that name a pool's own nodes.
@@ -131,7 +142,7 @@ fn workload(
     own_pools: &[String],
     context: &mut Context<'_, '_>,
 ) -> Result<Workload, Error> {
-    table.allow_keys(&["name", "demand", "pool", "priority", "penalty"])?;
+    table.allow_keys(&["name", "demand", "pool", "priority", "penalty", "jobs"])?;
     let demand = table.optional("demand", |field| {
         let demand = field.text()?;
         if context.demands.contains_key(&demand) {
@@ -166,7 +177,8 @@ fn workload(
     };
     let priority = table.optional("priority", Field::count)?.unwrap_or(1);
     let penalty = table.optional("penalty", Field::price)?.unwrap_or(f64::from(priority));
-    Ok(Workload { name, demand, pool, priority, penalty })
+    let jobs = table.optional("jobs", Field::flag)?.unwrap_or(false);
+    Ok(Workload { name, demand, pool, priority, penalty, jobs })
 }
 
 /// A count, a list of names or a host list. `taken` holds the site's names so far.

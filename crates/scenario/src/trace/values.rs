@@ -68,6 +68,9 @@ pub(super) fn read(
         let fault = match number(cell, decimal) {
             Some(value) if value >= 0.0 => return Ok(Some(value)),
             Some(_) => "is negative; load is zero or more, so correct the cell or leave it empty",
+            None if cell.starts_with('#') => {
+                "is a spreadsheet's error; correct its formula, or leave the cell empty"
+            }
             None if number(bare, decimal).is_some() => {
                 "has a unit, and units may differ from row to row; export plain numbers \
                  (in Grafana, turn off \"Formatted data\")"

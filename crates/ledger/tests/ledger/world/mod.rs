@@ -123,6 +123,8 @@ pub struct World {
     cuts: BTreeSet<(usize, usize)>,
     /// By watcher and owner: when the last news on each open stream arrives.
     streams: BTreeMap<(usize, usize), Micros>,
+    /// When a watcher learns that its last stream broke. Nothing of the next one comes before that.
+    losses: BTreeMap<(usize, usize), Micros>,
     /// The hook that holds each lock, by when it ends.
     locks: BTreeMap<(usize, Subject), Micros>,
 }
@@ -173,6 +175,7 @@ impl World {
             queued: 0,
             cuts: BTreeSet::new(),
             streams: BTreeMap::new(),
+            losses: BTreeMap::new(),
             locks: BTreeMap::new(),
         }
     }
@@ -293,6 +296,8 @@ impl World {
 
     fn flush(&mut self, at: usize) {
         let site = &mut self.sites[at];
+        // The boot is recorded with the first commit, so until then every start follows a reboot.
+        site.powered = true;
         for (key, record) in site.cached.drain(..) {
             match record {
                 Some(record) => {
@@ -372,7 +377,7 @@ impl World {
     }
 
     fn open(&mut self, at: usize) {
-        let rebooted = !std::mem::replace(&mut self.sites[at].powered, true);
+        let rebooted = !self.sites[at].powered;
         if rebooted {
             self.sites[at].offset += self.sites[at].recorded_clock as i64 - self.clock(at) as i64;
         }

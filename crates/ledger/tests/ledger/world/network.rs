@@ -68,6 +68,10 @@ impl World {
         if !linked {
             self.sites[watcher].links.remove(&owner);
             self.break_stream(watcher, owner);
+            // The site also ends the stream that the peer has of it.
+            let peer = self.sites[owner].name.clone();
+            self.sites[watcher].published.remove(&peer);
+            self.break_stream(owner, watcher);
         } else if self.sites[watcher].links.insert(owner) {
             self.after(0, Item::Connect { watcher, life: self.sites[watcher].life, owner });
         }
@@ -88,13 +92,16 @@ impl World {
         if cut || self.sites[owner].ledger.is_none() {
             return self.reconnect(watcher, owner, 0);
         }
-        self.streams.insert((watcher, owner), self.now);
+        let lost = self.losses.remove(&(watcher, owner)).unwrap_or(0);
+        self.streams.insert((watcher, owner), self.now.max(lost));
         let peer = self.sites[watcher].name.clone();
         self.tell(owner, 0, Event::Introduced { address: peer.clone(), peer });
         self.stream(watcher, owner);
     }
 
     fn reconnect(&mut self, watcher: usize, owner: usize, delay: Micros) {
+        let lost = self.losses.entry((watcher, owner)).or_default();
+        *lost = (self.now + delay).max(*lost);
         self.tell(watcher, delay, Event::Lost { peer: self.sites[owner].name.clone() });
         self.after(
             delay + RECONNECT,

@@ -1,0 +1,203 @@
+//! Jobs, agreements and news, to and from their messages. Whatever is read is checked.
+
+use std::sync::Arc;
+
+use sublet_brokering::{
+    Account, Consumer, Fact, Load, News, Refusal, Request, State, Use, micros, seconds,
+};
+use sublet_proto::{message, v1};
+use sublet_scenario::{Agreement, Budget, Limit, check_agreements, is_name, limits, quote};
+
+const USUAL_TIME_LIMIT: f64 = 86_400.0;
+
+/// A field, and what is wrong with it.
+pub type Fault = (&'static str, String);
+
+/// An organisation, or one of its groups.
+pub fn read_consumer(text: &str) -> Result<Consumer, Fault> {
+    Consumer::parse(text).ok_or_else(|| {
+        (
+            "consumer",
+            format!("{} is not ORG or ORG/GROUP, in letters, digits, - and _", quote(text)),
+        )
+    })
+}
+
+/// What a job asks for.
+pub fn read_job(job: Option<v1::Job>) -> Result<Request, Fault> {
+    let job = job.unwrap_or_default();
+    let consumer = read_consumer(&job.consumer)?;
+    if !(1..=limits::DEMAND).contains(&job.cpus) {
+        return Err(("cpus", format!("{} is not from 1 to {}", job.cpus, limits::DEMAND)));
+    }
+    let time_limit = match job.time_limit_seconds {
+        0.0 => USUAL_TIME_LIMIT,
+        limit @ limits::SHORTEST_TIME..=limits::LONGEST_TIME => limit,
+        limit => {
+            return Err(("time_limit_seconds", format!("{limit} is not from 1 ms to 100 years")));
+        }
+    };
+    Ok(Request { consumer, cpus: job.cpus, time_limit: micros(time_limit) })
+}
+
+/// A site's answer to `StartJob`.
+pub fn write_start(outcome: Result<bool, Refusal>) -> v1::StartJobResponse {
+    match outcome {
+        Ok(new) => message!(v1::StartJobResponse { started: true, repeat: !new }),
+        Err(why) => message!(v1::StartJobResponse {
+            refusal: Some(message!(v1::Reason {
+                rule: why.rule().into(),
+                detail: why.to_string()
+            })),
+        }),
+    }
+}
+
+/// To withdraw one, only its parties are read.
+pub fn read_agreement(
+    agreement: Option<v1::Agreement>,
+    withdraw: bool,
+) -> Result<Agreement, Fault> {
+    let it = agreement.unwrap_or_default();
+    let budget = |budget: v1::Budget| Budget::new(budget.period_seconds, budget.fraction);
+    let limit = match (it.kind.as_str(), it.share, it.epoch.map(budget), it.burst.map(budget)) {
+        _ if withdraw => Limit::Unlimited,
+        ("unlimited", 0.0, None, None) => Limit::Unlimited,
+        ("fixed", share, None, None) => Limit::Fixed(share),
+        ("extensible", share, None, None) => Limit::Extensible(share),
+        ("commitment", 0.0, Some(epoch), Some(burst)) => Limit::Commitment { epoch, burst },
+        _ => {
+            let kinds = "write unlimited alone, fixed or extensible with a share, \
+                         or commitment with an epoch and a burst";
+            return Err(("kind", kinds.into()));
+        }
+    };
+    let from = (!it.from.is_empty()).then_some(it.from);
+    Agreement::new(from, it.to, limit, it.lifetime_seconds).map_err(|fault| ("agreement", fault))
+}
+
+fn write_agreement(it: &Agreement) -> v1::Agreement {
+    let budget = |it: Budget| {
+        Some(message!(v1::Budget { period_seconds: it.period, fraction: it.fraction }))
+    };
+    let (share, epoch, burst) = match it.limit {
+        Limit::Commitment { epoch, burst } => (0.0, budget(epoch), budget(burst)),
+        limit => (limit.share().unwrap_or(0.0), None, None),
+    };
+    let (from, to) = (it.from.clone().unwrap_or_default(), it.to.clone());
+    message!(v1::Agreement {
+        from,
+        to,
+        kind: it.limit.kind().into(),
+        share,
+        epoch,
+        burst,
+        lifetime_seconds: it.lifetime
+    })
+}
+
+/// All of a site's agreements or, for a consumer, those that lead to it, with its use.
+pub fn write_agreements(
+    site: &str,
+    state: State<'_>,
+    consumer: Option<&Consumer>,
+) -> v1::SiteAgreements {
+    let mut steps: Vec<_> =
+        consumer.into_iter().flat_map(|it| state.routes(it)).flatten().collect();
+    steps.sort_by(|a, b| a.account.cmp(&b.account));
+    steps.dedup();
+    let bears = |it: &&Agreement| {
+        let holds = |step: &sublet_brokering::Standing| {
+            state.agreements.governing(&step.account) == Some(*it)
+        };
+        consumer.is_none() || steps.iter().any(holds)
+    };
+    let standings = steps.iter().map(|step| {
+        let epoch =
+            if let Limit::Commitment { epoch, .. } = step.limit { Some(epoch) } else { None };
+        message!(v1::Standing {
+            via: step.account.via.to_string(),
+            to: step.account.to.to_string(),
+            kind: step.limit.kind().into(),
+            share_cpus: step.share_cpus(),
+            used_cpus: step.used.cpus,
+            budget_cpu_seconds: epoch.map(|epoch| step.budget(epoch)),
+            spent_cpu_seconds: epoch.map(|_| step.used.spent[0]),
+        })
+    });
+    message!(v1::SiteAgreements {
+        site: site.into(),
+        capacity_cpus: state.capacity,
+        free_cpus: state.free,
+        agreements: state.agreements.iter().filter(bears).map(write_agreement).collect(),
+        standings: standings.collect(),
+    })
+}
+
+/// One fact about a site.
+pub fn write_news(news: &News) -> v1::News {
+    let (incarnation, sequence) = news.version;
+    let mut it = message!(v1::News {
+        site: news.site.to_string(),
+        incarnation,
+        sequence,
+        age_micros: news.age
+    });
+    match &news.fact {
+        Fact::Load(load) => {
+            let ending = load.ending as f32;
+            it.load = Some(message!(v1::Load {
+                capacity_cpus: load.capacity,
+                used_cpus: load.used,
+                ending
+            }));
+        }
+        Fact::Usage(usage) => {
+            let accounts = usage.iter().map(|(account, used)| {
+                let (via, to) = (account.via.to_string(), account.to.to_string());
+                let [epoch_cpu_seconds, burst_cpu_seconds] = used.spent;
+                message!(v1::AccountUse {
+                    via,
+                    to,
+                    cpus: used.cpus,
+                    epoch_cpu_seconds,
+                    burst_cpu_seconds
+                })
+            });
+            it.usage = Some(message!(v1::Usage { accounts: accounts.collect() }));
+        }
+        Fact::Agreements(all) => {
+            it.terms =
+                Some(message!(v1::Terms { agreements: all.iter().map(write_agreement).collect() }));
+        }
+        Fact::Dispatch(Request { consumer, cpus, time_limit }) => {
+            let (consumer, time_limit_seconds) = (consumer.to_string(), seconds(*time_limit));
+            it.dispatch = Some(message!(v1::Job { consumer, cpus: *cpus, time_limit_seconds }));
+        }
+    }
+    it
+}
+
+/// `None` if it makes no sense, or is of a kind that this version does not know.
+pub fn read_news(news: v1::News) -> Option<News> {
+    let fact = if let Some(load) = news.load {
+        let ending = f64::from(load.ending).max(0.0).min(f64::from(u32::MAX));
+        Fact::Load(Load { capacity: load.capacity_cpus, used: load.used_cpus, ending })
+    } else if let Some(usage) = news.usage {
+        let accounts = usage.accounts.into_iter().map(|it| {
+            let used = Use { cpus: it.cpus, spent: [it.epoch_cpu_seconds, it.burst_cpu_seconds] };
+            (Account { via: it.via.into(), to: it.to.into() }, used)
+        });
+        Fact::Usage(Arc::new(accounts.collect()))
+    } else if let Some(terms) = news.terms {
+        // One of a later kind is left out, so that its site is not offered under it.
+        let known = terms.agreements.into_iter().flat_map(|it| read_agreement(Some(it), false));
+        let all: Vec<Agreement> = known.collect();
+        check_agreements(&all).ok()?;
+        Fact::Agreements(Arc::new(all.into_iter().collect()))
+    } else {
+        Fact::Dispatch(read_job(news.dispatch).ok()?)
+    };
+    let (version, age) = ((news.incarnation, news.sequence), news.age_micros.min(1 << 58));
+    is_name(&news.site).then(|| News { site: news.site.into(), version, age, fact })
+}

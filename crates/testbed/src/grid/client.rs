@@ -1,0 +1,104 @@
+//! One submission host: sends its jobs in turn, each when it is due and the last has been served.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use sublet_brokering::Consumer;
+use sublet_client::{Error, Grid, Placement};
+
+use super::emulator::Emulator;
+use super::jobs::Job;
+use super::tally::{Fate, Served, Tally};
+
+/// Advice that is never followed counts at its broker until its time limit, so that is short.
+const ADVICE_SECONDS: f64 = 0.05;
+
+pub(super) struct Shared {
+    pub emulator: Emulator,
+    pub tally: Mutex<Tally>,
+    /// Until then clients ask as fast as they can, and start nothing.
+    pub advice_until: Option<Instant>,
+    /// The broker that was killed, and when.
+    pub killed: OnceLock<(String, Instant)>,
+}
+
+fn reason(outcome: Result<Placement, Error>) -> String {
+    match outcome {
+        Ok(placement) => placement
+            .refusals
+            .into_iter()
+            .max_by_key(|it| it.sites)
+            .map_or("no site".into(), |it| it.rule),
+        Err(Error::NoBroker(_)) => "no broker".into(),
+        Err(Error::Undecided { .. }) => "undecided".into(),
+        Err(_) => "failed".into(),
+    }
+}
+
+pub(super) async fn send(
+    shared: Arc<Shared>,
+    grid: Grid,
+    mut broker: String,
+    jobs: impl Iterator<Item = Job>,
+) {
+    let (began, speedup) = (shared.emulator.begin(), shared.emulator.speedup);
+    let mut stranded = None;
+    for mut job in jobs {
+        let due = began + Duration::from_secs_f64(job.due / speedup);
+        match shared.advice_until {
+            Some(until) if Instant::now() >= until => return,
+            Some(_) => job.request.time_limit_seconds = (ADVICE_SECONDS * speedup).max(0.001),
+            None if due > Instant::now() => tokio::time::sleep_until(due.into()).await,
+            None => {}
+        }
+        let asked = Instant::now();
+        let advice = grid.place(&job.request, &[]).await;
+        let response = asked.elapsed();
+        let adviser = advice.as_ref().ok().and_then(|it| it.broker.clone());
+        let mut failover = None;
+        if let Some((dead, when)) = shared.killed.get().filter(|(dead, _)| *dead == broker) {
+            let since = *stranded.get_or_insert(asked.max(*when));
+            failover = adviser.as_ref().filter(|it| *it != dead).map(|_| since.elapsed());
+        }
+        adviser.iter().for_each(|adviser| broker.clone_from(adviser));
+
+        let mut served = Served { adviser, response, failover, ..Served::default() };
+        match advice {
+            Ok(advice) if shared.advice_until.is_none() => {
+                commit(&shared.emulator, &grid, &job, advice, &mut served).await;
+            }
+            Ok(Placement { site: Some(_), .. }) => {}
+            advice => served.fate = Fate::Unplaced(reason(advice)),
+        }
+        shared.tally.lock().count(began.elapsed().as_secs_f64() * speedup, served);
+    }
+}
+
+async fn commit(
+    emulator: &Emulator,
+    grid: &Grid,
+    job: &Job,
+    advice: Placement,
+    served: &mut Served,
+) {
+    let Some(consumer) = Consumer::parse(&job.request.consumer) else {
+        return served.fate = Fate::Unplaced("failed".into());
+    };
+    let (id, cpus, advised) =
+        (job.number.to_string(), job.request.cpus, advice.site.clone().map(|it| it.site));
+    {
+        let mut truth = emulator.truth();
+        served.score = truth.score(advised.as_deref(), &consumer, cpus);
+        served.utilisation = 1.0 - truth.free as f64 / truth.capacity as f64;
+    }
+    served.fate = match grid.follow(advice, &id, &job.request).await {
+        Ok(Placement { site: Some(site), .. })
+            if emulator.truth().run(&site.site, &consumer, &id, job.run_time) =>
+        {
+            Fate::Started { cpus, run_time: job.run_time, elsewhere: advised != Some(site.site) }
+        }
+        Ok(Placement { site: Some(_), .. }) => Fate::Lost,
+        outcome => Fate::Unplaced(reason(outcome)),
+    };
+}

@@ -1,0 +1,130 @@
+//! Bringing a grid up: the emulator in this process, and registries and brokers as children.
+
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
+use sublet_client::{Address, Broker, Registry};
+use sublet_proto::v1::site_service_server::SiteServiceServer;
+use sublet_proto::{message, v1};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+
+use super::Options;
+use super::emulator::Emulator;
+use crate::Error;
+use crate::processes::Processes;
+
+const REGISTRIES: usize = 2;
+const STARTING: Duration = Duration::from_secs(60);
+/// A third of a registry's usual lifetime.
+const REGISTER_EVERY: Duration = Duration::from_secs(5);
+
+pub(super) struct Stage {
+    pub registries: Vec<Address>,
+    pub brokers: Vec<(String, Broker)>,
+    _tasks: JoinSet<()>,
+}
+
+async fn register(registry: &Registry, sites: &[String], address: &str) {
+    let one = |name: &String| {
+        let (name, address, instance) = (name.clone(), address.to_owned(), "emulated".into());
+        registry.register(message!(v1::RegisterRequest {
+            name,
+            address,
+            instance,
+            takes_jobs: true
+        }))
+    };
+    let calls: Vec<_> = sites.iter().map(one).collect();
+    stream::iter(calls)
+        .buffer_unordered(16)
+        .take_while(|it| std::future::ready(it.is_ok()))
+        .count()
+        .await;
+}
+
+impl Stage {
+    /// Returns once every broker knows every site and every other broker.
+    pub async fn set(
+        processes: &mut Processes,
+        emulator: &Emulator,
+        sites: Vec<String>,
+        options: &Options,
+        brokers: u32,
+    ) -> Result<Self, Error> {
+        let broken =
+            |error: std::io::Error| Error::Broken(format!("cannot listen on loopback: {error}"));
+        let incoming =
+            TcpIncoming::bind(([127, 0, 0, 1], 0).into()).map_err(broken)?.with_nodelay(Some(true));
+        let (address, mut tasks) =
+            (incoming.local_addr().map_err(broken)?.to_string(), JoinSet::new());
+        let server = Server::builder()
+            .serve_with_incoming(SiteServiceServer::new(emulator.clone()), incoming);
+        tasks.spawn(async { _ = server.await });
+
+        let (mut registries, count) = (Vec::new(), sites.len());
+        for number in 1..=REGISTRIES {
+            let at = processes
+                .spawn(&options.program, &format!("registry-{number}"), vec!["registry".into()])
+                .await?;
+            let (registry, sites, address) =
+                (Registry::connect(&at, None).await?, sites.clone(), address.clone());
+            register(&registry, &sites, &address).await;
+            tasks.spawn(async move {
+                loop {
+                    sleep(REGISTER_EVERY).await;
+                    register(&registry, &sites, &address).await;
+                }
+            });
+            registries.push(at);
+        }
+        let mut stage = Self { registries, brokers: Vec::new(), _tasks: tasks };
+        for number in 1..=brokers {
+            let name = format!("broker-{number:0digits$}", digits = brokers.to_string().len());
+            let mut arguments = vec![
+                "broker".to_owned(),
+                format!("--name={name}"),
+                format!("--interval={}", options.interval),
+                format!("--connectivity={}", options.connectivity),
+                format!("--selector={}", options.selector),
+                format!("--speedup={}", emulator.speedup),
+            ];
+            arguments.extend(options.direct.then(|| "--direct".into()));
+            arguments.extend(stage.registries.iter().map(|at| format!("--registry={at}")));
+            let at = processes
+                .spawn(&options.program, &name, arguments.into_iter().map(Into::into).collect())
+                .await?;
+            stage.brokers.push((name, Broker::connect(&at, None).await?));
+        }
+        let deadline = Instant::now() + STARTING;
+        while !stage.is_ready(count).await? {
+            if Instant::now() > deadline {
+                return Err(Error::Broken(format!(
+                    "after {STARTING:?}, not every broker knows every site"
+                )));
+            }
+            sleep(Duration::from_millis(50)).await;
+        }
+        Ok(stage)
+    }
+
+    async fn is_ready(&self, sites: usize) -> Result<bool, Error> {
+        let listed = Registry::connect(&self.registries[0], None).await?.brokers().await?;
+        let knows_all = |it: &v1::GetBrokerStatusResponse| {
+            (it.sites as usize, it.brokers as usize) == (sites, self.brokers.len())
+        };
+        Ok(listed.iter().filter(|it| !it.suspect).count() == self.brokers.len()
+            && self.statuses().await.iter().all(|status| status.as_ref().is_some_and(knows_all)))
+    }
+
+    /// `None` for one that does not answer.
+    pub async fn statuses(&self) -> Vec<Option<v1::GetBrokerStatusResponse>> {
+        let ask = async |(_, broker): &(String, Broker)| {
+            timeout(REGISTER_EVERY, broker.status()).await.ok()?.ok()
+        };
+        join_all(self.brokers.iter().map(ask)).await
+    }
+}
