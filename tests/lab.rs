@@ -146,6 +146,13 @@ impl Daemon {
     }
 }
 
+/// For one that listens nowhere.
+impl From<Child> for Daemon {
+    fn from(child: Child) -> Self {
+        Self { child, address: String::new(), announced: Value::Null, words: String::new() }
+    }
+}
+
 impl Drop for Daemon {
     fn drop(&mut self) {
         self.kill();

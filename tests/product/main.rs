@@ -1,7 +1,9 @@
 //! The product as users meet it: the real binary, real daemons and real hooks.
 
+mod brokers;
 mod crashes;
 mod daemons;
+mod grid;
 mod hooks;
 #[path = "../lab.rs"]
 mod lab;

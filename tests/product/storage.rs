@@ -103,7 +103,7 @@ fn a_restore_raises_tokens_and_releases_every_node_before_reuse() {
     lab.write("cut", copy.trim_end().rsplit_once('\n').unwrap().0);
     lab.fails("restore cut --data west", 2, &["of its", "records"]);
 
-    lab.write("changed", &copy.replace("\"token\":1", "\"token\":7"));
+    lab.write("changed", &copy.replace("west-1", "west-7"));
     lab.fails("restore changed --data west", 2, &["has changed"]);
 
     lab.json("restore copy --data west");

@@ -17,6 +17,10 @@ use crate::args::{Cli, Command, Serve};
 use crate::failure::Failure;
 use crate::output::Output;
 
+/// gRPC allocates a great deal, and the allocator of a static build is slow at it.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let outcome = tokio::runtime::Runtime::new().map_err(Failure::failed).and_then(|runtime| {

@@ -52,6 +52,25 @@ fn demand(name: &str, demand: &Demand) -> String {
     }
 }
 
+fn about(scenario: &Scenario) -> Vec<String> {
+    let own =
+        (!scenario.sites.is_empty()).then(|| format!("A valid scenario, with {}.", size(scenario)));
+    let agreements = scenario.sites.iter().filter(|site| !site.agreements.is_empty()).map(|site| {
+        let takes_jobs = site.workloads.iter().any(|workload| workload.jobs);
+        let idle = if takes_jobs { "" } else { ", but no workload with jobs = true" };
+        format!("{} has {}{idle}.", site.name, counted(site.agreements.len(), "usage agreement"))
+    });
+    let grid = scenario.grid.iter().filter_map(|grid| {
+        let (sites, nodes) =
+            (counted(grid.sites? as usize, "site"), counted(grid.nodes as usize, "node"));
+        Some(format!(
+            "A valid grid to emulate, with {sites}, {nodes} and {}.",
+            counted(grid.agreements.len(), "usage agreement")
+        ))
+    });
+    own.into_iter().chain(agreements).chain(grid).collect()
+}
+
 pub fn scenario(scenario: &Scenario, file: &str) -> Report {
     let pools =
         scenario.sites.iter().flat_map(|site| site.pools.iter().map(move |pool| (site, pool)));
@@ -113,7 +132,7 @@ pub fn scenario(scenario: &Scenario, file: &str) -> Report {
     );
     Report {
         title: title(scenario, file),
-        about: vec![format!("A valid scenario, with {}.", size(scenario))],
+        about: about(scenario),
         tables: vec![
             Table::new(
                 "pools",

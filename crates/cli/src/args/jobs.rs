@@ -172,7 +172,7 @@ pub struct Grid {
     /// Which broker a client takes
     #[arg(long, default_value = "least-used", value_parser = ["least-used", "random"])]
     pub discovery: String,
-    /// The model time to play [default: 10m, or the whole trace]
+    /// The model time to play [default: 1h, or the whole trace]
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub duration: Option<f64>,
     /// Model seconds in a real second [default: enough for about 1,500 jobs a second]

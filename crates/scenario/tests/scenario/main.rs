@@ -1,4 +1,5 @@
 //! Scenario files and recordings, as users write them.
 
 mod files;
+mod jobs;
 mod traces;

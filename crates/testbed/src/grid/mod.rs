@@ -24,7 +24,7 @@ use self::{client::Shared, emulator::Emulator, jobs::Load, stage::Stage, tally::
 use crate::processes::Processes;
 use crate::{Error, Progress};
 
-const USUAL_DURATION: f64 = 600.0;
+const USUAL_DURATION: f64 = 3600.0;
 const USUAL_ADVICE_DURATION: f64 = 10.0;
 /// The speed-up is chosen to send about this many jobs in a real second.
 const USUAL_PACE: f64 = 1500.0;

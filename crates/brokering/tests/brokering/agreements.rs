@@ -1,0 +1,119 @@
+use rand::RngExt;
+use sublet_brokering::{Book, Request, micros};
+use sublet_policy::Luck;
+use sublet_scenario::{Agreement, Limit};
+
+use crate::{book, job};
+
+/// At a site of 100 CPUs. Gives "started", "repeat" or the rule that refused.
+fn start(book: &mut Book, id: &str, consumer: &str, cpus: u32) -> &'static str {
+    match book.start(100, &id.into(), job(consumer, cpus)) {
+        Ok(true) => "started",
+        Ok(false) => "repeat",
+        Err(refusal) => refusal.rule(),
+    }
+}
+
+#[test]
+fn a_fixed_share_is_never_passed_and_no_limit_takes_what_is_free() {
+    let book =
+        &mut book("{ to = 'a', kind = 'fixed', share = '30%' }, { to = 'b', kind = 'unlimited' }");
+    assert_eq!(start(book, "1", "a", 30), "started");
+    assert_eq!(start(book, "2", "a/x", 1), "fixed");
+    assert_eq!(start(book, "3", "c", 1), "agreement");
+    assert_eq!(start(book, "4", "b", 71), "full");
+    assert_eq!(start(book, "4", "b", 70), "started");
+    book.finish("a", "1");
+    assert_eq!(start(book, "2", "a/x", 1), "started");
+}
+
+#[test]
+fn an_extensible_share_overflows_only_onto_what_others_are_not_owed() {
+    let book = &mut book("{ to = '*', kind = 'extensible', share = '40%' }");
+    assert_eq!(start(book, "1", "b", 10), "started");
+    assert_eq!(start(book, "2", "a", 61), "extensible");
+    assert_eq!(start(book, "2", "a", 60), "started");
+    assert_eq!(start(book, "3", "b", 30), "started");
+}
+
+#[test]
+fn a_commitment_bursts_until_its_epochs_budget_is_spent() {
+    let book = &mut book(
+        "{ to = 'a', kind = 'commitment', epoch = { period = 1000, fraction = 0.1 }, burst = { period = 500, fraction = 0.5 } }",
+    );
+    assert_eq!(start(book, "1", "a", 51), "burst");
+    assert_eq!(start(book, "1", "a", 40), "started");
+    book.advance(micros(249.0));
+    assert_eq!(start(book, "2", "a", 10), "started");
+    book.finish("a", "2");
+    book.advance(micros(250.0));
+    book.finish("a", "1");
+    assert_eq!(start(book, "3", "a", 1), "epoch");
+    book.advance(micros(1000.0));
+    assert_eq!(start(book, "3", "a", 50), "started");
+}
+
+#[test]
+fn groups_and_middlemens_guests_get_shares_of_their_providers_share() {
+    let book = &mut book(
+        "{ to = 'a', kind = 'fixed', share = 0.5 }, { to = 'a/x', kind = 'fixed', share = 0.2 },
+         { from = 'a', to = 'b', kind = 'fixed', share = 0.4 }",
+    );
+    assert_eq!(start(book, "1", "a/x", 11), "fixed");
+    assert_eq!(start(book, "1", "a/x", 10), "started");
+    assert_eq!(start(book, "2", "b", 21), "fixed");
+    assert_eq!(start(book, "2", "b", 20), "started");
+    assert_eq!(start(book, "3", "a/y", 21), "fixed");
+    let back = Agreement::new(Some("b".into()), "a".into(), Limit::Unlimited, None).unwrap();
+    assert!(book.publish(back).unwrap_err().contains("b -> a -> b"));
+}
+
+#[test]
+fn agreements_and_forgotten_jobs_end_by_themselves() {
+    let book = &mut book("{ to = 'a', kind = 'unlimited', lifetime = 60 }");
+    assert_eq!(
+        book.start(100, &"1".into(), Request { time_limit: micros(90.0), ..job("a", 5) }),
+        Ok(true)
+    );
+    book.advance(micros(60.0));
+    assert_eq!((start(book, "2", "a", 1), book.used()), ("agreement", 5));
+    book.advance(micros(90.0));
+    assert_eq!(book.used(), 0);
+}
+
+#[test]
+fn an_id_starts_once_even_after_its_job_has_ended() {
+    let book = &mut book("{ to = '*', kind = 'unlimited' }");
+    assert_eq!([5, 5, 6].map(|cpus| start(book, "1", "a", cpus)), ["started", "repeat", "id"]);
+    assert_eq!(start(book, "1", "b", 1), "started");
+    book.finish("a", "1");
+    assert_eq!((start(book, "1", "a", 5), book.used()), ("repeat", 1));
+}
+
+#[test]
+fn no_run_of_jobs_overfills_a_site_or_a_fixed_share() {
+    for seed in 0..50 {
+        let dice = &mut Luck(seed).stream();
+        let book = &mut book(
+            "{ to = 'a', kind = 'fixed', share = 0.3 }, { to = '*', kind = 'extensible', share = 0.2 },
+             { from = 'a', to = 'b', kind = 'unlimited' }, { to = '*/*', kind = 'fixed', share = 0.5 }",
+        );
+        let mut running: Vec<(&str, String, u32)> = Vec::new();
+        for id in (0..300).map(|id: u32| id.to_string()) {
+            let (consumer, cpus) = (
+                ["a", "a/x", "b", "c", "c/y"][dice.random_range(..5usize)],
+                dice.random_range(1..20),
+            );
+            if start(book, &id, consumer, cpus) == "started" {
+                running.push((&consumer[..1], id, cpus));
+            } else if !running.is_empty() {
+                let (organisation, id, _) = running.swap_remove(dice.random_range(..running.len()));
+                assert_eq!(book.finish(organisation, &id), Some(true));
+            }
+            let used = |of: &str| {
+                running.iter().filter(|it| it.0.starts_with(of)).map(|it| it.2).sum::<u32>()
+            };
+            assert!(used("") == book.used() && used("") <= 100 && used("a") <= 30, "seed {seed}");
+        }
+    }
+}
