@@ -158,3 +158,106 @@ impl Drop for Daemon {
         self.kill();
     }
 }
+
+/// Takes a testbed down, however its test ends.
+pub struct Standing<'a> {
+    pub lab: &'a Lab,
+    status: Value,
+}
+
+impl Lab {
+    /// On free ports.
+    #[track_caller]
+    pub fn testbed(&self, more: &str) -> Standing<'_> {
+        Standing { lab: self, status: self.json(&format!("testbed up --port 0 {more}")) }
+    }
+}
+
+impl Standing<'_> {
+    pub fn address(&self, service: &str) -> &str {
+        let mut all = self.status["services"].as_array().unwrap().iter();
+        all.find(|it| it["name"] == service).unwrap()["address"].as_str().unwrap()
+    }
+
+    pub fn project(&self) -> &str {
+        self.status["project"].as_str().unwrap()
+    }
+
+    /// Runs a command against a site, as its operator.
+    #[track_caller]
+    pub fn tell(&self, site: &str, words: &str) -> Value {
+        self.lab.json(&format!(
+            "{words} --site {} --tls {}",
+            self.address(site),
+            self.status["tls"].as_str().unwrap()
+        ))
+    }
+
+    #[track_caller]
+    pub fn await_health(&self) {
+        eventually("it is healthy", || self.lab.run("testbed status").code == Some(0));
+    }
+
+    /// The nodes that a site's workloads may use now.
+    pub fn ready_nodes(&self, site: &str) -> Vec<String> {
+        let all = self.tell(site, "assignments")["assignments"].as_array().unwrap().clone();
+        all.iter()
+            .filter(|it| it["ready"] == true)
+            .map(|it| it["node"].as_str().unwrap().to_owned())
+            .collect()
+    }
+
+    /// East must be able to borrow west's one node, and west to reclaim it, as in `CONTENDED`.
+    pub fn check_that_a_cut_borrower_stops_first(&self) {
+        self.tell("west", "demand mail 0");
+        self.tell("east", "demand shop 1");
+        eventually("east uses it", || self.ready_nodes("east") == ["west-1"]);
+        self.lab.json("testbed break cut east");
+        self.tell("west", "demand mail 1");
+        eventually("west uses it", || self.ready_nodes("west") == ["west-1"]);
+        let decision = |site: &str, action: &str| {
+            let all = self.tell(site, "audit west-1")["decisions"].as_array().unwrap().clone();
+            all.into_iter().find(|it| it["action"] == action).unwrap()
+        };
+        let (stopped, reused) = (decision("east", "return"), decision("west", "close"));
+        assert!(stopped["reason"].as_str().unwrap().contains("did not answer"), "{stopped}");
+        assert!(stopped["time"].as_str() < reused["time"].as_str(), "{stopped} {reused}");
+
+        self.lab.json("testbed mend east");
+        let seconds = |site: &str, field: &str| {
+            self.tell(site, "accounts")["peers"][0][field].as_f64().unwrap()
+        };
+        eventually("the accounts agree", || {
+            seconds("east", "borrowed_node_seconds") == seconds("west", "lent_node_seconds")
+        });
+        assert!(seconds("west", "lent_node_seconds") > 0.0);
+    }
+}
+
+impl Drop for Standing<'_> {
+    fn drop(&mut self) {
+        self.lab.run("testbed down");
+    }
+}
+
+pub const CONTENDED: &str = "costs = { local_move = 0, remote_move = 0 }
+policy = { lease = 2, reclaim = true }
+daemon.grace = 3
+[[site]]
+name = 'east'
+nodes = 0
+workload = [{ name = 'shop' }]
+[[site]]
+name = 'west'
+nodes = 1
+workload = [{ name = 'mail', priority = 2 }]
+";
+
+/// The whole reply to an HTTP request.
+pub fn fetch(address: &str, host: &str) -> String {
+    use std::io::{Read, Write};
+    let (mut stream, mut reply) = (std::net::TcpStream::connect(address).unwrap(), String::new());
+    write!(stream, "GET / HTTP/1.0\r\nHost: {host}\r\n\r\n").unwrap();
+    stream.read_to_string(&mut reply).unwrap();
+    reply
+}

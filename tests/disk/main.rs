@@ -2,9 +2,8 @@
 //!
 //! A copy of the image holds only what reached the device, which is what a loss of power leaves.
 
-#[expect(dead_code, reason = "shared with the product's tests")]
 #[path = "../lab.rs"]
-mod lab;
+pub mod lab;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};

@@ -82,7 +82,13 @@ fn a_job_is_placed_started_kept_across_a_crash_and_finished() {
         "{refused}"
     );
     assert_eq!(stand.lab.run(&format!("place --org alice --cpus 1 {}", stand.at)).code, Some(1));
+    let again = "place --org atlas/top --cpus 3 --start run-1";
+    assert_eq!(stand.lab.tell(&stand.east, again)["repeat"], true);
     stand.lab.tell(&stand.east, "finish --org atlas run-1");
+    assert_eq!(stand.lab.run(&format!("{again} --site {}", stand.east.address)).code, Some(1));
+    stand.lab.tell(&stand.east, "agreement set alice --fixed 50%");
+    stand.lab.write("sublet.toml", &SITES.replace("50%", "60%"));
+    stand.lab.fails(&format!("reload --site {}", stand.east.address), 2, &["110%"]);
     stand.await_free("", &[8, 4]);
 }
 

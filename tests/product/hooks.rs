@@ -156,3 +156,19 @@ fn a_start_that_could_not_run_an_owed_release_is_refused() {
     lab.write("sublet.toml", PAIR);
     lab.fails(serve, 2, &["the pool `gpu` has left the file", "put it back"]);
 }
+
+#[test]
+fn demand_follows_its_command_and_stays_while_that_fails() {
+    let lab = Lab::new(
+        "daemon.poll_every = 0.05
+        site = [{ name = 'east', nodes = 3, workload = [{ name = 'shop', demand_command = 'cat $SUBLET_WORKLOAD' }] }]",
+    );
+    lab.write("shop", "1\neast-3\n");
+    let east = lab.site("east", "");
+    eventually("the busy node is held", || lab.status(&east)["nodes"][2]["holder"] == "east/shop");
+    lab.write("shop", "many");
+    eventually("it complains", || lab.read("daemons.log").contains("printed `many`"));
+    assert_eq!(lab.status(&east)["workloads"]["east/shop"]["demand"], 1);
+    lab.write("shop", "5");
+    eventually("it is short", || lab.status(&east)["workloads"]["east/shop"]["short"] == 2);
+}

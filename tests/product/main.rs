@@ -3,14 +3,16 @@
 mod brokers;
 mod crashes;
 mod daemons;
+mod dashboard;
 mod grid;
 mod hooks;
 #[path = "../lab.rs"]
-mod lab;
+pub mod lab;
 mod limits;
 mod planning;
 mod security;
 mod storage;
+mod testbed;
 mod validation;
 
 use lab::{Daemon, Lab, eventually};

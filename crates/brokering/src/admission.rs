@@ -77,7 +77,7 @@ impl FromIterator<Agreement> for Agreements {
 pub enum Refusal {
     #[error("it has no agreement with {0}")]
     NoAgreement(Name),
-    #[error("it has {free} of {capacity} CPUs free")]
+    #[error("{}", if *capacity == 0 { "it offers no CPUs now, or cannot be reached".into() } else { format!("it has {free} of {capacity} CPUs free") })]
     Full { free: u32, capacity: u32 },
     #[error("{to} uses {used} CPUs of a fixed share of {limit}")]
     Fixed { to: Name, used: u32, limit: u32 },
@@ -91,8 +91,10 @@ pub enum Refusal {
     Burst { to: Name, used: u32, limit: u32 },
     #[error("it has a job of this id with other terms")]
     IdTaken,
-    #[error("it keeps {0} jobs, which is the limit")]
-    TooManyJobs(usize),
+    #[error("the job of this id has run here, and ended")]
+    Ended,
+    #[error("it keeps {0} {1}, which is the limit")]
+    TooMany(usize, &'static str),
 }
 
 impl Refusal {
@@ -105,7 +107,8 @@ impl Refusal {
             Self::Epoch { .. } => "epoch",
             Self::Burst { .. } => "burst",
             Self::IdTaken => "id",
-            Self::TooManyJobs(_) => "limit",
+            Self::Ended => "ended",
+            Self::TooMany(..) => "limit",
         }
     }
 }
@@ -186,15 +189,17 @@ impl<'a> State<'a> {
             let group = consumer.0.contains('/').then_some(&*consumer.0);
             let (mut via, mut provider, mut base) = (String::new(), "", f64::from(self.capacity));
             let step = |to| {
-                let limit = self.agreements.between(provider, to)?.limit;
+                // A group with no agreement has an account too, in case it gets one while its jobs run.
+                let limit =
+                    self.agreements.between(provider, to).map_or(Limit::Unlimited, |it| it.limit);
                 let account = Account { via: via.as_str().into(), to: Name::from(to) };
                 let used = self.usage.get(&account).copied().unwrap_or_default();
                 let standing = Standing { account, limit, base, used };
                 via = if via.is_empty() { to.to_owned() } else { format!("{via}>{to}") };
                 (provider, base) = (to, base * limit.share().unwrap_or(1.0));
-                Some(standing)
+                standing
             };
-            way.into_iter().rev().chain(group).filter_map(step).collect()
+            way.into_iter().rev().chain(group).map(step).collect()
         })
     }
 

@@ -10,11 +10,15 @@ use serde::{Deserialize, Serialize};
 use sublet_scenario::{Agreement, Limit, check_agreements};
 
 use crate::{
-    Account, Agreements, Consumer, Load, Micros, Name, Refusal, State, Usage, micros, seconds,
+    Account, Agreements, Consumer, Load, Micros, Name, Refusal, State, Usage, Use, micros, seconds,
 };
 
 const REMEMBERED: Micros = 3_600_000_000;
 const MOST_JOBS: usize = 1_000_000;
+const MOST_ACCOUNTS: usize = 50_000;
+/// What one organisation may publish, so that it cannot take the room of all: agreements, and those
+/// of them as a middleman.
+const MOST_OF_ONE: (usize, usize) = (250, 25);
 /// The seconds over which the pace of endings is averaged.
 const PACE_SECONDS: f64 = 30.0;
 
@@ -165,6 +169,20 @@ impl Book {
             }
             (spending.as_of, used.spent) = (now, spending.spent);
         }
+        self.drop_spending(|book, account| book.usage.get(account) == Some(&Use::default()));
+    }
+
+    fn drop_spending(&mut self, is_over: impl Fn(&Self, &Account) -> bool) {
+        let over: Vec<Account> =
+            self.spending.keys().filter(|it| is_over(self, it)).cloned().collect();
+        for account in over {
+            self.spending.remove(&account);
+            if self.usage.get(&account).is_some_and(|used| used.cpus == 0) {
+                self.usage.remove(&account);
+            }
+            self.usage.entry(account.clone()).and_modify(|used| used.spent = [0.0; 2]);
+            self.changed.insert(Slot::Spending(account));
+        }
     }
 
     pub fn state(&self, capacity: u32) -> State<'_> {
@@ -200,17 +218,25 @@ impl Book {
     pub fn start(&mut self, capacity: u32, id: &Name, request: Request) -> Result<bool, Refusal> {
         let key = (Name::from(request.consumer.organisation()), id.clone());
         match self.jobs.get(&key) {
+            Some(job) if !job.running => return Err(Refusal::Ended),
             Some(job) if job.request == request => return Ok(false),
             Some(_) => return Err(Refusal::IdTaken),
-            None if self.jobs.len() >= MOST_JOBS => return Err(Refusal::TooManyJobs(MOST_JOBS)),
+            None if self.jobs.len() >= MOST_JOBS => {
+                return Err(Refusal::TooMany(MOST_JOBS, "jobs"));
+            }
             None => {}
         }
         let route = self.state(capacity).admit(&request.consumer, request.cpus)?;
+        if self.usage.len() >= MOST_ACCOUNTS
+            && route.iter().any(|step| !self.usage.contains_key(&step.account))
+        {
+            return Err(Refusal::TooMany(MOST_ACCOUNTS, "consumers' accounts"));
+        }
         for step in &route {
             if let Limit::Commitment { epoch, burst } = step.limit {
                 let (periods, now) = ([epoch, burst].map(|it| micros(it.period)), self.now);
                 let fresh = Spending { periods, spent: [0.0; 2], first_use: now, as_of: now };
-                self.spending.entry(step.account.clone()).or_insert(fresh).periods = periods;
+                self.spending.entry(step.account.clone()).or_insert(fresh);
             }
         }
         let (accounts, until) =
@@ -263,7 +289,19 @@ impl Book {
             .agreements
             .iter()
             .filter(|it| (it.provider(), &it.to) != (agreement.provider(), &agreement.to));
-        check_agreements(others.chain([&agreement])).map_err(|(_, fault)| fault)?;
+        let all: Vec<_> = others.chain([&agreement]).collect();
+        let own = || {
+            all.iter().filter(|it| it.divider().is_some() && it.divider() == agreement.divider())
+        };
+        if own().count() > MOST_OF_ONE.0
+            || own().filter(|it| it.from.is_some()).count() > MOST_OF_ONE.1
+        {
+            let (most, passed) = MOST_OF_ONE;
+            return Err(format!(
+                "an organisation may publish {most} agreements, {passed} of them with `from`; use `*`"
+            ));
+        }
+        check_agreements(all).map_err(|(_, fault)| fault)?;
         self.set(key(&agreement), Some(agreement));
         self.reindex();
         Ok(())
@@ -281,7 +319,7 @@ impl Book {
     }
 
     /// Takes what has changed in the scenario file. If that does not fit with what was published
-    /// while running, the file prevails and the rest is dropped; the fault is given.
+    /// while running, the file prevails over the provider at fault, and the fault is given.
     pub fn file(&mut self, agreements: &[Agreement]) -> Option<String> {
         let filed: BTreeMap<_, _> = agreements.iter().map(|it| (key(it), it.clone())).collect();
         let keys: BTreeSet<_> = self.published.keys().chain(filed.keys()).cloned().collect();
@@ -295,13 +333,25 @@ impl Book {
                 self.set(key, new);
             }
         }
-        let current = self.published.values().filter_map(|it| Some(&it.current.as_ref()?.0));
-        let fault = check_agreements(current).err().map(|(_, fault)| fault);
-        for key in keys.into_iter().filter(|_| fault.is_some()) {
-            self.set(key.clone(), filed.get(&key).cloned());
+        let mut first_fault = None;
+        // Each round sets one provider back. A cycle may need all of them to be.
+        let mut set_back = BTreeSet::new();
+        loop {
+            let current: Vec<_> =
+                self.published.values().filter_map(|it| Some(&it.current.as_ref()?.0)).collect();
+            let Err((at, fault)) = check_agreements(current.iter().copied()) else { break };
+            let provider = Name::from(current[at].provider());
+            let is_new = set_back.insert(provider.clone());
+            for key in keys.iter().filter(|key| key.0 == provider || !is_new) {
+                self.set(key.clone(), filed.get(key).cloned());
+            }
+            first_fault.get_or_insert(fault);
+            if !is_new {
+                break;
+            }
         }
         self.reindex();
-        fault
+        first_fault
     }
 
     fn set(&mut self, key: (Name, Name), agreement: Option<Agreement>) {
@@ -323,5 +373,14 @@ impl Book {
     fn reindex(&mut self) {
         let current = self.published.values().filter_map(|it| Some(it.current.as_ref()?.0.clone()));
         self.agreements = Arc::new(current.collect());
+        // Under other periods a commitment starts afresh.
+        self.drop_spending(|book, account| {
+            match book.agreements.governing(account).map(|it| it.limit) {
+                Some(Limit::Commitment { epoch, burst }) => {
+                    book.spending[account].periods != [epoch, burst].map(|it| micros(it.period))
+                }
+                _ => true,
+            }
+        });
     }
 }

@@ -49,11 +49,11 @@ impl From<sublet_evaluator::Error> for Failure {
 
 impl From<sublet_client::Error> for Failure {
     fn from(error: sublet_client::Error) -> Self {
-        use sublet_client::Error::{NoBroker, Refused, Undecided, Unreachable};
+        use sublet_client::Error::{Ended, NoBroker, Refused, Undecided, Unreachable};
         let bad_input = [Code::InvalidArgument, Code::NotFound, Code::FailedPrecondition];
         match &error {
             Refused(status) if !bad_input.contains(&status.code()) => Self::failed(error),
-            Unreachable { .. } | NoBroker(_) | Undecided { .. } => Self::failed(error),
+            Unreachable { .. } | NoBroker(_) | Ended(_) | Undecided { .. } => Self::failed(error),
             _ => Self::input(error),
         }
     }

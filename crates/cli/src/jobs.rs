@@ -97,7 +97,20 @@ async fn place(args: Place, output: Output) -> Result<(), Failure> {
             format!("No site admits {org} to {cpus} more CPU{}.", if *cpus == 1 { "" } else { "s" })
         }
     };
-    let admitted = if let Some(limit) = args.list {
+    let admitted = if let Some((address, id)) = args.site.as_ref().zip(args.start.clone()) {
+        let site = Site::connect(address, args.certificates.load()?.as_ref()).await?;
+        let reply = call!(
+            site,
+            start_job,
+            message!(v1::StartJobRequest { id: id.clone(), job: Some(job) })
+        );
+        output.show(&reply, || match &reply.refusal {
+            Some(refusal) => format!("The site refuses {id}: {}.", refusal.detail),
+            None if reply.ended => format!("{id} has run there, and has ended."),
+            None => format!("{id} has started there."),
+        })?;
+        reply.started && !reply.ended
+    } else if let Some(limit) = args.list {
         let (name, broker) = grid.broker().await?;
         let reply =
             call!(broker, query, message!(v1::QueryRequest { job: Some(job), selector, limit }));

@@ -7,6 +7,7 @@ mod operate;
 mod output;
 mod plan;
 mod serve;
+mod testbed;
 
 use std::process::ExitCode;
 
@@ -42,6 +43,9 @@ async fn run(command: Command, output: Output) -> Result<(), Failure> {
         Command::Serve(Serve::Site(args)) => serve::site(*args, output).await,
         Command::Serve(Serve::Broker(args)) => serve::broker(args, output).await,
         Command::Serve(Serve::Supervisor(args)) => serve::supervisor(args).await,
+        Command::Serve(Serve::Dashboard(args)) => serve::dashboard(args, output).await,
+        Command::Testbed(command) => testbed::run(command, output).await,
+        Command::Health(args) => serve::health(args, output).await,
         Command::Jobs(command) => jobs::run(command, output).await,
         Command::Operate(command) => operate::run(command, output).await,
         Command::Certs(args) => serve::certs(args, output),
@@ -59,9 +63,12 @@ async fn run(command: Command, output: Output) -> Result<(), Failure> {
     }
 }
 
-/// Ends at the first of these signals. They are caught from this call on.
-fn first_of(kinds: &[SignalKind]) -> Result<impl Future<Output = ()> + use<>, Failure> {
-    let signals = kinds.iter().map(|kind| signal(*kind)).collect::<Result<Vec<_>, _>>();
+/// Ends at the first SIGINT or SIGTERM. They are caught from this call on.
+fn interruption() -> Result<impl Future<Output = ()> + use<>, Failure> {
+    let signals = [SignalKind::interrupt(), SignalKind::terminate()]
+        .map(signal)
+        .into_iter()
+        .collect::<Result<Vec<_>, _>>();
     let waits = signals.map_err(Failure::failed)?.into_iter();
     let waits = waits.map(|mut signal| Box::pin(async move { signal.recv().await }));
     let first = futures_util::future::select_all(waits);

@@ -8,7 +8,6 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use sublet_scenario::{Loader, Scenario, format_seconds};
 use sublet_testbed::{Daemons, Launch, Progress};
-use tokio::signal::unix::SignalKind;
 
 use crate::args::{Engine, Grid, Method, Predict, Source, Validate};
 use crate::failure::Failure;
@@ -86,7 +85,7 @@ pub fn check(source: &Source, output: Output) -> Result<(), Failure> {
     })
 }
 
-fn spinner() -> ProgressBar {
+pub fn spinner() -> ProgressBar {
     let bar = ProgressBar::new_spinner().with_message("Predicting");
     bar.enable_steady_tick(Duration::from_millis(250));
     bar.with_finish(indicatif::ProgressFinish::AndClear)
@@ -131,12 +130,15 @@ fn show_progress(bar: &ProgressBar, progress: Progress) {
 }
 
 pub async fn validate(args: Validate, output: Output) -> Result<(), Failure> {
-    let Predict { source, method, artifacts } = args.predict;
+    let Predict { mut source, method, artifacts } = args.predict;
+    let testbed = args.testbed.then(|| crate::testbed::standing(&source.file)).transpose()?;
+    source.settings.splice(..0, testbed.iter().flat_map(|it| it.settings.clone()));
     let (scenario, prediction) = (source.load()?, method.prepare()?);
     artifacts.check()?;
-    let daemons = match args.registry {
-        Some(registry) => Daemons::Running { registry, tls: args.certificates.load()? },
-        None => Daemons::Launch(Launch {
+    let daemons = match (testbed, args.registry) {
+        (Some(testbed), _) => Daemons::Standing { testbed: testbed.into(), faults: args.faults },
+        (_, Some(registry)) => Daemons::Running { registry, tls: args.certificates.load()? },
+        _ => Daemons::Launch(Launch {
             program: std::env::current_exe().map_err(Failure::failed)?,
             file: source.file.clone(),
             settings: source.settings.clone(),
@@ -144,7 +146,7 @@ pub async fn validate(args: Validate, output: Output) -> Result<(), Failure> {
     };
     let Validate { duration, speedup, tolerance, .. } = args;
     let options = sublet_testbed::Options { duration, speedup, tolerance, prediction };
-    let interrupted = crate::first_of(&[SignalKind::interrupt(), SignalKind::terminate()])?;
+    let interrupted = crate::interruption()?;
     let bar = spinner();
     let progress = |progress| show_progress(&bar, progress);
     let outcome =
@@ -186,7 +188,7 @@ pub async fn grid(args: Grid, output: Output) -> Result<(), Failure> {
         kill_broker: args.kill_broker,
         kill_registry: args.kill_registry,
     };
-    let interrupted = crate::first_of(&[SignalKind::interrupt(), SignalKind::terminate()])?;
+    let interrupted = crate::interruption()?;
     let bar = spinner();
     let outcome =
         sublet_testbed::grid::run(&scenario, &options, |it| show_progress(&bar, it), interrupted)

@@ -7,12 +7,15 @@ use sublet_brokering::{Limits, Selector};
 use sublet_client::{Identity, Tls};
 use sublet_daemon::{BrokerOptions, Listener, Network, SiteDaemon, SiteOptions, SupervisorOptions};
 use sublet_scenario::Loader;
-use tokio::signal::unix::SignalKind;
+use sublet_testbed::watch::Watcher;
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
-use crate::args::{Certs, Daemon, Logs, ServeBroker, ServeRegistry, ServeSite, ServeSupervisor};
+use crate::args::{
+    Certs, Daemon, Health, Logs, ServeBroker, ServeDashboard, ServeRegistry, ServeSite,
+    ServeSupervisor,
+};
 use crate::failure::Failure;
 use crate::output::Output;
 
@@ -55,7 +58,7 @@ impl Logs {
             false => logs.with_ansi(std::io::stderr().is_terminal()).init(),
         }
         let stop = CancellationToken::new();
-        let signalled = crate::first_of(&[SignalKind::interrupt(), SignalKind::terminate()])?;
+        let signalled = crate::interruption()?;
         let guard = stop.clone().drop_guard();
         tokio::spawn(async move {
             let _until_signalled = guard;
@@ -155,6 +158,49 @@ pub async fn supervisor(args: ServeSupervisor) -> Result<(), Failure> {
         cooldown: Duration::from_secs_f64(args.cooldown),
     };
     Ok(stop.run_until_cancelled(sublet_daemon::run_supervisor(options)).await.unwrap_or(Ok(()))?)
+}
+
+pub async fn dashboard(args: ServeDashboard, output: Output) -> Result<(), Failure> {
+    let (stop, tls) = (args.logs.start()?, args.certificates.load()?);
+    let loader = crate::plan::loader(&args.settings);
+    let mut scenario = loader.clone().for_daemon().load(&args.file)?;
+    // Prices are enough for all but the prediction, so the recordings need not be at hand.
+    match loader.load(&args.file) {
+        Ok(whole) => scenario = whole,
+        Err(error) => scenario.unpredictable = Some(error),
+    }
+    let title = scenario.name.clone().unwrap_or("Federation".into());
+    let server = sublet_daemon::Dashboard::bind(&args.listen, args.insecure).await?;
+    let (mut watcher, listen) =
+        (Watcher::new(scenario, args.window, &args.registries, tls)?, server.address);
+    let mut render =
+        async || sublet_report::dashboard(&title, &watcher.look().await).map_err(Failure::failed);
+    let (latest, page) = tokio::sync::watch::channel(render().await?);
+    output.show_next(&serde_json::json!({ "listen": listen }), || {
+        format!("The dashboard is at http://{listen}")
+    })?;
+    let refresh = async {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            latest.send_replace(render().await?);
+        }
+    };
+    tokio::select! {
+        served = server.serve(page, sublet_report::DASHBOARD_SCRIPT) => Ok(served?),
+        failed = refresh => failed,
+        () = stop.cancelled() => Ok(()),
+    }
+}
+
+pub async fn health(args: Health, output: Output) -> Result<(), Failure> {
+    let health = match args.dashboard {
+        true => sublet_testbed::dashboard_health(&args.address).await,
+        false => {
+            sublet_testbed::daemon_health(&args.address, args.certificates.load()?.as_ref()).await
+        }
+    };
+    health.map_err(|cause| Failure::failed(format!("{} is not healthy: {cause}", args.address)))?;
+    output.show(&serde_json::json!({ "healthy": true }), || format!("{} is healthy.", args.address))
 }
 
 pub fn certs(args: Certs, output: Output) -> Result<(), Failure> {

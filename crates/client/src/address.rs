@@ -41,6 +41,19 @@ impl fmt::Display for Address {
     }
 }
 
+impl Address {
+    /// Names under `localhost` are loopback (RFC 6761), which not every resolver knows. So one name
+    /// can serve a testbed's host and, through Docker's resolver, its containers.
+    fn dialled(&self) -> String {
+        let is_loopback = self.0.host().ends_with(".localhost")
+            && std::env::var_os("SUBLET_IN_CONTAINER").is_none();
+        self.0
+            .port()
+            .filter(|_| is_loopback)
+            .map_or_else(|| self.to_string(), |port| format!("127.0.0.1:{port}"))
+    }
+}
+
 /// Under TLS, the server's certificate must carry `server_name`.
 ///
 /// # Errors
@@ -51,7 +64,7 @@ pub fn endpoint(
     server_name: &str,
 ) -> Result<Endpoint, Error> {
     let scheme = if tls.is_some() { "https" } else { "http" };
-    let endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))
+    let endpoint = Endpoint::from_shared(format!("{scheme}://{}", address.dialled()))
         .map_err(|_| Error::Address(address.to_string()))?
         .connect_timeout(CONNECT_TIMEOUT)
         .timeout(CALL_TIMEOUT)

@@ -46,6 +46,9 @@ pub enum Error {
     /// No broker answers, for this cause, and the client has no view of its own to fall back on.
     #[error("no broker can be asked: {0}")]
     NoBroker(String),
+    /// The site of this name has already run a job of that id to its end.
+    #[error("{0} has run a job of this id, and it has ended; give a new job a new id")]
+    Ended(String),
     /// A site may or may not have started a job. Ask that site again, and no other.
     #[error("{} at {} may have started the job: {cause}; ask it again, or use a new id", .site.site, .site.address)]
     #[non_exhaustive]

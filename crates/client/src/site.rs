@@ -105,7 +105,16 @@ impl Site {
     /// Readies a daemon that was started with `--testbed` for a run: no demand, every node up.
     pub async fn reset_testbed(&self, seed: u64, speedup: f64) -> Result<(), Error> {
         let request = message!(v1::ResetRequest { seed, speedup });
-        let reply = TestbedServiceClient::new(self.channel.clone()).reset(request).await;
+        self.driven(TestbedServiceClient::new(self.channel.clone()).reset(request).await)
+    }
+
+    /// Has such a daemon drop all traffic with other sites, or let it through again.
+    pub async fn set_cut_off(&self, cut_off: bool) -> Result<(), Error> {
+        let request = message!(v1::SetCutOffRequest { cut_off });
+        self.driven(TestbedServiceClient::new(self.channel.clone()).set_cut_off(request).await)
+    }
+
+    fn driven<T>(&self, reply: Result<T, Status>) -> Result<(), Error> {
         reply
             .map(drop)
             .map_err(|it| Error::from_status(&self.address, "running with --testbed", it))

@@ -44,6 +44,9 @@ pub fn read_job(job: Option<v1::Job>) -> Result<Request, Fault> {
 pub fn write_start(outcome: Result<bool, Refusal>) -> v1::StartJobResponse {
     match outcome {
         Ok(new) => message!(v1::StartJobResponse { started: true, repeat: !new }),
+        Err(Refusal::Ended) => {
+            message!(v1::StartJobResponse { started: true, repeat: true, ended: true })
+        }
         Err(why) => message!(v1::StartJobResponse {
             refusal: Some(message!(v1::Reason {
                 rule: why.rule().into(),

@@ -5,6 +5,8 @@
 
 mod broker;
 mod certs;
+mod command;
+mod dashboard;
 mod error;
 mod member;
 mod registry;
@@ -15,6 +17,7 @@ mod supervisor;
 
 pub use broker::{BrokerOptions, serve_broker};
 pub use certs::issue_certificates;
+pub use dashboard::Dashboard;
 pub use error::Error;
 pub use registry::serve_registry;
 pub use server::{Listener, Network};

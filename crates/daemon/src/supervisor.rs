@@ -1,10 +1,8 @@
 //! The supervisor: reads brokers' load and faults, and starts or retires one by a command.
 
 use std::collections::BTreeMap;
-use std::process::Stdio;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
 use sublet_brokering::{Action, BrokerEntry, Limits, Name, supervise};
 use sublet_client::{Address, Registry, Tls, v1};
 use tokio::process::Command;
@@ -47,7 +45,9 @@ pub async fn run_supervisor(options: SupervisorOptions) -> Result<(), Error> {
                     Action::Retire { name, reason } => ("retire", &options.retire, name, reason),
                 };
                 tracing::info!(action = word, broker, "{reason}");
-                if let Err(cause) = run(command, &broker).await {
+                let mut shell = Command::new("sh");
+                shell.args(["-c", command]).env("SUBLET_BROKER", &broker);
+                if let Err(cause) = crate::command::run(&mut shell, COMMAND_TIMEOUT).await {
                     tracing::error!(action = word, broker, "the command {cause}");
                 }
                 options.cooldown
@@ -73,24 +73,4 @@ async fn brokers(registries: &[Registry]) -> Option<BTreeMap<Name, BrokerEntry>>
             (name.into(), BrokerEntry { clients, load, faults, suspect, ..BrokerEntry::default() })
         };
     (!lists.is_empty()).then(|| lists.into_iter().flatten().map(entry).collect())
-}
-
-async fn run(command: &str, broker: &str) -> Result<(), String> {
-    let mut shell = Command::new("sh");
-    shell.args(["-c", command]).env("SUBLET_BROKER", broker).stdin(Stdio::null()).process_group(0);
-    let mut child = shell.spawn().map_err(|error| format!("could not start: {error}"))?;
-    match timeout(COMMAND_TIMEOUT, child.wait()).await {
-        Ok(Ok(status)) if status.success() => Ok(()),
-        Ok(Ok(status)) => Err(format!("ended with {status}")),
-        Ok(Err(error)) => Err(format!("was lost: {error}")),
-        Err(_) => {
-            child
-                .id()
-                .and_then(|id| Pid::from_raw(id as i32))
-                .inspect(|group| _ = kill_process_group(*group, Signal::KILL));
-            Err(format!(
-                "was killed after {COMMAND_TIMEOUT:?}; it must not wait for the broker to end"
-            ))
-        }
-    }
 }

@@ -122,7 +122,10 @@ impl Ledger {
             Command::FinishJob { organisation, id } => self.finish_job(&organisation, &id)?,
             Command::Publish(agreement) => self.publish_agreement(agreement)?,
             Command::Withdraw { provider, to } => self.withdraw_agreement(&provider, &to),
-            Command::Reconfigure(config) => self.configure(*config),
+            Command::Reconfigure(config) => {
+                self.check_filed(&config.site.agreements)?;
+                self.configure(*config);
+            }
             Command::Reset { seed, speedup } => self.reset(seed, speedup),
         }
         Ok(())

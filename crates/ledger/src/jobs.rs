@@ -33,13 +33,20 @@ impl Ledger {
         if open { (workload.held() + idle).saturating_mul(pool.spec.node_cpus()) } else { 0 }
     }
 
+    pub(crate) fn check_filed(&self, agreements: &[Agreement]) -> Result<(), Rejection> {
+        let remedy = "that counts agreements made while running, and the old file stays in force";
+        let fault = self.book.clone().file(agreements);
+        fault.map_or(Ok(()), |fault| Err(Rejection::Agreement(format!("{fault} ({remedy})"))))
+    }
+
     pub(crate) fn configure_jobs(&mut self) {
         let site = self.config.site.clone();
         let workload = site.workloads.iter().find(|workload| workload.jobs);
         self.job_workload = workload.map(|workload| workload.name.as_str().into());
         self.advance_jobs();
         if let Some(fault) = self.book.file(&site.agreements) {
-            let reason = format!("only the file's agreements are kept, since {fault}");
+            let reason =
+                format!("agreements made while running give way to the file's, since {fault}");
             self.log(Decision::new("fault", reason));
         }
     }
@@ -105,6 +112,7 @@ impl Ledger {
             Some(workload) => {
                 workload.demand.floor = nodes;
                 self.store(Key::Demand(name.clone()));
+                self.follow_jobs();
             }
             None => self.set_demand(name, nodes),
         }

@@ -43,6 +43,9 @@ pub fn grid(scenario: &Scenario, file: &str, run: &GridRun, seed: u64) -> Report
         notes.push("The paper's formula divides by the free CPUs of the whole grid.".into());
     }
     notes.extend(run.failover.iter().map(|it| {
+        if it.moved == 0 {
+            return format!("{} was killed, and no other broker served its clients.", it.broker);
+        }
         format!(
             "{} was killed. Other brokers took {}, after at most {} ms.",
             it.broker,

@@ -2,6 +2,7 @@
 //!
 //! Internal to sublet. Each kind of result becomes a [`Report`], which can be shown in any of these.
 
+mod dashboard;
 mod export;
 mod grid;
 pub mod jobs;
@@ -11,14 +12,17 @@ mod prediction;
 mod scenario;
 pub mod site;
 mod table;
+mod testbed;
 mod validation;
 
 use std::fmt;
 
+pub use dashboard::{DASHBOARD_SCRIPT, dashboard};
 pub use grid::grid;
 pub use prediction::prediction;
 pub use scenario::scenario;
 pub use table::Table;
+pub use testbed::testbed;
 pub use validation::validation;
 
 use crate::plot::Plot;

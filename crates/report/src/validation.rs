@@ -2,7 +2,7 @@
 
 use sublet_evaluator::Figures;
 use sublet_scenario::{Scenario, format_seconds};
-use sublet_testbed::{Sample, Validation};
+use sublet_testbed::{Fault, Sample, Validation};
 
 use crate::plot::{BLUE, GREY, ORANGE, Plot, Series, Shape, Stroke, time_unit};
 use crate::prediction::{method, with_total};
@@ -26,7 +26,7 @@ pub fn validation(scenario: &Scenario, file: &str, run: &Validation, seed: u64) 
             ),
             "Replayed: the simulator on those very events.".into(),
         ],
-        tables: vec![costs(run), workloads(run)],
+        tables: [costs(run), workloads(run)].into_iter().chain(faults(run)).collect(),
         plots: [side_by_side(run)].into_iter().chain(timelines).collect(),
         series: vec![holdings(run, &names)],
         notes: notes(run),
@@ -60,7 +60,40 @@ fn workloads(run: &Validation) -> Table {
     Table::new("workloads", "By workload", &header, rows)
 }
 
+fn faults(run: &Validation) -> Option<Table> {
+    let line = |it: &Fault| {
+        row![
+            it.kind.to_string(),
+            &it.service,
+            format_seconds(it.at),
+            format_seconds(it.end(run.duration))
+        ]
+    };
+    Some(Table::new(
+        "faults",
+        "Faults, in model time",
+        &["fault", "of", "from", "until"],
+        run.faults.as_ref()?.list.iter().map(line),
+    ))
+}
+
 fn notes(run: &Validation) -> Vec<String> {
+    if let Some(harm) = &run.faults {
+        let (cost, free) = (figure(harm.cost), figure(run.replayed.costs.total));
+        return vec![
+            format!(
+                "The faults cost {cost} a second, on top of the {free} of the replay, which has none."
+            ),
+            format!(
+                "Of that, {} is demand that rose while its daemon was away, which is in no account.",
+                figure(harm.unheard)
+            ),
+            format!(
+                "The grace and restarts take real time, so at this pace each second of them counts as {}.",
+                format_seconds(run.speedup)
+            ),
+        ];
+    }
     let range = match run.range {
         Some([low, high]) => format!(
             "By chance alone, 99.9% of runs of this length have a total from {} to {}.",
@@ -86,9 +119,13 @@ fn notes(run: &Validation) -> Vec<String> {
 fn verdict(run: &Validation) -> Vec<String> {
     let word = if run.passed { "PASSED" } else { "FAILED" };
     let (error, tolerance) = (run.error, run.tolerance);
-    let line = format!(
-        "{word}: measured and replayed costs have an error of {error:.4}, and the tolerance is {tolerance}."
-    );
+    let line = match run.faults {
+        Some(_) if run.passed => format!("{word}: every site came back, and their accounts agree."),
+        Some(_) => format!("{word}:"),
+        None => format!(
+            "{word}: measured and replayed costs have an error of {error:.4}, and the tolerance is {tolerance}."
+        ),
+    };
     [line].into_iter().chain(run.failures.iter().map(|failure| format!("- {failure}"))).collect()
 }
 

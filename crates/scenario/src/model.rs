@@ -251,6 +251,9 @@ pub struct Workload {
     /// Whether the jobs that brokers send to the site run on its nodes.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub jobs: bool,
+    /// A program and its arguments, which the daemon runs to learn the demand.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub demand_command: Option<Vec<String>>,
 }
 
 /// Whether text may name a site, a pool or a workload.

@@ -18,6 +18,8 @@ pub struct Daemon {
     pub parallel_hooks: u32,
     /// How many decisions the audit log keeps.
     pub audit_entries: u32,
+    /// The time between runs of a workload's `demand_command`.
+    pub poll_every: f64,
 }
 
 impl Default for Daemon {
@@ -28,6 +30,7 @@ impl Default for Daemon {
             priority_caps: BTreeMap::new(),
             parallel_hooks: 16,
             audit_entries: 100_000,
+            poll_every: 30.0,
         }
     }
 }

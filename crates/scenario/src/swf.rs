@@ -42,7 +42,7 @@ pub fn read_jobs(path: impl AsRef<Path>) -> Result<Vec<TracedJob>, Error> {
         {
             0 => break,
             LINE_BYTES => {
-                return Err(fault(format!("is over {LINE_BYTES} bytes long")).on_line(number));
+                return Err(fault(format!("is over {LINE_BYTES} bytes long; save it with LF or CRLF at the end of each line")).on_line(number));
             }
             _ => {}
         }

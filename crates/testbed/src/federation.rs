@@ -6,7 +6,8 @@ use futures_util::future::try_join_all;
 use sublet_client::{Address, Registry, Site, Tls, v1};
 use sublet_scenario::Scenario;
 
-use crate::{Error, Launch};
+use crate::standing::Testbed;
+use crate::{Error, Fault, Launch};
 
 const JOINING: Duration = Duration::from_secs(10);
 const SETTLING: Duration = Duration::from_secs(60);
@@ -16,6 +17,7 @@ const POLL: Duration = Duration::from_millis(20);
 pub enum Daemons {
     Launch(Launch),
     Running { registry: Address, tls: Option<Tls> },
+    Standing { testbed: Box<Testbed>, faults: Vec<Fault> },
 }
 
 /// In the scenario's order of sites.

@@ -2,15 +2,21 @@
 //!
 //! Internal to sublet. Every measured figure comes from the daemons' own accounts, over gRPC.
 
+mod faults;
 mod federation;
 pub mod grid;
+mod health;
 mod measure;
 mod play;
 mod processes;
+pub mod standing;
 mod validate;
 mod verdict;
+pub mod watch;
 
+pub use faults::{Fault, FaultKind, Harm};
 pub use federation::Daemons;
+pub use health::{daemon_health, dashboard_health};
 pub use processes::Launch;
 pub use validate::{Delay, Options, Progress, Sample, Validation, validate};
 
@@ -29,6 +35,10 @@ pub enum Error {
 }
 
 impl Error {
+    fn broken(cause: impl std::fmt::Display) -> Self {
+        Self::Broken(cause.to_string())
+    }
+
     fn at_site(site: &str, error: &sublet_client::Error) -> Self {
         Self::Broken(format!("the site {site} failed: {error}"))
     }

@@ -12,7 +12,7 @@ use crate::federation::Federation;
 use crate::measure::{self, Readings};
 use crate::play::{Heard, play};
 use crate::processes::Processes;
-use crate::{Daemons, Error, Launch, verdict};
+use crate::{Daemons, Error, Harm, Launch, faults, verdict};
 
 const USUAL_DURATION: f64 = 8000.0;
 const USUAL_SPEEDUP: f64 = 200.0;
@@ -63,6 +63,9 @@ pub struct Validation {
     /// Events that were moved slightly, in both runs, to keep them apart.
     pub spread_events: usize,
     pub delay: Delay,
+    /// With faults, these decide the verdict, and `error` does not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub faults: Option<Harm>,
     #[serde(skip)]
     pub samples: Vec<Sample>,
 }
@@ -125,7 +128,7 @@ impl Plan {
             range: scenario
                 .recordings
                 .is_none()
-                .then(|| total_range(&scenario, seed, duration))
+                .then(|| total_range(&scenario, seed, 0.0, duration))
                 .transpose()?,
             script,
             duration,
@@ -150,6 +153,13 @@ pub async fn validate(
         _ = interrupted => Ok(None),
     };
     processes.stop().await;
+    if let (Daemons::Standing { testbed, faults }, false) =
+        (daemons, matches!(outcome, Ok(Some(_))))
+    {
+        for fault in faults {
+            _ = testbed.mend(&fault.service).await;
+        }
+    }
     outcome
 }
 
@@ -166,6 +176,14 @@ async fn run(
         let plan = tokio::task::spawn_blocking(move || Plan::new(scenario, &options, speedup));
         plan.await.map_err(|error| Error::Broken(error.to_string()))?
     };
+    let running = async |registry, tls: Option<_>| {
+        let federation = Federation::find(&registry, tls.as_ref(), scenario).await?;
+        let theirs = federation.statuses().await?.iter().map(|it| it.speedup).find(|it| *it != 1.0);
+        Ok::<_, Error>((
+            federation,
+            plan(options.speedup.or(theirs).unwrap_or(USUAL_SPEEDUP)).await?,
+        ))
+    };
     let (federation, plan) = match daemons {
         Daemons::Launch(launch) => {
             Launch::check(scenario)?;
@@ -174,22 +192,50 @@ async fn run(
             let registry = processes.start(launch, scenario).await?;
             (Federation::find(&registry, None, scenario).await?, plan)
         }
-        Daemons::Running { registry, tls } => {
-            let federation = Federation::find(registry, tls.as_ref(), scenario).await?;
-            let theirs =
-                federation.statuses().await?.iter().map(|it| it.speedup).find(|it| *it != 1.0);
-            (federation, plan(options.speedup.or(theirs).unwrap_or(USUAL_SPEEDUP)).await?)
+        Daemons::Running { registry, tls } => running(registry.clone(), tls.clone()).await?,
+        Daemons::Standing { testbed, .. } => {
+            running(testbed.registry()?, Some(testbed.tls()?)).await?
         }
     };
-    federation.reset(options.prediction.seed, plan.speedup).await?;
+    let (testbed, list) = match daemons {
+        Daemons::Standing { testbed, faults } => {
+            (Some(testbed), faults::check(faults, testbed, plan.duration)?)
+        }
+        _ => (None, Vec::new()),
+    };
+    let (seed, speedup, duration) = (options.prediction.seed, plan.speedup, plan.duration);
+    federation.reset(seed, speedup).await?;
     let of = plan.script.end / plan.speedup;
     let played = |time: f64| progress(Progress::Playing { done: of.min(time / plan.speedup), of });
-    let heard = play(&federation, &plan.script, &plan.sample_times, plan.speedup, &played).await?;
+    let (faulty, began): (Vec<_>, _) =
+        (list.iter().map(|it| it.service.as_str()).collect(), Instant::now());
+    let playing =
+        play(&federation, &plan.script, &plan.sample_times, speedup, &faulty, began, &played);
+    let start = began + Duration::from_secs_f64(plan.script.start / speedup);
+    let breaking = async {
+        let Some(testbed) = testbed else { return Ok(()) };
+        faults::inflict(&list, testbed, start, duration, speedup).await
+    };
+    let (heard, ()) = tokio::try_join!(playing, breaking)?;
+    if let Some(testbed) = testbed.filter(|_| !list.is_empty()) {
+        testbed.await_health().await?;
+    }
 
     let longest_move = scenario.costs.local_move.max(scenario.costs.remote_move) / plan.speedup;
     let after =
         accounts_once_moved(&federation, Duration::from_secs_f64(2.0 * longest_move + 1.0)).await?;
-    judge(scenario, plan, options.tolerance, &heard, after)
+    let mut run = judge(scenario, plan, options.tolerance, &heard, after)?;
+    if !list.is_empty() {
+        let unheard = faults::unheard_cost(scenario, &heard, duration, speedup);
+        let cost = run.measured.costs.total + unheard - run.replayed.costs.total;
+        let accounts_agree =
+            faults::accounts_come_to_agree(&federation, scenario, seed, speedup).await?;
+        let failure = "after healing, a lender's and a borrower's accounts differ";
+        (run.passed, run.failures) =
+            (accounts_agree, Vec::from_iter((!accounts_agree).then(|| failure.into())));
+        run.faults = Some(Harm { list, cost, unheard, accounts_agree });
+    }
+    Ok(run)
 }
 
 async fn accounts_once_moved(
@@ -271,6 +317,7 @@ fn judge(
         events: plan.script.steps.len(),
         spread_events: plan.script.spread,
         delay,
+        faults: None,
         samples: plan
             .sample_times
             .iter()

@@ -19,6 +19,9 @@ use crate::{Fact, Load, Micros, Name, News, Origin, Request, Rumour, State};
 
 /// Beyond this many, the dispatches that would lapse first are dropped early.
 const MOST_DISPATCHES: usize = 200_000;
+/// A site reports each change. So a dispatch that no report has followed for this long, and for this
+/// many exchanges, was never started.
+const UNFOLLOWED: (Micros, Micros) = (10_000_000, 20);
 /// What is known of a site is kept this long after it has left the registries.
 const KEPT_UNLISTED: Micros = 600_000_000;
 
@@ -146,7 +149,9 @@ impl View {
             self.log.drop(outdated);
         }
         match &news.fact {
-            Fact::Usage(usage) => site.usage = usage.clone(),
+            Fact::Usage(usage) => {
+                (site.usage, site.reported_usage) = (usage.clone(), usage.clone())
+            }
             Fact::Agreements(agreements) => site.agreements = agreements.clone(),
             Fact::Load(load) => {
                 (site.load, site.load_time) = (*load, time);
@@ -158,7 +163,15 @@ impl View {
         self.sort(now, &name);
     }
 
+    fn lapses_at(&self, time: i64, dispatch: &Request) -> i64 {
+        let unfollowed = self
+            .rivals
+            .map_or(Micros::MAX, |_| UNFOLLOWED.0.max(UNFOLLOWED.1.saturating_mul(self.echo)));
+        time + dispatch.time_limit.min(unfollowed) as i64
+    }
+
     fn count(&mut self, name: &Name, id: Id, time: i64, dispatch: Request) {
+        let lapses = self.lapses_at(time, &dispatch);
         let Some(site) = self.sites.get_mut(name) else { return };
         let state = State { free: u32::MAX, ..site.state() };
         // Its share stays charged until the site's next report of usage replaces this guess.
@@ -168,7 +181,7 @@ impl View {
         }
         site.dispatched += u64::from(dispatch.cpus);
         site.last_used = time.max(site.last_used + 1);
-        self.lapses.insert((time + dispatch.time_limit as i64, id), (name.clone(), time));
+        self.lapses.insert((lapses, id), (name.clone(), time));
         site.dispatches.insert((time, id), dispatch);
     }
 
@@ -183,7 +196,7 @@ impl View {
         let Some(site) = self.sites.get_mut(name) else { return };
         let Some(dispatch) = site.dispatches.remove(&(time, id)) else { return };
         site.dispatched -= u64::from(dispatch.cpus);
-        self.lapses.remove(&(time + dispatch.time_limit as i64, id));
+        self.lapses.remove(&(self.lapses_at(time, &dispatch), id));
         self.log.drop(id);
     }
 
@@ -196,6 +209,10 @@ impl View {
             let (name, time) = (name.clone(), *time);
             self.lapses.pop_first();
             self.drop_dispatch(&name, (time, id));
+            if let Some(site) = self.sites.get_mut(&name).filter(|site| site.dispatches.is_empty())
+            {
+                site.usage = site.reported_usage.clone();
+            }
             self.sort(now, &name);
         }
         while let Some((_, name, cpus)) = self.unannounced.pop_front_if(|(known, ..)| *known <= now)

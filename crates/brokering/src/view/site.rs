@@ -22,6 +22,8 @@ pub(super) struct Site {
     pub load: Load,
     /// When the load was true. It is signed, since that may be before this broker started.
     pub load_time: i64,
+    pub reported_usage: Arc<Usage>,
+    /// That, with the dispatches since.
     pub usage: Arc<Usage>,
     pub agreements: Arc<Agreements>,
     /// By when they were made: those that the load does not include yet.

@@ -1,7 +1,7 @@
 use rand::RngExt;
 use sublet_brokering::{Book, Request, micros};
 use sublet_policy::Luck;
-use sublet_scenario::{Agreement, Limit};
+use sublet_scenario::{Agreement, Budget, Limit};
 
 use crate::{book, job};
 
@@ -87,7 +87,7 @@ fn an_id_starts_once_even_after_its_job_has_ended() {
     assert_eq!([5, 5, 6].map(|cpus| start(book, "1", "a", cpus)), ["started", "repeat", "id"]);
     assert_eq!(start(book, "1", "b", 1), "started");
     book.finish("a", "1");
-    assert_eq!((start(book, "1", "a", 5), book.used()), ("repeat", 1));
+    assert_eq!((start(book, "1", "a", 5), book.used()), ("ended", 1));
 }
 
 #[test]
@@ -116,4 +116,46 @@ fn no_run_of_jobs_overfills_a_site_or_a_fixed_share() {
             assert!(used("") == book.used() && used("") <= 100 && used("a") <= 30, "seed {seed}");
         }
     }
+}
+
+fn commitment(epoch: f64) -> Agreement {
+    let [epoch, burst] =
+        [(epoch, 0.1), (1.0, 1.0)].map(|(period, fraction)| Budget::new(period, fraction));
+    Agreement::new(None, "a".into(), Limit::Commitment { epoch, burst }, None).unwrap()
+}
+
+#[test]
+fn spending_ends_with_its_epoch_or_its_periods() {
+    let book = &mut book("");
+    book.publish(commitment(1e6)).unwrap();
+    assert_eq!(start(book, "1", "a", 50), "started");
+    book.advance(micros(100.0));
+    book.finish("a", "1");
+    book.publish(commitment(10.0)).unwrap();
+    assert_eq!(start(book, "2", "a", 50), "started");
+    book.advance(micros(101.0));
+    book.finish("a", "2");
+    assert_eq!(book.state(100).usage.len(), 1);
+    book.advance(micros(111.0));
+    assert_eq!(book.state(100).usage.len(), 0);
+}
+
+fn fixed(to: &str, share: f64) -> Agreement {
+    Agreement::new(None, to.into(), Limit::Fixed(share), None).unwrap()
+}
+
+#[test]
+fn a_groups_new_agreement_counts_its_running_jobs() {
+    let book = &mut book("{ to = 'a', kind = 'unlimited' }");
+    assert_eq!(start(book, "1", "a/x", 20), "started");
+    book.publish(fixed("a/x", 0.25)).unwrap();
+    assert_eq!(start(book, "2", "a/x", 6), "fixed");
+}
+
+#[test]
+fn a_file_that_does_not_fit_prevails_over_one_provider_alone() {
+    let book = &mut book("{ to = 'a', kind = 'fixed', share = 0.6 }");
+    [fixed("b", 0.4), fixed("a/x", 0.5)].into_iter().for_each(|it| book.publish(it).unwrap());
+    assert!(book.file(&[fixed("a", 0.7)]).unwrap().contains("110%"));
+    assert_eq!(book.current().collect::<Vec<_>>(), [fixed("a", 0.7), fixed("a/x", 0.5)]);
 }

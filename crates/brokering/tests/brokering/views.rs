@@ -151,3 +151,12 @@ fn views_agree_despite_repeats_reordering_and_restarts() {
         assert!(views.iter().all(|view| free(view) == free(&views[0])), "seed {seed}");
     }
 }
+
+#[test]
+fn advice_that_is_never_followed_soon_stops_counting() {
+    let mut view = view(1, true, &["a"]);
+    tell(&mut view, 0, "a", &book("{ to = 'x', kind = 'fixed', share = 0.1 }"), 100);
+    let mut admits =
+        |seconds| view.place(micros(seconds), job("x", 10), Selector::MostFree, &[], 1).is_ok();
+    assert_eq!([1.0, 2.0, 11.0].map(&mut admits), [true, false, true]);
+}

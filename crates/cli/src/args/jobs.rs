@@ -34,8 +34,11 @@ pub enum Jobs {
 #[derive(Debug, Args)]
 pub struct Place {
     /// Where to find brokers; may repeat
-    #[arg(long = "registry", value_name = "ADDR", required = true)]
+    #[arg(long = "registry", value_name = "ADDR", required_unless_present = "site")]
     pub registries: Vec<Address>,
+    /// Ask no broker, and start it at this site, which is safe to repeat
+    #[arg(long, value_name = "ADDR", requires = "start", conflicts_with = "registries")]
+    pub site: Option<Address>,
     /// The organisation, or ORG/GROUP
     #[arg(long)]
     pub org: String,
@@ -48,7 +51,7 @@ pub struct Place {
     /// How to choose among the sites that admit it [default: the broker's]
     #[arg(long, value_parser = PossibleValuesParser::new(Selector::NAMES))]
     pub selector: Option<String>,
-    /// Also commit the job to the site, under this id
+    /// Also commit the job to the site, under this id; to repeat that, name the --site
     #[arg(long, value_name = "ID")]
     pub start: Option<String>,
     /// Only list this many of the best sites, and count the job at none

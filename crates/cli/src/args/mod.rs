@@ -4,6 +4,7 @@ mod jobs;
 mod operate;
 mod plan;
 mod serve;
+mod testbed;
 
 use std::path::PathBuf;
 
@@ -14,8 +15,10 @@ pub use self::jobs::{Agreement, Grid, Jobs, Mesh, Parties, Place, Where};
 pub use self::operate::{Operate, SiteAddress, Target};
 pub use self::plan::{Artifacts, Engine, Method, Predict, Source, Validate};
 pub use self::serve::{
-    Certs, Daemon, Logs, Serve, ServeBroker, ServeRegistry, ServeSite, ServeSupervisor,
+    Certs, Daemon, Health, Logs, Serve, ServeBroker, ServeDashboard, ServeRegistry, ServeSite,
+    ServeSupervisor,
 };
+pub use self::testbed::{Layout, Of, Testbed};
 use crate::failure::Failure;
 
 const FILE: &str = "sublet.toml";
@@ -48,6 +51,9 @@ pub enum Command {
     Predict(Predict),
     /// Run the federation live, and hold it against the model
     Validate(Validate),
+    /// Stand a scenario up in containers or as processes, and break it
+    #[command(subcommand)]
+    Testbed(Testbed),
     /// Run a daemon
     #[command(subcommand)]
     Serve(Serve),
@@ -55,6 +61,8 @@ pub enum Command {
     Operate(Operate),
     #[command(flatten)]
     Jobs(Jobs),
+    /// Exit with 0 if a daemon serves, and with 1 if not
+    Health(Health),
     /// Make a certificate authority, and certificates for mutual TLS
     Certs(Certs),
     /// Write the .proto files, for clients in other languages

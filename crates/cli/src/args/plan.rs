@@ -89,6 +89,12 @@ pub struct Validate {
     /// Drive the daemons in this registry, which must run with --testbed, and start none
     #[arg(long, value_name = "ADDR")]
     pub registry: Option<Address>,
+    /// Drive the testbed that `sublet testbed up` started on this file
+    #[arg(long, conflicts_with = "registry")]
+    pub testbed: bool,
+    /// Kill, pause, restart or cut a site of that testbed, as in cut:east@10m+30m; may repeat
+    #[arg(long = "fault", value_name = "KIND:SITE@TIME[+LENGTH]", requires = "testbed")]
+    pub faults: Vec<sublet_testbed::Fault>,
     #[command(flatten)]
     pub certificates: Certificates,
     #[command(flatten)]

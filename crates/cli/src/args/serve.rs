@@ -17,6 +17,8 @@ pub enum Serve {
     Broker(ServeBroker),
     /// Starts and retires brokers, by their load and faults
     Supervisor(ServeSupervisor),
+    /// A live, read-only web page of the federation
+    Dashboard(ServeDashboard),
 }
 
 #[derive(Debug, Args)]
@@ -144,6 +146,44 @@ pub struct ServeSupervisor {
     pub certificates: Certificates,
     #[command(flatten)]
     pub logs: Logs,
+}
+
+#[derive(Debug, Args)]
+pub struct ServeDashboard {
+    /// The scenario, for prices and the prediction
+    #[arg(default_value = FILE)]
+    pub file: PathBuf,
+    /// Override a key of the scenario; may repeat
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    pub settings: Vec<String>,
+    /// Where to find the sites; may repeat
+    #[arg(long = "registry", value_name = "ADDR", required = true)]
+    pub registries: Vec<Address>,
+    /// Where to serve the page; port 0 takes a free one
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Address,
+    /// Allow the page on an address that is not loopback, and under any host name
+    #[arg(long)]
+    pub insecure: bool,
+    /// The model time over which the cost is averaged
+    #[arg(long, value_name = "TIME", default_value = "2h", value_parser = time)]
+    pub window: f64,
+    #[command(flatten)]
+    pub certificates: Certificates,
+    #[command(flatten)]
+    pub logs: Logs,
+}
+
+#[derive(Debug, Args)]
+pub struct Health {
+    /// A site, a broker or a registry
+    #[arg(value_name = "ADDR")]
+    pub address: Address,
+    /// It is a dashboard
+    #[arg(long)]
+    pub dashboard: bool,
+    #[command(flatten)]
+    pub certificates: Certificates,
 }
 
 fn name(text: &str) -> Result<String, &'static str> {

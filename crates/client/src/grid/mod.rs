@@ -177,6 +177,8 @@ impl Grid {
 
     /// Places a job and commits it, trying other sites while they refuse. Its `site` has started it.
     ///
+    /// Each site knows only its own ids, so call this once for an id. To repeat, use [`Self::start_at`].
+    ///
     /// # Errors
     /// As [`Self::place`] and [`Self::start_at`].
     pub async fn start(&self, id: &str, job: &v1::Job) -> Result<Placement, Error> {
@@ -240,6 +242,7 @@ impl Grid {
                 Err(error) => Err(error),
             };
             let refusal = match outcome {
+                Ok(reply) if reply.ended => return Err(Error::Ended(site.site.clone())),
                 Ok(reply) if reply.started => return Ok(None),
                 Ok(reply) => Ok(Some(reply.refusal.unwrap_or_default())),
                 Err(error) if error.is_the_callers() => Err(error),

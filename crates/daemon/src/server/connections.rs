@@ -17,18 +17,17 @@ use tokio::time::Sleep;
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
 const MOST_CONNECTIONS: usize = 2048;
-const MOST_SCRAPERS: usize = 32;
 /// A client that says nothing for this long after connecting loses its place.
 const FIRST_WORD: Duration = Duration::from_secs(10);
 
-pub(super) struct Connection {
+pub(crate) struct Connection {
     stream: TcpStream,
     silence: Option<Pin<Box<Sleep>>>,
     _place: OwnedSemaphorePermit,
 }
 
 /// Closes connections beyond its limit at once.
-pub(super) struct Door {
+pub(crate) struct Door {
     listener: TcpListener,
     places: Arc<Semaphore>,
 }
@@ -44,8 +43,8 @@ impl Door {
         Self { listener, places: places.into() }
     }
 
-    pub fn for_metrics(listener: TcpListener) -> Self {
-        Self { listener, places: Semaphore::new(MOST_SCRAPERS).into() }
+    pub fn for_http(listener: TcpListener, most: usize) -> Self {
+        Self { listener, places: Semaphore::new(most).into() }
     }
 
     pub fn into_stream(self) -> impl Stream<Item = io::Result<Connection>> {

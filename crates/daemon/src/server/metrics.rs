@@ -11,6 +11,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 
+const MOST_SCRAPERS: usize = 32;
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub(crate) type Labels = Vec<(&'static str, String)>;
@@ -126,5 +127,5 @@ pub(super) async fn serve<F: Future<Output = Gauges> + Send>(
     let one_at_a_time = tower::limit::GlobalConcurrencyLimitLayer::new(1);
     let routes =
         axum::Router::new().route("/metrics", axum::routing::get(scrape)).layer(one_at_a_time);
-    Some(axum::serve(super::connections::Door::for_metrics(listener?), routes).await)
+    Some(axum::serve(super::Door::for_http(listener?, MOST_SCRAPERS), routes).await)
 }

@@ -19,6 +19,7 @@ use tonic::transport::Server;
 use tonic_health::ServingStatus;
 
 pub(crate) use caller::{Access, Caller, Trace};
+pub(crate) use connections::Door;
 pub(crate) use metrics::{Gauges, Metrics};
 pub(crate) use refusal::{address, at_most, consumer_if_any, faulty, invalid, name, refusal};
 
@@ -51,7 +52,10 @@ pub struct Listener {
     pub(crate) tls: Option<Tls>,
 }
 
-async fn bind(address: &Address, remedy: Option<&str>) -> Result<(TcpListener, SocketAddr), Error> {
+pub(crate) async fn bind(
+    address: &Address,
+    remedy: Option<&str>,
+) -> Result<(TcpListener, SocketAddr), Error> {
     let fault = |error: std::io::Error| {
         Error::Usage(match error.kind() {
             std::io::ErrorKind::AddrInUse => {

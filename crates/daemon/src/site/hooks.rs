@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,7 +17,6 @@ use tokio::time::timeout;
 use super::SiteOptions;
 use super::engine::Engine;
 use super::node_lock::NodeLock;
-use crate::Error;
 use crate::server::{Metrics, Trace};
 
 /// `EX_TEMPFAIL`.
@@ -37,22 +36,25 @@ pub(super) struct HookRunner {
     metrics: Arc<Metrics>,
 }
 
+pub(super) fn folder_of(scenario: &Path) -> PathBuf {
+    let mut folder = std::path::absolute(scenario).unwrap_or_default();
+    folder.pop();
+    folder
+}
+
+/// A program that is named by a path is sought in the folder that it runs in.
+pub(super) fn command_in(folder: &Path, words: &[String]) -> Command {
+    let program = words.first().map_or("", String::as_str);
+    let mut command =
+        Command::new(if program.contains('/') { folder.join(program) } else { program.into() });
+    command.args(words.iter().skip(1)).current_dir(folder);
+    command
+}
+
 impl HookRunner {
-    pub fn new(
-        options: &SiteOptions,
-        engine: Engine,
-        metrics: Arc<Metrics>,
-    ) -> Result<Self, Error> {
-        let mut folder =
-            std::path::absolute(&options.file).map_err(|it| Error::at(&options.file, it))?;
-        folder.pop();
-        Ok(Self {
-            site: options.name.clone(),
-            locks: options.data.join("hooks"),
-            folder,
-            engine,
-            metrics,
-        })
+    pub fn new(options: &SiteOptions, engine: Engine, metrics: Arc<Metrics>) -> Self {
+        let (site, locks) = (options.name.clone(), options.data.join("hooks"));
+        Self { site, locks, folder: folder_of(&options.file), engine, metrics }
     }
 
     pub async fn run(self: Arc<Self>, run: HookRun, trace: Trace) {
@@ -120,16 +122,12 @@ impl HookRunner {
     }
 
     fn command(&self, run: &HookRun, trace: Trace) -> Command {
-        let program = run.command.first().map_or("", String::as_str);
-        let mut command = match program.contains('/') {
-            true => Command::new(self.folder.join(program)),
-            false => Command::new(program),
-        };
+        let mut command = command_in(&self.folder, &run.command);
         let user = run.user.as_ref();
         let attributes = run.attributes.iter().map(|(key, value)| {
             (format!("SUBLET_MACHINE_{}", key.to_uppercase().replace('-', "_")), value)
         });
-        command.args(run.command.iter().skip(1)).envs(attributes).envs([
+        command.envs(attributes).envs([
             ("SUBLET_HOOK", run.hook.name()),
             ("SUBLET_SITE", &self.site),
             ("SUBLET_OWNER", &run.owner),
@@ -142,7 +140,7 @@ impl HookRunner {
             ("SUBLET_NOTICE_SECONDS", &run.notice.div_ceil(1_000_000).to_string()),
             ("SUBLET_TRACE", &trace.to_string()),
         ]);
-        command.current_dir(&self.folder).process_group(0);
+        command.process_group(0);
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

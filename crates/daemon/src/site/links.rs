@@ -42,6 +42,8 @@ pub(super) struct Links {
     engine: Engine,
     links: Mutex<BTreeMap<Name, Link>>,
     bulletins: Mutex<BTreeMap<Name, Bulletin>>,
+    /// Only in a testbed.
+    pub cut_off: watch::Sender<bool>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -50,7 +52,14 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Links {
     pub fn new(name: Name, address: Address, tls: Option<Tls>, engine: Engine) -> Self {
-        Self { name, address, tls, engine, links: Mutex::default(), bulletins: Mutex::default() }
+        let (links, bulletins, cut_off) = Default::default();
+        Self { name, address, tls, engine, links, bulletins, cut_off }
+    }
+
+    /// Ends once the site is cut off.
+    pub fn until_cut_off(&self) -> impl Future<Output = ()> + use<> {
+        let mut cut_off = self.cut_off.subscribe();
+        async move { _ = cut_off.wait_for(|is| *is).await }
     }
 
     /// Carries out an effect that is for a peer, decided at `time`.
@@ -110,7 +119,10 @@ impl Links {
     }
 
     fn call(&self, peer: Name, call: Call, sent: Micros, trace: Trace) {
-        let link = lock(&self.links).get(&peer).map(|it| (it.client.clone(), it.calls.clone()));
+        let link = lock(&self.links)
+            .get(&peer)
+            .filter(|_| !*self.cut_off.borrow())
+            .map(|it| (it.client.clone(), it.calls.clone()));
         let Some((client, Ok(place))) =
             link.map(|(client, calls)| (client, calls.try_acquire_owned()))
         else {
@@ -135,7 +147,11 @@ impl Links {
         let (mut pause, mut last_cause) = (FIRST_PAUSE, String::new());
         loop {
             let mut heard = false;
-            let ended = self.watch(&peer, &mut client, &mut heard).await;
+            let ended = tokio::select! {
+                biased;
+                () = self.until_cut_off() => Err(Status::unavailable("this site is cut off")),
+                ended = self.watch(&peer, &mut client, &mut heard) => ended,
+            };
             let cause = ended.map_or_else(|status| root_cause(&status), |()| "it hung up".into());
             if heard || cause != last_cause {
                 tracing::warn!(peer = &*peer, "cannot hear the peer: {cause}");

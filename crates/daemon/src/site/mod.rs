@@ -15,6 +15,7 @@ mod links;
 mod membership;
 mod node_lock;
 mod peer_service;
+mod polling;
 mod service;
 mod views;
 mod watch;
@@ -147,7 +148,7 @@ impl SiteDaemon {
         let (engine, inbox) = Engine::new(journal.clock);
         let links =
             Arc::new(Links::new(name.clone(), address, listener.tls.clone(), engine.clone()));
-        let hooks = HookRunner::new(&options, engine.clone(), metrics.clone())?;
+        let hooks = HookRunner::new(&options, engine.clone(), metrics.clone());
         let (instance, audit) = (journal.instance.clone(), journal.reader());
         let mut committer =
             Committer::new(journal, links.clone(), hooks, engine.clone(), metrics.clone());
@@ -178,6 +179,9 @@ impl SiteDaemon {
             tokio::spawn(crate::member::keep(registry.clone(), tls, refresh));
         }
         tokio::spawn(reload_on(hangups, site.clone()));
+        if !site.options.testbed {
+            tokio::spawn(polling::keep(site.clone()));
+        }
 
         let service = service::Service(site.clone());
         let mut services = vec!["sublet.v1.SiteService", "sublet.v1.PeerService"];

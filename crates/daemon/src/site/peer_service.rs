@@ -28,6 +28,9 @@ impl Service {
         caller: &Caller,
         envelope: Option<v1::Envelope>,
     ) -> Result<(Name, Micros), Status> {
+        if *self.0.links.cut_off.borrow() {
+            return Err(refusal(Code::Unavailable, "CUT_OFF", "a testbed has cut this site off"));
+        }
         let envelope = envelope.unwrap_or_default();
         let from = server::name("envelope.from", envelope.from)?;
         caller.must_be_site(&from)?;
@@ -186,6 +189,7 @@ impl PeerService for Service {
             let _until_dropped = &watcher;
             Ok(message!(v1::WatchAvailabilityResponse { availability: Some(availability.write()) }))
         });
+        let news = news.take_until(self.0.links.until_cut_off());
         Ok(Response::new(Box::pin(news.take_until(self.0.stop.clone().cancelled_owned()))))
     }
 }

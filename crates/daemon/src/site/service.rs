@@ -287,6 +287,15 @@ impl SiteService for Service {
 
 #[tonic::async_trait]
 impl TestbedService for Service {
+    async fn set_cut_off(
+        &self,
+        request: Request<v1::SetCutOffRequest>,
+    ) -> Outcome<v1::SetCutOffResponse> {
+        let (_, request) = self.admit(request, Access::Operate)?;
+        self.0.links.cut_off.send_replace(request.cut_off);
+        Ok(Response::new(v1::SetCutOffResponse::default()))
+    }
+
     async fn reset(&self, request: Request<v1::ResetRequest>) -> Outcome<v1::ResetResponse> {
         let (caller, request) = self.admit(request, Access::Operate)?;
         if !limits::SPEEDUP.contains(&request.speedup) {

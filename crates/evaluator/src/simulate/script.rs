@@ -245,18 +245,24 @@ fn look(federation: &Federation<'_>, run: &Run<'_>) -> Vec<Holding> {
 ///
 /// # Errors
 /// If the scenario is incomplete, or a run would have too many events.
-pub fn total_range(scenario: &Scenario, seed: u64, duration: f64) -> Result<[f64; 2], Error> {
+pub fn total_range(
+    scenario: &Scenario,
+    seed: u64,
+    warm_up: f64,
+    duration: f64,
+) -> Result<[f64; 2], Error> {
     /// Enough to see a tail of one in two thousand several times.
     const RUNS_FOR_TAILS: usize = 10_000;
     const EVENTS: f64 = 2e7;
     let federation = Federation::new(scenario)?;
     let simulator = Simulator::new(&federation, Luck(seed).of("range"));
-    simulator.check_length(duration, MOST_STEPS)?;
+    simulator.check_length(warm_up + duration, MOST_STEPS)?;
     let set_up: usize =
         federation.pools.iter().map(|pool| pool.sites.len() * pool.workloads.len()).sum();
-    let affordable = EVENTS / (duration * simulator.pace.events_per_second + set_up as f64);
+    let affordable =
+        EVENTS / ((warm_up + duration) * simulator.pace.events_per_second + set_up as f64);
     let runs = (affordable as usize).clamp(FEWEST_RUNS, RUNS_FOR_TAILS);
-    let sample = simulator.sample(Plan { warm_up: 0.0, length: duration }, runs);
+    let sample = simulator.sample(Plan { warm_up, length: duration }, runs);
     let totals: Vec<f64> = sample.costs.iter().map(|costs| costs.total).collect();
     let (mean, deviation) = (totals.iter().mean(), totals.iter().std_dev());
     let mut totals = Data::new(totals);

@@ -16,6 +16,7 @@ pub(super) fn daemon(base: &Daemon, owner: &Field<'_>) -> Result<Daemon, Error> 
         "priority_caps",
         "parallel_hooks",
         "audit_entries",
+        "poll_every",
     ])?;
     table.update("grace", &mut daemon.grace, |field| match field.seconds()? {
         grace if grace >= 0.1 => Ok(grace),
@@ -37,6 +38,7 @@ pub(super) fn daemon(base: &Daemon, owner: &Field<'_>) -> Result<Daemon, Error> 
         count.ok_or_else(|| field.expected("a whole number from 1 to 256"))
     })?;
     table.update("audit_entries", &mut daemon.audit_entries, |f| f.count_up_to(10_000_000))?;
+    table.update("poll_every", &mut daemon.poll_every, Field::seconds)?;
     Ok(daemon)
 }
 
@@ -63,7 +65,7 @@ pub(super) fn hooks(base: &Hooks, owner: &Field<'_>) -> Result<Hooks, Error> {
 }
 
 /// Text is a shell line, a list is a program and its arguments, and nothing lifts the hook.
-fn command(field: &Field<'_>) -> Result<Option<Vec<String>>, Error> {
+pub(super) fn command(field: &Field<'_>) -> Result<Option<Vec<String>>, Error> {
     let words = match field.value() {
         Value::Text(line) if line.trim().is_empty() => Vec::new(),
         Value::Text(line) => vec!["sh".to_owned(), "-c".to_owned(), line.clone()],

@@ -142,7 +142,15 @@ fn workload(
     own_pools: &[String],
     context: &mut Context<'_, '_>,
 ) -> Result<Workload, Error> {
-    table.allow_keys(&["name", "demand", "pool", "priority", "penalty", "jobs"])?;
+    table.allow_keys(&[
+        "name",
+        "demand",
+        "pool",
+        "priority",
+        "penalty",
+        "jobs",
+        "demand_command",
+    ])?;
     let demand = table.optional("demand", |field| {
         let demand = field.text()?;
         if context.demands.contains_key(&demand) {
@@ -178,7 +186,8 @@ fn workload(
     let priority = table.optional("priority", Field::count)?.unwrap_or(1);
     let penalty = table.optional("penalty", Field::price)?.unwrap_or(f64::from(priority));
     let jobs = table.optional("jobs", Field::flag)?.unwrap_or(false);
-    Ok(Workload { name, demand, pool, priority, penalty, jobs })
+    let demand_command = table.optional("demand_command", operation::command)?.flatten();
+    Ok(Workload { name, demand, pool, priority, penalty, jobs, demand_command })
 }
 
 /// A count, a list of names or a host list. `taken` holds the site's names so far.

@@ -1,0 +1,91 @@
+//! The commands that work on a standing testbed.
+
+use std::path::Path;
+
+use serde_json::json;
+use sublet_testbed::Launch;
+use sublet_testbed::standing::{Options, Testbed};
+
+use crate::args::{self, Layout, Of};
+use crate::failure::Failure;
+use crate::output::{Output, print};
+
+pub fn standing(file: &Path) -> Result<Testbed, Failure> {
+    Testbed::of(file)?.ok_or_else(|| {
+        let file = file.display();
+        Failure::input(format!(
+            "no testbed of {file} was started from this folder; run `sublet testbed up {file}`"
+        ))
+    })
+}
+
+fn plan(layout: &Layout, processes: bool, image: Option<String>) -> Result<Testbed, Failure> {
+    let scenario = crate::plan::loader(&layout.settings).for_daemon().load(&layout.file)?;
+    let takes_jobs = scenario.sites.iter().flat_map(|site| &site.workloads).any(|it| it.jobs);
+    let program = std::env::current_exe().map_err(Failure::failed)?;
+    let options = Options {
+        launch: Launch { program, file: layout.file.clone(), settings: layout.settings.clone() },
+        processes,
+        brokers: layout.brokers.unwrap_or(if takes_jobs { 2 } else { 0 }),
+        first_port: layout.port,
+        image,
+    };
+    Ok(Testbed::plan(&scenario, &options)?)
+}
+
+pub async fn run(command: args::Testbed, output: Output) -> Result<(), Failure> {
+    match command {
+        args::Testbed::Up { layout, processes, image } => {
+            let (testbed, interrupted) = (plan(&layout, processes, image)?, crate::interruption()?);
+            let bar = crate::plan::spinner().with_message("Starting the testbed");
+            testbed.up(&layout.file, interrupted).await?;
+            bar.finish_and_clear();
+            status(&testbed, &layout.file, output).await
+        }
+        args::Testbed::Status(Of { file }) => status(&standing(&file)?, &file, output).await,
+        args::Testbed::Down(Of { file }) => {
+            let testbed = Testbed::of(&file)?;
+            if let Some(testbed) = &testbed {
+                testbed.down().await?;
+            }
+            let words = if testbed.is_some() {
+                "The testbed is gone."
+            } else {
+                "No such testbed was started from this folder."
+            };
+            output.show(&json!({ "removed": testbed.is_some() }), || words)
+        }
+        args::Testbed::Break { kind, service, of } => {
+            standing(&of.file)?.inflict(kind, &service).await?;
+            output.show(&json!({ "service": service, "fault": kind }), || {
+                format!("Done: {kind} {service}.")
+            })
+        }
+        args::Testbed::Mend { service, of } => {
+            standing(&of.file)?.mend(&service).await?;
+            output.show(&json!({ "service": service, "fault": null }), || {
+                format!("{service} is back.")
+            })
+        }
+        args::Testbed::Compose { layout, image } => {
+            print(plan(&layout, false, Some(image))?.as_compose_file(&layout.file)?.as_bytes())
+        }
+    }
+}
+
+async fn status(testbed: &Testbed, file: &Path, output: Output) -> Result<(), Failure> {
+    let health = testbed.health().await?;
+    let services = testbed.services.iter().zip(&health).map(|(it, health)| {
+        json!({ "name": it.name, "role": it.role, "address": it.address(), "healthy": health.is_ok(), "fault": health.as_ref().err() })
+    });
+    let result = json!({
+        "healthy": health.iter().all(Result::is_ok),
+        "project": testbed.project,
+        "processes": testbed.processes,
+        "tls": testbed.operator().to_string_lossy(),
+        "services": services.collect::<Vec<_>>(),
+    });
+    output
+        .show(&result, || sublet_report::testbed(testbed, &health, &file.display().to_string()))?;
+    if result["healthy"] == true { Ok(()) } else { Err(Failure::silent(1)) }
+}

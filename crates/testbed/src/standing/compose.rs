@@ -1,0 +1,81 @@
+//! A testbed as a Compose file.
+//!
+//! Daemons know each other only on the network `mesh`, and ports are published through `edge`. So
+//! taking a container off `mesh` cuts it off from its peers, and not from its own workload manager.
+
+use serde_json::{Value, json};
+
+use super::Testbed;
+use super::services::{Role, Service, Setting};
+
+/// The same user as in the image.
+pub(super) const USER: &str = "65532:65532";
+
+/// Compose would take a `$` for one of its variables.
+fn literal(text: &str) -> String {
+    text.replace('$', "$$")
+}
+
+impl Testbed {
+    pub(super) fn container(&self, label: &str) -> String {
+        format!("{}-{label}", self.project)
+    }
+
+    fn compose_service(&self, label: &str, command: Vec<String>, more: Value) -> (String, Value) {
+        let mut service = json!({
+            "image": literal(&self.image()),
+            "container_name": self.container(label),
+            "command": command.iter().map(|word| literal(word)).collect::<Vec<_>>(),
+            "user": USER,
+            "read_only": true,
+            "cap_drop": ["ALL"],
+        });
+        more.as_object()
+            .into_iter()
+            .flatten()
+            .for_each(|(key, value)| service[key] = value.clone());
+        (label.to_owned(), service)
+    }
+
+    /// `scenario` is the file to mount, as the Compose file should name it.
+    pub(super) fn compose_file(&self, scenario: &str) -> Result<String, serde_norway::Error> {
+        let setting = Setting {
+            in_container: true,
+            scenario: "/sublet.toml",
+            certificates: "/certs",
+            data: "/data",
+            registry: &self.services[0],
+            settings: &self.settings,
+            observes: self.observes,
+        };
+        let daemon = |it: &Service| {
+            let how =
+                if it.role == Role::Dashboard { "--dashboard".into() } else { it.tls(&setting) };
+            let mut volumes = vec![
+                json!("certs:/certs:ro"),
+                json!({ "type": "bind", "source": literal(scenario), "target": setting.scenario, "read_only": true }),
+            ];
+            volumes.extend((it.role == Role::Site).then(|| json!(format!("{}:/data", it.label))));
+            // Each check starts a process, so many services are checked less often.
+            let interval = format!("{}s", self.services.len().max(5));
+            let more = json!({
+                "depends_on": { "certs": { "condition": "service_completed_successfully" } },
+                "restart": "unless-stopped",
+                "ports": [format!("{}:{}", it.address(), it.port)],
+                "volumes": volumes,
+                "networks": { "edge": {}, "mesh": { "aliases": [it.alias()] } },
+                "healthcheck": { "test": ["CMD", "/sublet", "health", how, it.address()], "interval": interval, "timeout": "5s" },
+            });
+            self.compose_service(&it.label, it.arguments(&setting), more)
+        };
+        let once = json!({ "volumes": ["certs:/certs"], "network_mode": "none" });
+        let certs = self.compose_service("certs", self.certs_arguments("/certs"), once);
+        let sites =
+            self.services.iter().filter(|it| it.role == Role::Site).map(|it| it.label.clone());
+        serde_norway::to_string(&json!({
+            "services": Value::from_iter(self.services.iter().map(daemon).chain([certs])),
+            "volumes": Value::from_iter(sites.chain(["certs".into()]).map(|name| (name, json!({})))),
+            "networks": { "edge": {}, "mesh": { "name": self.container("mesh"), "internal": true } },
+        }))
+    }
+}

@@ -1,0 +1,108 @@
+//! Clients and checkers that are not sublet's own.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
+use crate::lab::{Lab, eventually};
+use crate::read;
+
+#[test]
+fn the_reference_has_a_working_line_for_each_call() {
+    let lab = Lab::new(&read("scenarios/three-sites.toml"));
+    let registry = lab.serve("registry");
+    let at = format!("--registry {}", registry.address);
+    let (site, broker) =
+        (lab.site("west", &format!("--testbed {at}")), lab.serve(&format!("broker {at}")));
+    eventually("the broker has joined", || {
+        lab.run(&format!("place --org a --cpus 1 --list 1 {at}")).code == Some(0)
+    });
+    // The made-up east is given an address of this test's own.
+    let reference = read("docs/grpc-reference.md").replace("127.0.0.1:7101", &registry.address);
+    let mut lines: Vec<&str> =
+        reference.lines().filter(|line| line.starts_with("grpcurl")).collect();
+    let variables =
+        [("SITE", &site.address), ("REGISTRY", &registry.address), ("BROKER", &broker.address)];
+    for line in &lines {
+        let output = lab.shell(line).envs(variables).output().unwrap();
+        assert!(
+            output.stdout.starts_with(b"{"),
+            "{line}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+    }
+    let calls = sublet_proto::FILES.iter().flat_map(|(_, text)| {
+        text.lines().filter_map(|line| line.trim().strip_prefix("rpc ")?.split('(').next())
+    });
+    for call in calls {
+        let at = lines.iter().position(|line| line.ends_with(&format!("/{call}")));
+        lines.swap_remove(at.unwrap_or_else(|| panic!("no line for {call}")));
+    }
+    let unknown = lab.sh(&format!(
+        "! grpcurl -plaintext -d '{{\"workload\": \"x\"}}' {} sublet.v1.SiteService/SetDemand 2>&1",
+        site.address
+    ));
+    assert!(unknown.contains("\"reason\": \"UNKNOWN_NAME\""), "{unknown}");
+}
+
+#[test]
+fn the_python_client_places_jobs_and_fails_over() {
+    let lab = Lab::new(&read("scenarios/three-sites.toml"));
+    let testbed = lab.testbed("--processes");
+    let line = format!(
+        "PYTHONPATH=$PROJECT/proto python3 -B $PROJECT/deploy/python/place.py --registry {} --org physics --tls .sublet/sublet/certs/operator",
+        testbed.address("registry")
+    );
+    let mut client = lab.shell(&line).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut ids, mut answers) =
+        (client.stdin.take().unwrap(), BufReader::new(client.stdout.take().unwrap()).lines());
+    let mut start = |id: &str| {
+        writeln!(ids, "{id}").unwrap();
+        answers.next().unwrap().unwrap().strip_prefix(&format!("{id} west ")).unwrap().to_owned()
+    };
+    let first = start("one");
+    lab.json(&format!("testbed break kill {first}"));
+    assert_ne!(start("two"), first);
+    drop(ids);
+    assert!(client.wait().unwrap().success());
+    assert_eq!(
+        testbed.tell("west", "agreement list physics")["sites"][0]["standings"][0]["used_cpus"],
+        2
+    );
+}
+
+#[test]
+fn a_browser_shows_names_as_text_and_keeps_the_page_current() {
+    let lab =
+        Lab::new(&format!("name = '<img src=x onerror=alert(1)>'\n{}", crate::lab::CONTENDED));
+    let testbed = lab.testbed("--processes");
+    let line = format!(
+        "python3 -B $PROJECT/tests/outside/browse.py http://{}",
+        testbed.address("dashboard")
+    );
+    let mut browser =
+        lab.shell(&line).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut wanted, mut seen) =
+        (browser.stdin.take().unwrap(), BufReader::new(browser.stdout.take().unwrap()).lines());
+    let mut sees = |text: &str| {
+        writeln!(wanted, "{text}").unwrap();
+        assert_eq!(seen.next().unwrap().unwrap(), text);
+    };
+    sees("<img src=x onerror=alert(1)>");
+    testbed.tell("west", "demand mail 0");
+    testbed.tell("east", "demand shop 2");
+    sees("west → east");
+    sees("lacks 1 of 2");
+    lab.json("testbed break kill dashboard");
+    sees("The dashboard does not answer");
+    drop(wanted);
+    assert!(browser.wait().unwrap().success());
+}
+
+#[test]
+fn each_deployment_file_passes_its_own_checker() {
+    let lab = Lab::new("");
+    lab.sh("cd $PROJECT/proto; buf lint");
+    lab.sh("cd $PROJECT/deploy/prometheus; promtool check rules alerts.yml; promtool test rules alerts.test.yml");
+    assert_eq!(lab.sh("cp $PROJECT/deploy/systemd/sublet@.service .; systemd-analyze verify ./sublet@east.service 2>&1"), "");
+    lab.sh("cd $PROJECT/deploy; shellcheck --severity=warning up build-static */hook */demand");
+}
