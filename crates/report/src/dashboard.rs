@@ -25,7 +25,7 @@ const CHART: (f64, f64) = (600.0, 130.0);
 struct Group<'a> {
     label: &'a str,
     /// `None` if nobody holds them.
-    colour: Option<&'static str>,
+    colour: Option<String>,
     is_guest: bool,
     nodes: Vec<&'a v1::NodeStatus>,
 }
@@ -77,6 +77,16 @@ fn colour(now: &Snapshot, site: &str) -> &'static str {
         .map_or("#6b7280", |at| COLOURS[at % COLOURS.len()])
 }
 
+/// Its site's colour, darker for each further workload of that site.
+fn shade(now: &Snapshot, holder: &str) -> String {
+    let views = now.sites.iter().flat_map(|(_, view)| view);
+    let at = views
+        .filter_map(|view| view.status.workloads.keys().position(|it| it == holder))
+        .next()
+        .unwrap_or(0);
+    format!("color-mix(in srgb, {}, black {}%)", colour(now, site_of(holder)), at % 3 * 28)
+}
+
 fn card<'a>(now: &'a Snapshot, name: &'a str, view: Result<&'a SiteView, &'a String>) -> Card<'a> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for node in view.iter().flat_map(|view| &view.status.nodes) {
@@ -88,7 +98,7 @@ fn card<'a>(now: &'a Snapshot, name: &'a str, view: Result<&'a SiteView, &'a Str
     }
     let group = |((unheld, elsewhere, label), nodes): ((bool, bool, &'a str), _)| Group {
         label,
-        colour: (!unheld).then(|| colour(now, site_of(label))),
+        colour: (!unheld).then(|| shade(now, label)),
         is_guest: elsewhere && !unheld,
         nodes,
     };
@@ -129,8 +139,8 @@ fn chart(now: &Snapshot) -> Option<Chart> {
 }
 
 impl Page<'_> {
-    fn colour(&self, holder: &str) -> &'static str {
-        colour(self.now, site_of(holder))
+    fn colour(&self, holder: &str) -> String {
+        shade(self.now, holder)
     }
 
     fn figure(&self, number: &f64) -> String {
