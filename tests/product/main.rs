@@ -12,6 +12,7 @@ mod limits;
 mod planning;
 mod security;
 mod storage;
+mod studies;
 mod testbed;
 mod validation;
 

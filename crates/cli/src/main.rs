@@ -7,6 +7,8 @@ mod operate;
 mod output;
 mod plan;
 mod serve;
+mod study;
+mod sweep;
 mod testbed;
 
 use std::process::ExitCode;
@@ -14,7 +16,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::args::{Cli, Command, Serve};
+use crate::args::{Cli, Command, Serve, Study};
 use crate::failure::Failure;
 use crate::output::Output;
 
@@ -37,7 +39,11 @@ async fn run(command: Command, output: Output) -> Result<(), Failure> {
     match command {
         Command::Init { file } => plan::init(&file, output),
         Command::Check(source) => plan::check(&source, output),
-        Command::Predict(args) => plan::predict(&args, output),
+        Command::Predict { args, sensitivity } => plan::predict(&args, sensitivity, output),
+        Command::Study(Study::Fit(args)) => study::fit(&args, output),
+        Command::Study(Study::Compare(args)) => study::compare(&args, output),
+        Command::Study(Study::Sweep(args)) => sweep::run(&args, output).await,
+        Command::Study(Study::Advise(args)) => study::advise(&args, output),
         Command::Validate(args) => plan::validate(args, output).await,
         Command::Serve(Serve::Registry(args)) => serve::registry(args, output).await,
         Command::Serve(Serve::Site(args)) => serve::site(*args, output).await,

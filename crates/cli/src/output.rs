@@ -28,7 +28,7 @@ pub fn warn(warnings: &[String]) {
     warnings.iter().for_each(|warning| _ = writeln!(std::io::stderr(), "warning: {warning}"));
 }
 
-fn unwritable(path: &Path, error: &std::io::Error) -> Failure {
+pub fn unwritable(path: &Path, error: &std::io::Error) -> Failure {
     Failure::input(format!("{}: cannot be written: {error}; name another place", path.display()))
 }
 
@@ -72,12 +72,12 @@ impl Output {
     }
 }
 
-/// Whether writing a page there would destroy, say, the scenario.
-fn is_another_kind(file: &Path) -> bool {
-    let is_page = file
+/// Whether writing a file with one of these endings there would destroy, say, the scenario.
+pub fn is_another_kind(file: &Path, endings: &[&str]) -> bool {
+    let is_same = file
         .extension()
-        .is_some_and(|it| ["html", "htm"].iter().any(|page| it.eq_ignore_ascii_case(page)));
-    !is_page && file.metadata().is_ok_and(|it| it.is_file() && it.len() > 0)
+        .is_some_and(|it| endings.iter().any(|ending| it.eq_ignore_ascii_case(ending)));
+    !is_same && file.metadata().is_ok_and(|it| it.is_file() && it.len() > 0)
 }
 
 impl Artifacts {
@@ -91,7 +91,7 @@ impl Artifacts {
         }
         match &self.report {
             Some(file) if file.is_dir() => Err(unwritable(file, &ErrorKind::IsADirectory.into())),
-            Some(file) if is_another_kind(file) => Err(Failure::input(format!(
+            Some(file) if is_another_kind(file, &["html", "htm"]) => Err(Failure::input(format!(
                 "{} exists, and is not a page; name a FILE.html",
                 file.display()
             ))),

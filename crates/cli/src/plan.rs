@@ -15,7 +15,7 @@ use crate::output::{Output, warn};
 
 /// A result, with what it takes to get it again.
 #[derive(Serialize)]
-struct Stamped<'a, T> {
+pub struct Stamped<'a, T> {
     #[serde(flatten)]
     result: T,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -24,7 +24,7 @@ struct Stamped<'a, T> {
     scenario: &'a Scenario,
 }
 
-fn stamped<T>(result: T, seed: Option<u64>, scenario: &Scenario) -> Stamped<'_, T> {
+pub fn stamped<T>(result: T, seed: Option<u64>, scenario: &Scenario) -> Stamped<'_, T> {
     Stamped { result, seed, version: env!("CARGO_PKG_VERSION"), scenario }
 }
 
@@ -33,28 +33,48 @@ pub fn loader(settings: &[String]) -> Loader {
 }
 
 impl Source {
-    fn load(&self) -> Result<Scenario, Failure> {
-        let loader = self.from.iter().fold(loader(&self.settings), Loader::from);
-        let scenario = self.to.iter().fold(loader, Loader::to).load(&self.file)?;
+    /// With further settings, and no warnings.
+    pub fn with(&self, settings: &[String]) -> Result<Scenario, sublet_scenario::Error> {
+        let loader = self
+            .from
+            .iter()
+            .fold(settings.iter().fold(loader(&self.settings), Loader::set), Loader::from);
+        self.to.iter().fold(loader, Loader::to).load(&self.file)
+    }
+
+    pub fn load(&self) -> Result<Scenario, Failure> {
+        let scenario = self.with(&[])?;
         warn(&scenario.warnings);
         Ok(scenario)
     }
 
-    fn name(&self) -> String {
+    pub fn name(&self) -> String {
         self.file.display().to_string()
     }
 }
 
+impl Engine {
+    pub fn chosen(self) -> Option<sublet_evaluator::Engine> {
+        match self {
+            Self::Auto => None,
+            Self::Exact => Some(sublet_evaluator::Engine::Exact),
+            Self::Coalesced => Some(sublet_evaluator::Engine::Coalesced),
+            Self::Simulate => Some(sublet_evaluator::Engine::Simulate),
+        }
+    }
+}
+
 impl Method {
-    fn prepare(&self) -> Result<sublet_evaluator::Options, Failure> {
+    pub fn prepare(&self) -> Result<sublet_evaluator::Options, Failure> {
         let threads = rayon::ThreadPoolBuilder::new().num_threads(self.threads.unwrap_or(0).into());
         threads.build_global().map_err(Failure::failed)?;
         let mut options = sublet_evaluator::Options::default();
-        options.engine = match self.engine {
-            Engine::Auto => None,
-            Engine::Exact => Some(sublet_evaluator::Engine::Exact),
-            Engine::Simulate => Some(sublet_evaluator::Engine::Simulate),
-        };
+        options.engine = self.engine.chosen();
+        options.max_events = self.max_events.unwrap_or(options.max_events);
+        options.distance = self.distance.unwrap_or(options.distance);
+        options.cost_threshold = self.cost_threshold.unwrap_or(options.cost_threshold);
+        (options.check_transitions, options.time_limit) =
+            (self.check_transitions, self.time_limit.map(Duration::from_secs_f64));
         options.max_states = self.max_states.map_or(options.max_states, |most| most as usize);
         (options.precision, options.seed, options.alone) = (self.precision, self.seed, self.alone);
         Ok(options)
@@ -91,19 +111,40 @@ pub fn spinner() -> ProgressBar {
     bar.with_finish(indicatif::ProgressFinish::AndClear)
 }
 
-pub fn predict(args: &Predict, output: Output) -> Result<(), Failure> {
+/// Shows that it is busy meanwhile.
+pub fn predicting<T>(work: impl FnOnce() -> T) -> T {
+    let bar = spinner();
+    let result = work();
+    bar.finish_and_clear();
+    result
+}
+
+pub fn predict(args: &Predict, sensitivity: bool, output: Output) -> Result<(), Failure> {
+    #[derive(Serialize)]
+    struct Answer<'a> {
+        #[serde(flatten)]
+        prediction: &'a sublet_evaluator::Prediction,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        sensitivity: Option<Vec<sublet_evaluator::Sensitivity>>,
+    }
     let (scenario, options) = (args.source.load()?, args.method.prepare()?);
     args.artifacts.check()?;
-    let bar = spinner();
-    let prediction = sublet_evaluator::predict(&scenario, &options);
-    bar.finish_and_clear();
-    let mut prediction = prediction?;
+    let mut prediction = predicting(|| sublet_evaluator::predict(&scenario, &options))?;
+    let sensitivity = sensitivity
+        .then(|| predicting(|| sublet_evaluator::sensitivity(&scenario, &options)))
+        .transpose()?;
     warn(&prediction.warnings);
     prediction.warnings.splice(..0, scenario.warnings.clone());
     let report =
         sublet_report::prediction(&scenario, &args.source.name(), &prediction, options.seed);
+    let report = sensitivity
+        .iter()
+        .fold(report, |report, it| report.with_sensitivity(prediction.figures.costs.total, it));
     args.artifacts.write(&report, &prediction.warnings)?;
-    output.show(&stamped(&prediction, Some(options.seed), &scenario), || &report)
+    output.show(
+        &stamped(Answer { prediction: &prediction, sensitivity }, Some(options.seed), &scenario),
+        || &report,
+    )
 }
 
 fn show_progress(bar: &ProgressBar, progress: Progress) {

@@ -90,7 +90,8 @@ impl Histogram {
         sums
     }
 
-    pub fn summary(&self, reallocation: f64) -> CostRate {
+    /// `steady` is added to every rate.
+    pub fn summary(&self, steady: f64) -> CostRate {
         let bins = self.bins();
         let weight: f64 = bins.iter().map(|bin| bin.weight).sum();
         let mean = bins.iter().map(|bin| bin.sum).sum::<f64>() / weight;
@@ -99,7 +100,7 @@ impl Histogram {
         let mut cumulative: Vec<[f64; 2]> = (bins.iter())
             .map(|bin| {
                 below += bin.weight / weight;
-                [bin.highest + reallocation, below.min(1.0)]
+                [bin.highest + steady, below.min(1.0)]
             })
             .collect();
         let worst = cumulative.last().map_or(0.0, |[rate, _]| *rate);
@@ -113,6 +114,6 @@ impl Histogram {
         let stride = cumulative.len().div_ceil(200).max(1);
         cumulative = cumulative.chunks(stride).map(|chunk| chunk[chunk.len() - 1]).collect();
         let deviation = (squares - mean * mean).max(0.0).sqrt();
-        CostRate { mean: mean + reallocation, deviation, p95, p99, worst, cumulative }
+        CostRate { mean: mean + steady, deviation, p95, p99, worst, cumulative }
     }
 }

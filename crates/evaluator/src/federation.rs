@@ -3,8 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sublet_policy::{lenders_in_order, lends_to, rank};
-use sublet_scenario::{Demand, Scenario};
+use fixedbitset::FixedBitSet;
+use sublet_policy::{self as policy, Borrower, lenders_in_order, lends_to, rank};
+use sublet_scenario::{Demand, Policy, Renew, Scenario, WorkloadFacts};
 
 use crate::Error;
 
@@ -21,6 +22,10 @@ pub(crate) struct Pool<'a> {
     pub sites: Vec<Site<'a>>,
     /// In rank order, so that a lower index always goes first.
     pub workloads: Vec<Workload<'a>>,
+    pub has_rules: bool,
+    pub finish_moves: bool,
+    /// The sites whose borrow threshold decays.
+    pub adaptive: Vec<usize>,
 }
 
 pub(crate) struct Site<'a> {
@@ -31,6 +36,8 @@ pub(crate) struct Site<'a> {
     pub nodes: u32,
     /// The sites that it may ask and that deal with it.
     pub lenders: Vec<usize>,
+    /// The cycles after which its threshold decays no further.
+    pub decay_steps: u32,
 }
 
 pub(crate) struct Workload<'a> {
@@ -42,6 +49,39 @@ pub(crate) struct Workload<'a> {
     pub penalty: f64,
     pub demand_name: &'a str,
     pub demand: &'a Demand,
+    pub spec: &'a sublet_scenario::Workload,
+    site: &'a str,
+    /// Some policy may bring it home from a borrowed node.
+    pub homing: bool,
+    /// The sites whose machines do not meet its needs.
+    unfit: FixedBitSet,
+}
+
+impl<'a> Workload<'a> {
+    #[inline]
+    pub fn fits(&self, site: usize) -> bool {
+        !self.unfit.contains(site)
+    }
+
+    /// As it is while it holds nothing.
+    #[inline]
+    pub fn borrower(&self) -> Borrower {
+        Borrower {
+            priority: self.priority,
+            max_borrow: self.spec.max_borrow,
+            ..Borrower::default()
+        }
+    }
+
+    /// Likewise.
+    pub fn facts(&self) -> WorkloadFacts<'a> {
+        WorkloadFacts {
+            site: self.site,
+            name: self.name,
+            priority: self.priority,
+            ..WorkloadFacts::default()
+        }
+    }
 }
 
 impl<'a> Federation<'a> {
@@ -73,10 +113,24 @@ impl<'a> Pool<'a> {
                         penalty: workload.penalty,
                         demand_name,
                         demand,
+                        spec: workload,
+                        site: &site.name,
+                        homing: policy::may_come_home(&pool.policy),
+                        unfit: FixedBitSet::new(),
                     })
                 }));
                 let nodes = pool.nodes.len() as u32;
-                sites.push(Site { id, name: &site.name, pool, nodes, lenders: Vec::new() });
+                let priorities =
+                    site.workloads.iter().filter(|it| it.pool == name).map(|it| it.priority);
+                let decay_steps = policy::decay_steps(&pool.policy, priorities);
+                sites.push(Site {
+                    id,
+                    name: &site.name,
+                    pool,
+                    nodes,
+                    lenders: Vec::new(),
+                    decay_steps,
+                });
             }
             first_id += site.workloads.len();
         }
@@ -94,19 +148,38 @@ impl<'a> Pool<'a> {
             let lenders = lenders_in_order(&borrower.pool.policy, open.map(|lender| lender.name));
             sites[at].lenders = lenders.into_iter().map(|name| index[name]).collect();
         }
-        Self { sites, workloads }
+        for workload in workloads.iter_mut().filter(|it| !it.spec.needs.is_empty()) {
+            workload.unfit =
+                (0..sites.len()).filter(|at| !workload.spec.fits(sites[*at].pool)).collect();
+        }
+        let has_rules = sites.iter().any(|site| site.pool.policy.all_rules().next().is_some());
+        let adaptive = (0..sites.len()).filter(|at| sites[*at].decay_steps > 0).collect();
+        Self { sites, workloads, has_rules, finish_moves: scenario.finish_moves, adaptive }
+    }
+
+    /// What a node held at a site costs per second: its rent, if it is borrowed, and its running.
+    #[inline]
+    pub fn prices(&self, workload: &Workload<'_>, site: usize) -> [f64; 2] {
+        let rent = if site == workload.home {
+            0.0
+        } else {
+            workload.spec.costs.rent(self.sites[site].name)
+        };
+        [rent, self.sites[site].pool.costs.busy_node]
     }
 
     /// The sites at which a workload can ever hold a node, its home first.
     pub fn reach(&self, workload: &Workload<'_>) -> Vec<usize> {
         let home = &self.sites[workload.home];
-        let borrows =
-            sublet_policy::borrowing_room(&home.pool.policy, workload.priority, 0).is_ok();
+        let borrows = policy::may_ever_borrow(&home.pool.policy, workload.borrower());
         let lends = |lender: &usize| {
-            let (policy, nodes) = (&self.sites[*lender].pool.policy, self.sites[*lender].nodes);
-            let all_idle = sublet_policy::Supply { up: nodes, idle: nodes, lent: 0 };
-            sublet_policy::lends_to_priority(policy.donate_threshold, workload.priority).is_ok()
-                && sublet_policy::may_lend(policy, all_idle).is_ok()
+            let site = &self.sites[*lender];
+            let all_idle = policy::Supply { up: site.nodes, idle: site.nodes, lent: 0 };
+            workload.fits(*lender)
+                && site.pool.policy.variants().any(|rules| {
+                    policy::lends_to_priority(rules.donate_threshold, workload.priority).is_ok()
+                        && policy::may_lend(rules, all_idle).is_ok()
+                })
         };
         let lenders = home.lenders.iter().copied().filter(|lender| borrows && lends(lender));
         [workload.home].into_iter().chain(lenders).collect()
@@ -114,13 +187,21 @@ impl<'a> Pool<'a> {
 
     /// For each site, whether a lease there can ever end at the end of a term.
     pub fn terms_matter(&self) -> Vec<bool> {
-        let mut matter = vec![false; self.sites.len()];
-        for lender in self.workloads.iter().flat_map(|w| self.reach(w).into_iter().skip(1)) {
-            matter[lender] = self.sites[lender].pool.policy.renew != sublet_scenario::Renew::Always;
+        let (mut lends, mut hosts) = (vec![false; self.sites.len()], vec![false; self.sites.len()]);
+        for workload in &self.workloads {
+            hosts[workload.home] = true;
+            self.reach(workload).into_iter().skip(1).for_each(|lender| lends[lender] = true);
         }
-        // Only a short workload of its own makes a lender decline.
-        let mut hosts = vec![false; self.sites.len()];
-        self.workloads.iter().for_each(|workload| hosts[workload.home] = true);
-        matter.iter().zip(hosts).map(|(matter, hosts)| *matter && hosts).collect()
+        let declines = |(at, site): (usize, &Site<'_>)| {
+            let usual = &site.pool.policy;
+            // Short of a rule or a limit that moves, only a short workload of its own makes it decline.
+            let may = |it: &Policy| {
+                it.rules.renew_if.is_some()
+                    || it.max_lend != usual.max_lend
+                    || (hosts[at] && it.renew != Renew::Always)
+            };
+            lends[at] && usual.variants().any(may)
+        };
+        self.sites.iter().enumerate().map(declines).collect()
     }
 }

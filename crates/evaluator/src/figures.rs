@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use sublet_scenario::Scenario;
+use sublet_scenario::{Scenario, Site, Workload};
 
 /// Mean costs per second.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
@@ -16,7 +16,11 @@ pub struct Costs {
     pub remote: f64,
     /// Penalties for the time that nodes take to be set up.
     pub reallocation: f64,
-    /// The three together.
+    /// What it costs to own and to run the nodes.
+    pub operating: f64,
+    /// The terms that the scenario adds, as `costs.extra`.
+    pub extra: f64,
+    /// All of them together.
     pub total: f64,
 }
 
@@ -25,15 +29,19 @@ impl Costs {
         self.violation += other.violation;
         self.remote += other.remote;
         self.reallocation += other.reallocation;
+        self.operating += other.operating;
+        self.extra += other.extra;
         self.total += other.total;
     }
 
-    /// Violation, remote and reallocation, each with its name.
-    pub fn parts(&self) -> [(&'static str, f64); 3] {
-        [
+    /// The costs that make up the total, each with its name.
+    pub fn parts(&self) -> Vec<(&'static str, f64)> {
+        vec![
             ("violation", self.violation),
             ("remote", self.remote),
             ("reallocation", self.reallocation),
+            ("operating", self.operating),
+            ("extra", self.extra),
         ]
     }
 }
@@ -55,7 +63,7 @@ pub struct Figures {
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct SiteFigures {
-    /// The costs of its workloads.
+    /// The costs of its workloads, and of operating its nodes.
     #[serde(flatten)]
     pub costs: Costs,
     /// Its nodes that guests hold, on average.
@@ -95,6 +103,11 @@ pub struct WorkloadUsage {
     pub borrowed: f64,
     pub local_moves: f64,
     pub remote_moves: f64,
+    /// Nodes that it took from other workloads.
+    pub busy_moves: f64,
+    /// What it paid its lenders.
+    pub rent: f64,
+    pub extra: f64,
     /// Time spent setting nodes up, if it was measured. Otherwise moves take the scenario's times.
     pub moving: Option<f64>,
 }
@@ -106,6 +119,8 @@ pub struct Usage {
     pub workloads: Vec<WorkloadUsage>,
     /// For each site, the nodes that it lent on average.
     pub lent: Vec<f64>,
+    /// For each site, what it paid to run its busy nodes.
+    pub running: Vec<f64>,
 }
 
 impl Usage {
@@ -115,6 +130,7 @@ impl Usage {
         Self {
             workloads: vec![WorkloadUsage::default(); workloads],
             lent: vec![0.0; scenario.sites.len()],
+            running: vec![0.0; scenario.sites.len()],
         }
     }
 
@@ -124,8 +140,13 @@ impl Usage {
             sum.borrowed += weight * other.borrowed;
             sum.local_moves += weight * other.local_moves;
             sum.remote_moves += weight * other.remote_moves;
+            sum.busy_moves += weight * other.busy_moves;
+            sum.rent += weight * other.rent;
+            sum.extra += weight * other.extra;
         }
-        for (sum, other) in self.lent.iter_mut().zip(&other.lent) {
+        for (sum, other) in
+            self.lent.iter_mut().zip(&other.lent).chain(self.running.iter_mut().zip(&other.running))
+        {
             *sum += weight * other;
         }
     }
@@ -134,8 +155,13 @@ impl Usage {
         let mut costs = Costs::default();
         let workloads = scenario.sites.iter().flat_map(|site| &site.workloads);
         for (workload, usage) in workloads.zip(&self.workloads) {
-            costs.add(usage.costs(scenario, workload.penalty));
+            costs.add(usage.costs(workload));
         }
+        scenario
+            .sites
+            .iter()
+            .zip(&self.running)
+            .for_each(|(site, running)| costs.add(operating(site, *running)));
         costs
     }
 
@@ -143,11 +169,15 @@ impl Usage {
     pub fn figures(&self, scenario: &Scenario) -> Figures {
         let mut figures = Figures { costs: self.costs(scenario), ..Figures::default() };
         let mut usages = self.workloads.iter();
-        for (site, lent) in scenario.sites.iter().zip(&self.lent) {
-            let mut sum = SiteFigures { lent: *lent, ..SiteFigures::default() };
+        for ((site, lent), running) in scenario.sites.iter().zip(&self.lent).zip(&self.running) {
+            let mut sum = SiteFigures {
+                costs: operating(site, *running),
+                lent: *lent,
+                ..SiteFigures::default()
+            };
             for (workload, usage) in site.workloads.iter().zip(&mut usages) {
                 let WorkloadUsage { short, borrowed, local_moves, remote_moves, .. } = *usage;
-                let costs = usage.costs(scenario, workload.penalty);
+                let costs = usage.costs(workload);
                 sum.costs.add(costs);
                 sum.borrowed += borrowed;
                 figures.workloads.insert(
@@ -161,13 +191,35 @@ impl Usage {
     }
 }
 
+/// What a site pays for its nodes, whatever they do.
+pub(crate) fn owning(site: &Site) -> f64 {
+    site.pools.iter().map(|pool| pool.costs.node * pool.nodes.len() as f64).sum()
+}
+
+fn operating(site: &Site, running: f64) -> Costs {
+    let operating = owning(site) + running;
+    Costs { operating, total: operating, ..Costs::default() }
+}
+
 impl WorkloadUsage {
-    fn costs(&self, scenario: &Scenario, penalty: f64) -> Costs {
-        let prices = scenario.costs;
-        let nominal = prices.local_move * self.local_moves + prices.remote_move * self.remote_moves;
-        let violation = penalty * self.short;
-        let remote = prices.remote_node * self.borrowed;
-        let reallocation = penalty * self.moving.unwrap_or(nominal);
-        Costs { violation, remote, reallocation, total: violation + remote + reallocation }
+    /// The time that its moves take by the scenario.
+    pub fn nominal_moving(&self, workload: &Workload) -> f64 {
+        let times = &workload.costs;
+        times.local_move * self.local_moves
+            + times.remote_move * self.remote_moves
+            + times.busy_move * self.busy_moves
+    }
+
+    fn costs(&self, workload: &Workload) -> Costs {
+        let (violation, remote, extra) = (workload.penalty * self.short, self.rent, self.extra);
+        let reallocation = workload.penalty * self.moving.unwrap_or(self.nominal_moving(workload));
+        Costs {
+            violation,
+            remote,
+            reallocation,
+            operating: 0.0,
+            extra,
+            total: violation + remote + reallocation + extra,
+        }
     }
 }

@@ -17,21 +17,32 @@
 //! Work is spread over the current `rayon` pool. The result does not depend on its size.
 #![warn(missing_docs)]
 
+mod advise;
+mod compare;
+mod counts;
 mod distribution;
 mod exact;
 mod federation;
 mod figures;
+mod fit;
 mod prediction;
+mod sensitivity;
 mod settle;
 mod simulate;
 
+pub use advise::{Advice, Objective, Search, advise};
+pub use compare::{Difference, compare, crossings};
 pub use distribution::CostRate;
+pub use exact::coalesce::{Coalescing, ImportantState};
 pub use figures::{Costs, Figures, SiteFigures, WorkloadFigures};
+pub use fit::{Fit, Level, fit, peak_together};
 pub use prediction::{Engine, Error, Intervals, Options, Prediction, predict};
+pub use sensitivity::{Sensitivity, sensitivity};
 
 /// What sublet's own testbed needs to hold a live run against the model. Not a stable interface.
 #[doc(hidden)]
 pub mod replay {
     pub use crate::figures::{Usage, WorkloadUsage};
+    pub use crate::simulate::estimate;
     pub use crate::simulate::script::{Action, Holding, Replay, Script, Step, total_range};
 }

@@ -17,6 +17,8 @@ pub enum Engine {
     Exact,
     /// Averages independent runs.
     Simulate,
+    /// Solves a chain in which states that are alike have been merged.
+    Coalesced,
 }
 
 /// How to predict. Start from the default and change what you need.
@@ -31,13 +33,47 @@ pub struct Options {
     pub seed: u64,
     /// Also predict each site's total with no sharing.
     pub alone: bool,
-    /// The most states that the exact engine explores in one pool.
+    /// The most states that the exact engine explores in one pool, or that the coalesced one leaves.
     pub max_states: usize,
+    /// The simulator stops near this many events, even if it is short of the precision.
+    pub max_events: u64,
+    /// Coalesced: merged states differ by less than this share of each count's range.
+    pub distance: f64,
+    /// Coalesced: and by less than this share in cost.
+    pub cost_threshold: f64,
+    /// Coalesced: also look for merged states whose members the policy treats differently.
+    pub check_transitions: bool,
+    /// Coalesced: stop refining after this long. The result then depends on the machine.
+    pub time_limit: Option<std::time::Duration>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { engine: None, precision: 0.01, seed: 1, alone: false, max_states: 2_000_000 }
+        Self {
+            engine: None,
+            precision: 0.01,
+            seed: 1,
+            alone: false,
+            max_states: 2_000_000,
+            max_events: 500_000_000,
+            distance: 0.7,
+            cost_threshold: 0.2,
+            check_transitions: false,
+            time_limit: None,
+        }
+    }
+}
+
+impl Options {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let Self { precision, distance, cost_threshold, .. } = *self;
+        Err(Error::OutOfRange(if !(precision > 0.0 && precision < 1.0) {
+            format!("a precision of {precision} is not between 0 and 1; 0.01 means 1%")
+        } else if !(distance >= 0.0 && cost_threshold >= 1e-9) {
+            "the distance must be zero or more, and the cost threshold above zero".into()
+        } else {
+            return Ok(());
+        }))
     }
 }
 
@@ -49,6 +85,8 @@ pub struct Intervals {
     pub violation: [f64; 2],
     pub remote: [f64; 2],
     pub reallocation: [f64; 2],
+    pub operating: [f64; 2],
+    pub extra: [f64; 2],
     pub total: [f64; 2],
 }
 
@@ -58,7 +96,7 @@ pub struct Intervals {
 pub struct Prediction {
     /// The engine that answered.
     pub engine: Engine,
-    /// Exact: the states solved, summed over pools.
+    /// Exact or coalesced: the states solved, summed over pools.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub states: Option<usize>,
     /// Exact: how many different long runs the federation can fall into.
@@ -76,11 +114,14 @@ pub struct Prediction {
     /// The costs.
     #[serde(flatten)]
     pub figures: Figures,
-    /// Simulated: how far the costs may be off.
+    /// Simulated or coalesced: how far the costs may be off.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub intervals: Option<Intervals>,
     /// How the cost is spread over time.
     pub cost_rate: CostRate,
+    /// Coalesced: what the merged states show.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coalescing: Option<crate::Coalescing>,
     /// Why the exact engine was passed over, if it was.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub why_simulated: Option<String>,
@@ -89,6 +130,22 @@ pub struct Prediction {
 }
 
 impl Prediction {
+    pub(crate) fn add_alone(
+        &mut self,
+        scenario: &Scenario,
+        options: &Options,
+    ) -> Result<(), Error> {
+        let alone = predict(&scenario.alone(), &Options { alone: false, ..options.clone() })?;
+        for (site, alone) in self.figures.sites.values_mut().zip(alone.figures.sites.values()) {
+            site.alone = Some(alone.costs.total);
+            site.saving = Some(alone.costs.total - site.costs.total);
+        }
+        let new = |warning: &String| !self.warnings.contains(warning);
+        let more: Vec<String> = alone.warnings.into_iter().filter(new).collect();
+        self.warnings.extend(more.iter().map(|warning| format!("with no sharing, {warning}")));
+        Ok(())
+    }
+
     pub(crate) fn new(
         engine: Engine,
         scenario: &Scenario,
@@ -103,9 +160,13 @@ impl Prediction {
             residual: None,
             events: None,
             runs: None,
-            cost_rate: rates.summary(figures.costs.reallocation),
+            cost_rate: rates.summary(
+                figures.costs.reallocation
+                    + scenario.sites.iter().map(crate::figures::owning).sum::<f64>(),
+            ),
             figures,
             intervals: None,
+            coalescing: None,
             why_simulated: None,
             warnings: Vec::new(),
         }
@@ -132,16 +193,15 @@ pub enum Error {
 /// # Errors
 /// If the scenario is incomplete, or beyond the engine that was asked for.
 pub fn predict(scenario: &Scenario, options: &Options) -> Result<Prediction, Error> {
-    if !(options.precision > 0.0 && options.precision < 1.0) {
-        let given = options.precision;
-        let message = format!("a precision of {given} is not between 0 and 1; 0.01 means 1%");
-        return Err(Error::OutOfRange(message));
-    }
+    options.check()?;
     let federation = Federation::new(scenario)?;
     let mut prediction = match options.engine {
         Some(Engine::Simulate) => simulate::predict(&federation, options)?,
         Some(Engine::Exact) => {
             exact::predict(&federation, options.max_states).map_err(Error::NotExact)?
+        }
+        Some(Engine::Coalesced) => {
+            exact::coalesce::predict(&federation, options).map_err(Error::NotExact)?
         }
         None => match exact::predict(&federation, options.max_states) {
             Ok(prediction) => prediction,
@@ -151,17 +211,7 @@ pub fn predict(scenario: &Scenario, options: &Options) -> Result<Prediction, Err
         },
     };
     if options.alone {
-        let alone = predict(&scenario.alone(), &Options { alone: false, ..options.clone() })?;
-        for (site, alone) in prediction.figures.sites.values_mut().zip(alone.figures.sites.values())
-        {
-            site.alone = Some(alone.costs.total);
-            site.saving = Some(alone.costs.total - site.costs.total);
-        }
-        let new = |warning: &String| !prediction.warnings.contains(warning);
-        let more: Vec<String> = alone.warnings.into_iter().filter(new).collect();
-        prediction
-            .warnings
-            .extend(more.iter().map(|warning| format!("with no sharing, {warning}")));
+        prediction.add_alone(scenario, options)?;
     }
     Ok(prediction)
 }

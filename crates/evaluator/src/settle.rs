@@ -1,198 +1,75 @@
-//! The settling loop of one pool, on counts. Both engines run this same loop.
-//!
-//! Invariant: each site's working nodes are its idle ones plus everything held there. Only
-//! `shift` and `change_up` move nodes.
+//! The settling loop of one pool, on counts. Every engine runs this same loop.
 
 use fixedbitset::FixedBitSet;
-use sublet_policy::{self as policy, Choice, Home, Source, Supply};
+use sublet_policy::{self as policy, Borrower, Choice, Home, Source, Victim};
 
-use crate::federation::Pool;
+use crate::counts::{Change, Counts};
 
 /// Follows a settling, and supplies its luck.
 pub(crate) trait Observer {
-    fn gained(&mut self, _workload: usize, _site: usize) {}
+    /// `busy` if the node was taken from another workload.
+    fn gained(&mut self, workload: usize, site: usize, busy: bool);
     fn lost(&mut self, _workload: usize, _site: usize) {}
     /// Picks among willing lenders with these idle nodes. `None` suspends the settling.
     fn draw_lot(&mut self, workload: usize, idle: &[u32]) -> Option<usize>;
 }
 
-/// How much a workload's holding at a site has changed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Change {
-    pub workload: usize,
-    pub site: usize,
-    pub by: i32,
-}
+/// A home node, as the workload that must lose it first. `None` is an idle one.
+type HomeNode = Option<usize>;
 
-pub(crate) struct Counts<'a> {
-    pool: &'a Pool<'a>,
-    pub demand: Vec<u32>,
-    pub held: Vec<u32>,
-    pub borrowed: Vec<u32>,
-    pub supply: Vec<Supply>,
-    /// By workload, then site.
-    holding: Vec<u32>,
-    site_borrowed: Vec<u32>,
-    idle: u32,
-    short: FixedBitSet,
-    /// Workloads that hold a borrowed node under a policy that may bring them home.
-    away: FixedBitSet,
-    guests: Vec<FixedBitSet>,
-    locals: Vec<FixedBitSet>,
-    /// The only workload that can hold too much is the one whose demand changed.
-    changed_demand: Option<usize>,
-    /// Net changes since the last `take_changes`, indexed like `holding`.
-    net: Vec<i32>,
-    touched: Vec<(usize, usize)>,
-    willing: Vec<usize>,
-    willing_idle: Vec<u32>,
-}
-
-impl<'a> Counts<'a> {
-    /// Every node up and idle, and no demand.
-    pub fn new(pool: &'a Pool<'a>) -> Self {
-        let (workloads, sites) = (pool.workloads.len(), pool.sites.len());
-        let nobody = FixedBitSet::with_capacity(workloads);
-        Self {
-            pool,
-            demand: vec![0; workloads],
-            held: vec![0; workloads],
-            borrowed: vec![0; workloads],
-            supply: pool
-                .sites
-                .iter()
-                .map(|s| Supply { up: s.nodes, idle: s.nodes, lent: 0 })
-                .collect(),
-            holding: vec![0; workloads * sites],
-            site_borrowed: vec![0; sites],
-            idle: pool.sites.iter().map(|site| site.nodes).sum(),
-            guests: vec![nobody.clone(); sites],
-            locals: vec![nobody.clone(); sites],
-            short: nobody.clone(),
-            away: nobody,
-            changed_demand: None,
-            net: vec![0; workloads * sites],
-            touched: Vec::new(),
-            willing: Vec::new(),
-            willing_idle: Vec::new(),
-        }
-    }
-
-    fn cell(&self, workload: usize, site: usize) -> usize {
-        workload * self.pool.sites.len() + site
-    }
-
-    pub fn holding(&self, workload: usize, site: usize) -> u32 {
-        self.holding[self.cell(workload, site)]
-    }
-
-    pub fn down(&self, site: usize) -> u32 {
-        self.pool.sites[site].nodes - self.supply[site].up
-    }
-
-    pub fn set_demand(&mut self, workload: usize, nodes: u32) {
-        self.demand[workload] = nodes;
-        self.short.set(workload, self.held[workload] < nodes);
-        self.changed_demand = Some(workload);
-    }
-
-    /// Idle nodes fail, or nodes return idle.
-    pub fn change_up(&mut self, site: usize, by: i32) {
-        let supply = &mut self.supply[site];
-        for count in [&mut supply.up, &mut supply.idle, &mut self.idle] {
-            *count = count.wrapping_add_signed(by);
-        }
-    }
-
-    /// Moves nodes between a workload and a site's idle ones, outside any settling.
-    ///
-    /// Counts wrap, so a list of changes may be applied in any order.
-    pub fn shift(&mut self, Change { workload, site, by }: Change) {
-        let add = |count: &mut u32, by: i32| *count = count.wrapping_add_signed(by);
-        let (cell, home) = (self.cell(workload, site), self.pool.workloads[workload].home);
-        add(&mut self.holding[cell], by);
-        add(&mut self.held[workload], by);
-        add(&mut self.supply[site].idle, -by);
-        add(&mut self.idle, -by);
-        self.short.set(workload, self.held[workload] < self.demand[workload]);
-        if site == home {
-            self.locals[site].set(workload, self.holding[cell] > 0);
-        } else {
-            add(&mut self.borrowed[workload], by);
-            add(&mut self.site_borrowed[home], by);
-            add(&mut self.supply[site].lent, by);
-            self.guests[site].set(workload, self.holding[cell] > 0);
-            let homing = policy::may_come_home(&self.pool.sites[home].pool.policy);
-            self.away.set(workload, homing && self.borrowed[workload] > 0);
-        }
-    }
-
-    /// Like `shift`, but counted among the changes of the settling.
-    pub fn record(&mut self, change: Change) {
-        self.shift(change);
-        let cell = self.cell(change.workload, change.site);
-        if self.net[cell] == 0 {
-            self.touched.push((change.workload, change.site));
-        }
-        self.net[cell] += change.by;
-    }
-
-    /// Replaces `changes` with the net changes of the settling, in which passing moves cancel.
-    pub fn take_changes(&mut self, changes: &mut Vec<Change>) {
-        changes.clear();
-        while let Some((workload, site)) = self.touched.pop() {
-            let cell = self.cell(workload, site);
-            match std::mem::take(&mut self.net[cell]) {
-                0 => {}
-                by => changes.push(Change { workload, site, by }),
-            }
-        }
-    }
-
+impl Counts<'_> {
     pub fn renews(&self, guest: usize, site: usize) -> bool {
-        let workloads = &self.pool.workloads;
-        let short = self.short.ones().map(|at| &workloads[at]).find(|w| w.home == site);
-        let rules = &self.pool.sites[site].pool.policy;
+        let (workloads, rules) = (&self.pool.workloads, self.policy(site));
+        let short =
+            self.short.ones().map(|at| &workloads[at]).find(|w| w.home == site && w.fits(site));
         let strongest = short.map(|workload| workload.priority);
         policy::may_renew(rules, workloads[guest].priority, strongest, self.supply[site].lent)
             .is_ok()
+            && policy::rules_let_renew(rules, || self.facts(site, guest, workloads[guest].home))
+                .is_ok()
     }
 
     /// Applies the rules until none applies. False if the observer suspended it.
     pub fn settle(&mut self, observer: &mut impl Observer) -> bool {
-        if let Some(workload) = self.changed_demand.take() {
-            while self.held[workload] > self.demand[workload] {
-                let site = self.last_lender(workload).unwrap_or(self.pool.workloads[workload].home);
+        while let Some(workload) = self.surplus.minimum() {
+            while let Some(site) = self.gives_back(workload) {
                 self.lose(workload, site, observer);
             }
+            self.surplus.remove(workload);
         }
         loop {
-            if let Some((workload, source)) = self.first_served(&self.short, policy::serve_at_home)
+            if let Some((workload, node)) =
+                self.short.ones().find_map(|at| Some((at, self.served(at)?)))
             {
-                self.take_home_node(workload, source, observer);
-            } else if let Some((workload, source)) =
-                self.first_served(&self.away, policy::come_home)
-            {
-                if let Some(lender) = self.last_lender(workload) {
-                    self.lose(workload, lender, observer);
-                }
-                self.take_home_node(workload, source, observer);
+                self.take_home_node(workload, node, observer);
+            } else if let Some((workload, lender, node)) = self.away.ones().find_map(|at| {
+                let node = self.home_node(at, false)?;
+                Some((at, self.last_lender(at)?, node))
+            }) {
+                self.lose(workload, lender, observer);
+                self.take_home_node(workload, node, observer);
             } else if let Some((workload, choice)) = self.first_borrower() {
                 let picked = match choice {
                     Choice::Lender(at) => Some(at),
                     Choice::ByLot => observer.draw_lot(workload, &self.willing_idle),
                 };
                 let Some(at) = picked else { return false };
-                self.gain(workload, self.willing[at], observer);
+                self.gain(workload, self.willing[at], false, observer);
             } else {
                 return true;
             }
         }
     }
 
-    fn gain(&mut self, workload: usize, site: usize, observer: &mut impl Observer) {
+    /// After a settling: whether a workload of the site tried to borrow, and is still short.
+    pub fn failed_to_borrow(&self, site: usize) -> bool {
+        self.short.ones().any(|at| self.pool.workloads[at].home == site && self.has_room(at))
+    }
+
+    fn gain(&mut self, workload: usize, site: usize, busy: bool, observer: &mut impl Observer) {
         self.record(Change { workload, site, by: 1 });
-        observer.gained(workload, site);
+        self.change_unready(workload, site, 1);
+        observer.gained(workload, site, busy);
     }
 
     fn lose(&mut self, workload: usize, site: usize, observer: &mut impl Observer) {
@@ -200,65 +77,121 @@ impl<'a> Counts<'a> {
         observer.lost(workload, site);
     }
 
+    /// The site at which it gives up a node. It never gives up a home node to keep a borrowed one.
+    fn gives_back(&self, workload: usize) -> Option<usize> {
+        let (home, demand) = (self.pool.workloads[workload].home, self.demand[workload]);
+        let at_home = || {
+            (self.holding(workload, home) > demand && self.ready(workload, home) > 0)
+                .then_some(home)
+        };
+        (self.held[workload] > demand).then(|| self.last_lender(workload).or_else(at_home))?
+    }
+
     fn last_lender(&self, workload: usize) -> Option<usize> {
         let home = self.pool.workloads[workload].home;
         let sites = if self.borrowed[workload] > 0 { self.pool.sites.len() } else { 0 };
-        (0..sites).rfind(|site| *site != home && self.holding(workload, *site) > 0)
+        (0..sites).rfind(|site| *site != home && self.ready(workload, *site) > 0)
     }
 
-    fn first_served(
-        &self,
-        candidates: &FixedBitSet,
-        rule: impl Fn(&sublet_scenario::Policy, u32, Home) -> Option<Source>,
-    ) -> Option<(usize, Source)> {
-        let weakest =
-            |holders: &FixedBitSet| holders.maximum().map(|w| self.pool.workloads[w].priority);
-        candidates.ones().find_map(|at| {
-            let workload = &self.pool.workloads[at];
-            let home = Home {
-                idle: self.supply[workload.home].idle,
-                weakest_guest: weakest(&self.guests[workload.home]),
-                weakest_local: weakest(&self.locals[workload.home]),
-            };
-            Some((at, rule(&self.pool.sites[workload.home].pool.policy, workload.priority, home)?))
-        })
-    }
-
-    fn take_home_node(&mut self, workload: usize, source: Source, observer: &mut impl Observer) {
-        let home = self.pool.workloads[workload].home;
-        let victim = match source {
-            Source::Idle => None,
-            Source::WeakestGuest => self.guests[home].maximum(),
-            Source::WeakestLocal => self.locals[home].maximum(),
+    #[inline]
+    fn served(&self, workload: usize) -> Option<HomeNode> {
+        let node = self.home_node(workload, true)?;
+        let borrows = || {
+            self.policy(self.pool.workloads[workload].home).borrow_first
+                && self.lenders(workload).next().is_some()
         };
-        if let Some(victim) = victim {
+        (node.is_none() || !borrows()).then_some(node)
+    }
+
+    #[inline]
+    fn home_node(&self, at: usize, is_short: bool) -> Option<HomeNode> {
+        let workloads = &self.pool.workloads;
+        let (site, priority) = (workloads[at].home, workloads[at].priority);
+        let weakest = |holders: &FixedBitSet| holders.maximum().map(|it| workloads[it].priority);
+        let home = Home {
+            idle: self.supply[site].idle,
+            weakest_guest: weakest(&self.guests[site]),
+            weakest_local: weakest(&self.locals[site]),
+        };
+        let rules = self.policy(site);
+        let source = if is_short {
+            policy::serve_at_home(rules, priority, home)
+        } else {
+            policy::come_home(rules, priority, home)
+        };
+        let source = source.filter(|_| workloads[at].fits(site))?;
+        if source == Source::Idle {
+            return Some(None);
+        }
+        let holders = |source: Source| {
+            let is_guest = source == Source::WeakestGuest;
+            let all = if is_guest { &self.guests[site] } else { &self.locals[site] };
+            let ready = all.ones().rev().filter(move |id| self.ready(*id, site) > 0);
+            ready.map(move |id| Victim { id, priority: workloads[id].priority, is_guest })
+        };
+        let facts = |id: &usize| self.facts(site, *id, workloads[*id].home);
+        policy::choose_victim(rules, priority, source, is_short, holders, facts)
+            .map(|it| Some(it.id))
+    }
+
+    fn take_home_node(&mut self, workload: usize, node: HomeNode, observer: &mut impl Observer) {
+        let home = self.pool.workloads[workload].home;
+        if let Some(victim) = node {
             self.lose(victim, home, observer);
         }
-        self.gain(workload, home, observer);
+        self.gain(workload, home, node.is_some(), observer);
+    }
+
+    #[inline]
+    fn has_room(&self, at: usize) -> bool {
+        let home = self.pool.workloads[at].home;
+        let now = Borrower {
+            borrowed: self.borrowed[at],
+            site_borrowed: self.site_borrowed[home],
+            decayed: self.decayed[home],
+            ..self.pool.workloads[at].borrower()
+        };
+        policy::borrowing_room(self.policy(home), now).is_ok()
+    }
+
+    /// The sites that would lend it a node now.
+    #[inline]
+    fn lenders(&self, at: usize) -> impl Iterator<Item = usize> {
+        let workload = &self.pool.workloads[at];
+        let asked =
+            if self.has_room(at) { &self.pool.sites[workload.home].lenders[..] } else { &[] };
+        asked.iter().copied().filter(|lender| self.supply[*lender].idle > 0).filter(
+            move |&lender| {
+                let (rules, home) = (self.policy(lender), workload.home);
+                policy::lends_to_priority(rules.donate_threshold, workload.priority).is_ok()
+                    && policy::may_lend(rules, self.supply[lender]).is_ok()
+                    && workload.fits(lender)
+                    && policy::rules_let_borrow(self.policy(home), || self.facts(home, at, lender))
+                        .is_ok()
+                    && policy::rules_let_lend(rules, || self.facts(lender, at, home)).is_ok()
+            },
+        )
     }
 
     /// The first short workload that finds a lender. Leaves its willing lenders in `willing`.
     fn first_borrower(&mut self) -> Option<(usize, Choice)> {
-        if self.idle == 0 {
+        if self.idle == 0 || self.short.is_clear() {
             return None;
         }
-        self.short.ones().find_map(|at| {
-            let workload = &self.pool.workloads[at];
-            let home = &self.pool.sites[workload.home];
-            let borrowed = self.site_borrowed[workload.home];
-            policy::borrowing_room(&home.pool.policy, workload.priority, borrowed).ok()?;
-            self.willing.clear();
-            self.willing_idle.clear();
-            for &lender in home.lenders.iter().filter(|lender| self.supply[**lender].idle > 0) {
-                let rules = &self.pool.sites[lender].pool.policy;
-                if policy::lends_to_priority(rules.donate_threshold, workload.priority).is_ok()
-                    && policy::may_lend(rules, self.supply[lender]).is_ok()
-                {
-                    self.willing.push(lender);
-                    self.willing_idle.push(self.supply[lender].idle);
-                }
-            }
-            Some((at, policy::choose_lender(&home.pool.policy, &self.willing_idle)?))
-        })
+        let (mut willing, mut idle) =
+            (std::mem::take(&mut self.willing), std::mem::take(&mut self.willing_idle));
+        let found = self.short.ones().find_map(|at| {
+            let home = self.pool.workloads[at].home;
+            willing.clear();
+            willing.extend(self.lenders(at));
+            policy::best_lenders(self.policy(home), &mut willing, |lender| {
+                self.facts(home, at, lender)
+            });
+            idle.clear();
+            idle.extend(willing.iter().map(|lender| self.supply[*lender].idle));
+            Some((at, policy::choose_lender(self.policy(home), &idle)?))
+        });
+        (self.willing, self.willing_idle) = (willing, idle);
+        found
     }
 }

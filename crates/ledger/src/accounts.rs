@@ -6,17 +6,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Key, Ledger, Micros, Name, Offer, User, seconds};
 
-/// A count of nodes, integrated over time.
+/// A count of nodes or a cost per second, integrated over time.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Meter {
-    pub level: u32,
+pub struct Meter<Level = u32> {
+    pub level: Level,
     since: Micros,
     total: f64,
 }
 
-impl Meter {
+impl<Level: Copy + PartialEq + Into<f64>> Meter<Level> {
     pub(crate) fn read(&self, now: Micros, speedup: f64) -> f64 {
-        self.total + f64::from(self.level) * seconds(now.saturating_sub(self.since)) * speedup
+        self.total + self.level.into() * seconds(now.saturating_sub(self.since)) * speedup
     }
 
     fn accrue(&mut self, now: Micros, speedup: f64) {
@@ -24,13 +24,15 @@ impl Meter {
     }
 
     /// Says whether the level changed.
-    pub(crate) fn set(&mut self, level: u32, now: Micros, speedup: f64) -> bool {
+    pub(crate) fn set(&mut self, level: Level, now: Micros, speedup: f64) -> bool {
         if level != self.level {
             self.accrue(now, speedup);
         }
         std::mem::replace(&mut self.level, level) != level
     }
+}
 
+impl Meter {
     fn count(&mut self, present: bool, now: Micros, speedup: f64) {
         let level = self.level.saturating_add_signed(if present { 1 } else { -1 });
         self.set(level, now, speedup);
@@ -72,6 +74,7 @@ pub struct Statement {
 pub struct WorkloadAccount {
     pub workload: Name,
     pub short_seconds: f64,
+    pub extra_cost: f64,
     pub borrowed_seconds: f64,
 }
 
@@ -151,6 +154,16 @@ impl Ledger {
             })
     }
 
+    /// Likewise what this site has held there, by its own count.
+    pub(crate) fn borrowed_from(&self, site: &Name, pool: &Name) -> (u32, f64) {
+        let counted = self
+            .statements
+            .get(&(site.clone(), pool.clone()))
+            .map(|it| it.counted)
+            .unwrap_or_default();
+        (counted.level, counted.read(self.now, self.site.speedup))
+    }
+
     /// Closes every meter at the old speed first.
     pub(crate) fn set_speedup(&mut self, speedup: f64) {
         let (now, old) = (self.now, std::mem::replace(&mut self.site.speedup, speedup));
@@ -159,6 +172,7 @@ impl Ledger {
         }
         for (name, workload) in &mut self.workloads {
             workload.demand.short.accrue(now, old);
+            workload.demand.extra.accrue(now, old);
             workload.demand.borrowed.accrue(now, old);
             self.dirty.insert(Key::Demand(name.clone()));
         }
@@ -177,6 +191,7 @@ impl Ledger {
     pub fn workload_accounts(&self) -> impl Iterator<Item = WorkloadAccount> {
         self.workloads.iter().map(|(name, workload)| WorkloadAccount {
             workload: name.clone(),
+            extra_cost: workload.demand.extra.read(self.now, self.site.speedup),
             short_seconds: workload.demand.short.read(self.now, self.site.speedup),
             borrowed_seconds: workload.demand.borrowed.read(self.now, self.site.speedup),
         })

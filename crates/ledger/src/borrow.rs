@@ -8,9 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use sublet_policy::{
-    Choice, Draws, Luck, borrowing_room, choose_lender, draw_lot, lenders_in_order,
-    lends_to_priority,
+    Borrower, Choice, Draws, Luck, best_lenders, borrowing_room, choose_lender, draw_lot,
+    lenders_in_order, lends_to_priority, rules_let_borrow,
 };
+
+use sublet_scenario::Facts;
 
 use crate::obstacle::Obstacle;
 use crate::peer::Lane;
@@ -42,6 +44,8 @@ struct Prospect {
     lendable: u32,
     donate_threshold: u32,
     open_requests: usize,
+    /// Nodes that it has been asked for and has yet to grant.
+    asked: u32,
 }
 
 impl Ledger {
@@ -84,6 +88,119 @@ impl Ledger {
         Ok((view, offer.ok_or_else(|| Obstacle::NoPool(pool.spec.name.as_str().into()))?))
     }
 
+    /// Likewise, for a workload whose needs its machines must meet and that the rules must let borrow.
+    pub(crate) fn would_take(
+        &self,
+        lender: &Name,
+        pool: &Pool,
+        workload: &Name,
+    ) -> Result<&Offer, Obstacle> {
+        let (offer, workload) =
+            (self.fitting_offer(lender, pool, workload)?, &self.workloads[workload]);
+        // It waits in line at a lender that has nothing yet, so the rule is told of one idle node.
+        rules_let_borrow(pool.policy(), || {
+            self.asking_facts(pool, &workload.rank, lender, offer.idle.max(1), [0; 3])
+        })?;
+        Ok(offer)
+    }
+
+    fn fitting_offer(
+        &self,
+        lender: &Name,
+        pool: &Pool,
+        workload: &Name,
+    ) -> Result<&Offer, Obstacle> {
+        let (_, offer) = self.may_ask(lender, pool)?;
+        self.workloads[workload]
+            .unmet_need(&offer.machine)
+            .map_or(Ok(offer), |need| Err(Obstacle::Unfit(need.into())))
+    }
+
+    /// As they will be once what has been asked for has come: for the site, the workload and from the lender.
+    fn asking_facts<'a>(
+        &'a self,
+        pool: &Pool,
+        rank: &'a Rank,
+        lender: &'a Name,
+        idle: u32,
+        coming: [u32; 3],
+    ) -> Facts<'a> {
+        let mut facts = self.facts(pool, rank, lender);
+        (facts.site.borrowed, facts.peer.idle, facts.peer.borrowed) =
+            (facts.site.borrowed + coming[0], idle, facts.peer.borrowed + coming[2]);
+        (facts.workload.held, facts.workload.borrowed) =
+            (facts.workload.held + coming[1], facts.workload.borrowed + coming[1]);
+        facts
+    }
+
+    /// The nodes on their way to the pool, and to the workload.
+    fn coming(&self, workload: &Name) -> [u32; 2] {
+        let pool = &self.workloads[workload].pool;
+        [
+            self.expected(|request| request.pool == *pool),
+            self.expected(|request| request.workload == *workload),
+        ]
+    }
+
+    /// How many more nodes it would ask for.
+    fn missing(&self, pool: &Pool, workload: &Name) -> u32 {
+        let ([for_site, for_it], workload) = (self.coming(workload), &self.workloads[workload]);
+        let now = workload.borrower(pool);
+        let then = Borrower {
+            borrowed: now.borrowed + for_it,
+            site_borrowed: now.site_borrowed + for_site,
+            ..now
+        };
+        workload
+            .short()
+            .saturating_sub(for_it)
+            .min(borrowing_room(pool.policy(), then).unwrap_or(0))
+    }
+
+    /// Whether all that it lacks is on its way, or a lender would give it more.
+    pub(crate) fn can_borrow(&self, pool: &Pool, rank: &Rank) -> bool {
+        let coming = self.coming(&rank.2);
+        let finds_lender = || {
+            self.missing(pool, &rank.2) > 0
+                && !self.willing(pool, rank, &self.prospects(pool), coming).is_empty()
+        };
+        self.may_trade(pool).is_ok()
+            && (coming[1] >= self.workloads[&rank.2].short() || finds_lender())
+    }
+
+    /// The places of the prospects to choose among.
+    fn willing(
+        &self,
+        pool: &Pool,
+        rank: &Rank,
+        prospects: &[Prospect],
+        coming: [u32; 2],
+    ) -> Vec<usize> {
+        let facts = |at: usize| {
+            let Prospect { lender, idle, asked, .. } = &prospects[at];
+            self.asking_facts(pool, rank, lender, *idle, [coming[0], coming[1], *asked])
+        };
+        let is_willing = |at: &usize| {
+            let it = &prospects[*at];
+            it.lendable > 0
+                && it.open_requests < MOST_REQUESTS_PER_LENDER
+                && lends_to_priority(it.donate_threshold, rank.0.0).is_ok()
+                && self
+                    .fitting_offer(&it.lender, pool, &rank.2)
+                    .is_ok_and(|offer| !offer.barred.contains(&rank.2))
+                && rules_let_borrow(pool.policy(), || facts(*at)).is_ok()
+        };
+        let mut willing = (0..prospects.len()).filter(is_willing).collect();
+        best_lenders(pool.policy(), &mut willing, facts);
+        willing
+    }
+
+    fn prospects(&self, pool: &Pool) -> Vec<Prospect> {
+        let lenders = lenders_in_order(pool.policy(), self.peers.keys().map(|name| &**name));
+        let lenders = lenders.into_iter().filter_map(|lender| self.peers.get_key_value(lender));
+        lenders.filter_map(|(lender, _)| self.prospect(lender, pool)).collect()
+    }
+
     fn prospect(&self, lender: &Name, pool: &Pool) -> Option<Prospect> {
         let (view, offer) = self.may_ask(lender, pool).ok()?;
         let incarnation = self.site.incarnation;
@@ -103,6 +220,7 @@ impl Ledger {
             lendable: offer.lendable.saturating_sub(taken as u32),
             donate_threshold: offer.donate_threshold,
             open_requests: self.requests_to(lender).count(),
+            asked: self.expected(|request| request.lender == *lender && request.pool == offer.pool),
         })
     }
 
@@ -118,51 +236,53 @@ impl Ledger {
     }
 
     fn borrow_for(&mut self, name: &Name) -> Vec<Want> {
-        let pool = &self.pools[name];
-        let lenders = lenders_in_order(pool.policy(), self.peers.keys().map(|name| &**name));
-        let lenders = lenders.into_iter().filter_map(|lender| self.peers.get_key_value(lender));
-        let mut prospects: Vec<Prospect> =
-            lenders.filter_map(|(lender, _)| self.prospect(lender, pool)).collect();
-        let mut promised = pool.borrowed + self.expected(|request| request.pool == *name);
-        let (spec, short) = (pool.spec.clone(), pool.short.iter().cloned().collect::<Vec<_>>());
-        let mut wants = Vec::new();
-        for rank in short {
-            let (priority, workload) = (rank.0.0, rank.2.clone());
-            let Ok(room) = borrowing_room(&spec.policy, priority, promised) else { break };
-            let expected = self.expected(|request| request.workload == workload);
-            let missing = self.workloads[&workload].short().saturating_sub(expected).min(room);
-            promised = promised.saturating_add(missing);
-            let nodes = missing - self.ask(name, &rank, missing, &mut prospects);
+        let (mut prospects, mut wants) = (self.prospects(&self.pools[name]), Vec::new());
+        // What waits for a lender counts against max_borrow too, so that no more is held for it.
+        let mut room = self.pools[name]
+            .policy()
+            .max_borrow
+            .unwrap_or(u32::MAX)
+            .saturating_sub(self.pools[name].borrowed + self.expected(|it| it.pool == *name));
+        for rank in self.pools[name].short.iter().cloned().collect::<Vec<_>>() {
+            let missing = self.missing(&self.pools[name], &rank.2);
+            let found = self.ask(name, &rank, missing, &mut prospects);
+            let nodes = (missing - found).min(room.saturating_sub(found));
+            room = room.saturating_sub(found + nodes);
             wants.extend((nodes > 0).then(|| Want {
                 pool: name.clone(),
-                workload,
-                priority,
+                workload: rank.2,
+                priority: rank.0.0,
                 nodes,
             }));
         }
-        wants
+        match self.pools.get_mut(name).filter(|pool| pool.decayed > 0 && !wants.is_empty()) {
+            Some(pool) => {
+                pool.decayed = 0;
+                self.borrow_for(name)
+            }
+            None => wants,
+        }
     }
 
     /// Chooses a lender for each missing node in turn, and says how many found one.
     fn ask(&mut self, pool: &Name, rank: &Rank, missing: u32, prospects: &mut [Prospect]) -> u32 {
         let (priority, workload) = (rank.0.0, &rank.2);
-        let policy = self.pools[pool].policy();
+        let (policy, mut coming) = (self.pools[pool].policy(), self.coming(workload));
         let luck = Luck(self.site.seed).borrowing(&self.site.name, workload);
         let mut draws = Draws::starting_at(self.workloads[workload].demand.draws);
         let mut asked = BTreeMap::<usize, Vec<u64>>::new();
         // A large shortfall is met a batch at a time, as the answers come.
         for _ in 0..missing.min(BATCH as u32) {
-            let (willing, idle): (Vec<usize>, Vec<u32>) = (prospects.iter().enumerate())
-                .filter(|(_, p)| p.lendable > 0 && p.open_requests < MOST_REQUESTS_PER_LENDER)
-                .filter(|(_, p)| lends_to_priority(p.donate_threshold, priority).is_ok())
-                .map(|(at, prospect)| (at, prospect.idle))
-                .unzip();
+            let willing = self.willing(&self.pools[pool], rank, prospects, coming);
+            let idle: Vec<u32> = willing.iter().map(|at| prospects[*at].idle).collect();
             let at = match choose_lender(policy, &idle) {
                 Some(Choice::Lender(at)) => willing[at],
                 Some(Choice::ByLot) => willing[draw_lot(&idle, luck.lot(draws.upcoming()))],
                 None => break,
             };
             prospects[at].lendable -= 1;
+            prospects[at].asked += 1;
+            coming = coming.map(|nodes| nodes + 1);
             prospects[at].idle = prospects[at].idle.saturating_sub(1);
             asked.entry(at).or_default().push(draws.take());
         }

@@ -137,6 +137,7 @@ impl Ledger {
         pool.reports.remove(&workload.report());
         let before = workload.demand.nodes.replace(nodes);
         workload.demand.reported = Some(self.now);
+        pool.demand = pool.demand + u64::from(nodes) - u64::from(before.unwrap_or(0));
         pool.reports.insert(workload.report());
         let mut draws = Draws::starting_at(workload.demand.draws);
         if before == Some(nodes) {
@@ -227,6 +228,7 @@ impl Ledger {
         self.log(Decision::new("reset", "a testbed is about to play its load"));
         self.set_speedup(speedup);
         (self.site.seed, self.site.driven) = (seed, true);
+        self.forget_history();
         self.store(Key::Site);
         for name in self.workloads.keys().cloned().collect::<Vec<_>>() {
             self.mark_busy(&name, &[]);

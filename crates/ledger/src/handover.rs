@@ -24,6 +24,8 @@ pub(crate) struct Move {
     decided: Micros,
     /// It was decided in this very step.
     fresh: bool,
+    /// The node was taken from another workload.
+    busy: bool,
     /// When it ends, if it is emulated and has started.
     due: Option<Micros>,
 }
@@ -250,8 +252,13 @@ impl Ledger {
     }
 
     fn emulate_move(&mut self, name: &Name, user: User) {
-        let costs = &self.config.costs;
-        let time = if user.site == self.site.name { costs.local_move } else { costs.remote_move };
+        let costs = self
+            .config
+            .own_costs
+            .get(&(user.site.clone(), user.workload.clone()))
+            .unwrap_or(&self.config.costs);
+        let busy = self.moves.get(name).and_then(|moves| moves.last()).is_some_and(|it| it.busy);
+        let time = costs.move_time(user.site != self.site.name, busy);
         let due = self.now + micros(time / self.site.speedup);
         let pending = self.moves.get_mut(name).and_then(|moves| moves.last_mut());
         match pending.filter(|pending| pending.token == user.token) {
@@ -281,8 +288,17 @@ impl Ledger {
         }
     }
 
+    pub(crate) fn mark_busy_move(&mut self, name: &Name) {
+        self.moves
+            .get_mut(name)
+            .and_then(|moves| moves.last_mut())
+            .into_iter()
+            .for_each(|it| it.busy = true);
+    }
+
     pub(crate) fn resume_move(&mut self, name: &Name, account: Account, token: Token) {
-        let pending = Move { account, token, decided: self.now, fresh: true, due: None };
+        let pending =
+            Move { account, token, decided: self.now, fresh: true, busy: false, due: None };
         self.moves.entry(name.clone()).or_default().push(pending);
     }
 

@@ -26,6 +26,8 @@ pub(crate) enum Timer {
     Poll(Subject),
     /// A pool's nodes are due their checks.
     Check(Name),
+    /// A cycle of a pool's policy is over.
+    Cycle(Name),
 }
 
 #[derive(Debug, Clone)]
@@ -59,6 +61,8 @@ pub struct Ledger {
     pub(crate) requests: BTreeMap<u64, Request>,
     pub(crate) moves: BTreeMap<Name, Vec<Move>>,
     pub(crate) hooks: HookQueue,
+    /// By peer and pool: the node-seconds lent and borrowed before a testbed began its run.
+    pub(crate) traded_before: BTreeMap<(Name, Name), [f64; 2]>,
 
     pub(crate) dirty: BTreeSet<Key>,
     pub(crate) output: Output,
@@ -109,13 +113,14 @@ impl Ledger {
 
     fn run_timers(&mut self) {
         while self.timers.first().is_some_and(|(time, _)| *time <= self.now) {
-            let Some((_, timer)) = self.timers.pop_first() else { break };
+            let Some((due, timer)) = self.timers.pop_first() else { break };
             match timer {
                 Timer::Expiry(node) => self.expire(&node),
                 Timer::Moved(node, token) => self.finish_emulated_move(&node, token),
                 Timer::Tenancy(lender, token) => self.tend_tenancy(&(lender, token)),
                 Timer::Poll(subject) => self.hooks.wake(subject),
                 Timer::Check(pool) => self.start_checks(&pool),
+                Timer::Cycle(pool) => self.end_cycle(&pool, due),
             }
         }
     }

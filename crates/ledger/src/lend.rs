@@ -3,15 +3,15 @@
 //! Invariant: a lease blocks its node until its borrower says that it has stopped, or until
 //! `expires`, which only ever moves later. Only `close_lease` lifts that block.
 
-use sublet_policy::{Luck, may_renew, rank};
+use sublet_policy::{Luck, Refusal, may_renew, rank, rules_let_renew};
 
 use crate::accounts::Account;
 use crate::obstacle::Obstacle;
 use crate::pool::Pool;
 use crate::record::Contact;
 use crate::{
-    Answer, Borrow, Decision, Grant, Holder, Key, Lease, Ledger, Micros, Name, Node, Renewal,
-    Serial, Term, Token, micros,
+    Answer, BATCH, Borrow, Decision, Grant, Holder, Key, Lease, Ledger, Micros, Name, Node,
+    Renewal, Serial, Term, Token, micros,
 };
 
 /// Clocks may drift apart by one part in this many.
@@ -62,12 +62,13 @@ impl Ledger {
     /// Lends as many of the nodes as the policy allows, and says why not more.
     fn grant(&mut self, site: &Name, borrow: &Borrow) -> (Vec<Name>, Option<Obstacle>) {
         let mut nodes = Vec::new();
-        let mut allowed = self.allowance(site, borrow);
+        let mut allowed = Ok((0, 0));
         for &draw in &borrow.draws {
-            if matches!(allowed, Ok((_, most)) if nodes.len() == most as usize) {
+            if matches!(allowed, Ok((_, 0))) {
                 allowed = self.allowance(site, borrow);
             }
-            let Ok((priority, _)) = allowed else { break };
+            let Ok((priority, left)) = allowed else { break };
+            allowed = Ok((priority, left - 1));
             let pool = &self.pools[&borrow.pool];
             let Some(node) = pool.spare.first().cloned() else { break };
             let reason = format!("it asked at priority {priority}, with {} idle", pool.idle.len());
@@ -86,6 +87,15 @@ impl Ledger {
             self.start_term(pool, &mut lease);
             self.hand_over(&node, reason, |token| Holder::Guest(Lease { token, ..lease }));
             nodes.push(node);
+        }
+        if let (Err(Obstacle::Policy(Refusal::LendIf | Refusal::Keep)), Some(peer)) =
+            (&allowed, self.peers.get_mut(site))
+        {
+            // Offers then say when the rule lets it in, so that it need not keep asking.
+            if peer.ruled_out.len() >= BATCH {
+                peer.ruled_out.pop_first();
+            }
+            peer.ruled_out.insert((borrow.pool.clone(), borrow.workload.clone()), borrow.priority);
         }
         if let Err(obstacle) = &allowed {
             let (granted, asked) = (nodes.len(), borrow.draws.len());
@@ -107,13 +117,15 @@ impl Ledger {
             return Err(Obstacle::TooManyGuests(MOST_ACCOUNTS));
         }
         let pool = self.pools.get(&pool).ok_or(Obstacle::NoPool(pool))?;
-        let priority = self.admit(pool, site, borrow.priority)?;
-        let spare = self.spare(pool)?;
+        let spare = self.admit(pool, site, borrow.priority).and_then(|_| self.spare(pool))?;
+        let priority = self.admit_guest(pool, site, &workload, borrow.priority)?;
         let waiting = self.waiting(pool);
         let ahead = waiting.range(..rank(priority, site.clone(), workload));
         let ahead = ahead.filter(|(rank, _)| rank.1 != *site);
         match ahead.fold(spare, |left, (_, nodes)| left.saturating_sub(*nodes)) {
             0 => Err(Obstacle::Offered(spare)),
+            // A rule is asked again after each node.
+            _ if pool.policy().all_rules().next().is_some() => Ok((priority, 1)),
             left => Ok((priority, left)),
         }
     }
@@ -203,8 +215,14 @@ impl Ledger {
         if !pool.spec.lendable.as_ref().is_none_or(listed) {
             return Err(Obstacle::Unlisted);
         }
-        let strongest_short = pool.short.first().map(|rank| rank.0.0);
-        Ok(may_renew(pool.policy(), lease.priority, strongest_short, pool.lent)?)
+        if self.config.finish_moves && !node.ready {
+            return Ok(());
+        }
+        let strongest_short =
+            pool.short.iter().find(|rank| self.workloads[&rank.2].fits_home).map(|rank| rank.0.0);
+        may_renew(pool.policy(), lease.priority, strongest_short, pool.lent)?;
+        let guest = rank(lease.priority, lease.site.clone(), lease.workload.clone());
+        Ok(rules_let_renew(pool.policy(), || self.facts(pool, &guest, &lease.site))?)
     }
 
     /// The borrower has stopped using these.

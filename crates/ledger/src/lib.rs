@@ -29,6 +29,7 @@ mod open;
 mod peer;
 mod pool;
 mod record;
+mod rules;
 mod settle;
 mod tenancy;
 mod view;

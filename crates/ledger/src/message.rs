@@ -150,6 +150,10 @@ pub struct Offer {
     pub lent: u32,
     /// The owner's account of all that the site has held.
     pub lent_seconds: f64,
+    /// What each node is.
+    pub machine: Arc<BTreeMap<String, String>>,
+    /// The site's workloads that have asked, and that a rule keeps out now.
+    pub barred: Vec<Name>,
 }
 
 /// A rule that refused, and its numbers in words.

@@ -45,6 +45,12 @@ pub(crate) enum Obstacle {
     TooManyGuests(usize),
     #[error("no other site is known; check that both use the same registry")]
     NoPeers,
+    #[error("its machines do not meet the workload's need for {0}")]
+    Unfit(Name),
+    #[error("its lend_if or its `keep` is false for the workload")]
+    Barred,
+    #[error("each node that it could take is shielded by `keep`, or is still being set up")]
+    Shielded,
 }
 
 impl From<Obstacle> for Reason {
@@ -63,6 +69,9 @@ impl From<Obstacle> for Reason {
             Obstacle::NotAsked => "borrow_from",
             Obstacle::Unreachable | Obstacle::Unresponsive | Obstacle::NoPeers => "unreachable",
             Obstacle::Asking => "pending",
+            Obstacle::Unfit(_) => "needs",
+            Obstacle::Barred => "lend_if",
+            Obstacle::Shielded => "keep",
             Obstacle::Shunned => "attach",
             Obstacle::Repeated => "repeat",
             Obstacle::TooManyGuests(_) => "limit",

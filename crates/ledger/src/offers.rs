@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use sublet_policy::{lendable, lends_to, lends_to_priority, may_lend, rank};
+use sublet_policy::{lendable, lends_to, lends_to_priority, may_lend, rank, rules_let_lend};
 
 use crate::obstacle::Obstacle;
 use crate::pool::{Pool, Rank};
@@ -77,13 +77,26 @@ impl Ledger {
         }
     }
 
+    /// Likewise for one workload, which the rules may keep out.
+    pub(crate) fn admit_guest(
+        &self,
+        pool: &Pool,
+        site: &Name,
+        workload: &Name,
+        claimed: u32,
+    ) -> Result<u32, Obstacle> {
+        let guest = rank(self.admit(pool, site, claimed)?, site.clone(), workload.clone());
+        rules_let_lend(pool.policy(), || self.facts(pool, &guest, site))?;
+        Ok(guest.0.0)
+    }
+
     /// The other sites' workloads that wait for this pool, in rank order, and for how many nodes.
     pub(crate) fn waiting(&self, pool: &Pool) -> BTreeMap<Rank, u32> {
         let mut waiting = BTreeMap::new();
         for (site, peer) in &self.peers {
             let wants = peer.wants.iter().flat_map(|wants| &wants.list);
             for want in wants.filter(|want| *want.pool == pool.spec.name) {
-                if let Ok(priority) = self.admit(pool, site, want.priority) {
+                if let Ok(priority) = self.admit_guest(pool, site, &want.workload, want.priority) {
                     waiting.insert(rank(priority, site.clone(), want.workload.clone()), want.nodes);
                 }
             }
@@ -140,7 +153,12 @@ impl Ledger {
             lendable = lendable.min(before.map_or(0, |offer| offer.lendable));
         }
         let (lent, lent_seconds) = self.lent_to(site, name);
+        let is_barred = |((of, workload), claimed): &(&(Name, Name), &u32)| {
+            of == name && self.admit_guest(pool, site, workload, **claimed).is_err()
+        };
         Offer {
+            machine: pool.attributes.clone(),
+            barred: peer.ruled_out.iter().filter(is_barred).map(|(key, _)| key.1.clone()).collect(),
             pool: name.clone(),
             idle: pool.supply().idle - for_others,
             lendable,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use sublet_policy::{Luck, rank};
-use sublet_scenario::{Costs, Hooks, Site};
+use sublet_scenario::{Costs, Hooks, Scenario, Site};
 
 use crate::accounts::Account;
 use crate::ledger::Timer;
@@ -20,7 +20,27 @@ use crate::{
 #[derive(Debug, Clone)]
 pub struct Config {
     pub site: Arc<Site>,
+    /// For guests that the file does not describe.
     pub costs: Costs,
+    /// By site and workload, for those whose costs differ.
+    pub own_costs: Arc<BTreeMap<(Name, Name), Costs>>,
+    pub finish_moves: bool,
+}
+
+impl Config {
+    pub fn new(scenario: &Scenario, site: &Site) -> Self {
+        let all =
+            scenario.sites.iter().flat_map(|site| site.workloads.iter().map(move |it| (site, it)));
+        let own = all.filter(|(_, it)| it.costs != scenario.costs).map(|(site, it)| {
+            ((site.name.as_str().into(), it.name.as_str().into()), it.costs.clone())
+        });
+        Self {
+            site: Arc::new(site.clone()),
+            costs: scenario.costs.clone(),
+            own_costs: Arc::new(own.collect()),
+            finish_moves: scenario.finish_moves,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -146,6 +166,7 @@ impl Ledger {
             requests: BTreeMap::new(),
             moves: BTreeMap::new(),
             hooks: Default::default(),
+            traded_before: BTreeMap::new(),
             dirty: BTreeSet::new(),
             output: Output::default(),
         }
@@ -207,7 +228,9 @@ impl Ledger {
         let hooks: Vec<&Hooks> = config.site.pools.iter().map(|pool| &pool.hooks).collect();
         let releases = hooks.iter().any(|hooks| hooks.release.is_some() || hooks.detach.is_some());
         self.site.has_had_hooks |= releases && !self.site.observing;
-        let text = serde_json::to_string(&(&config.site, config.costs, hooks)).unwrap_or_default();
+        let text =
+            serde_json::to_string(&(&config.site, &config.costs, config.finish_moves, hooks))
+                .unwrap_or_default();
         let digest = format!("{:016x}", Luck(0).of(&text).0);
         if digest != self.site.config_digest {
             self.site.config_digest = digest;
@@ -253,8 +276,15 @@ impl Ledger {
             let name = Name::from(spec.name.as_str());
             let rank = rank(spec.priority, self.site.name.clone(), name.clone());
             let demand = demands.remove(&name).unwrap_or_default();
-            let workload = Workload::new(rank, spec.pool.as_str().into(), demand);
+            let mut workload = Workload::new(rank, spec.pool.as_str().into(), demand);
+            workload.spec = Some(Arc::new(spec.clone()));
             if let Some(pool) = self.pools.get_mut(&workload.pool) {
+                workload.fits_home = spec.fits(&pool.spec);
+                pool.demand += u64::from(workload.demand.nodes.unwrap_or(0));
+                pool.decay_steps = pool.decay_steps.max(sublet_policy::decay_steps(
+                    &pool.spec.policy,
+                    [spec.priority].into_iter(),
+                ));
                 pool.reports.insert(workload.report());
             }
             self.workloads.insert(name, workload);
@@ -262,6 +292,7 @@ impl Ledger {
         demands.into_keys().for_each(|name| self.store(Key::Demand(name)));
 
         self.timers.retain(|(_, timer)| !matches!(timer, Timer::Check(_)));
+        self.restart_cycles();
         for node in self.nodes.values().cloned().collect::<Vec<_>>() {
             self.index_node(&node, true);
             self.hooks.touched.insert(Subject::Node(node.name));
@@ -289,7 +320,7 @@ impl Ledger {
         for node in self.nodes.values().cloned().collect::<Vec<_>>() {
             let pool = listed.remove(&node.name);
             let orphaned = matches!(&node.holder, Some(Holder::Home(workload))
-                if self.workloads.get(workload).is_none_or(|w| w.pool != node.pool));
+                if self.workloads.get(workload).is_none_or(|w| w.pool != node.pool || !w.fits_home));
             if pool.as_ref() != Some(&node.pool) || orphaned {
                 self.vacate(&node.name, "the node or its workload has left the pool");
             }

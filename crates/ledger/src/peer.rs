@@ -3,7 +3,7 @@
 //! Nothing here is a queue of messages. Each outbox is a set of leases, which empties as they are
 //! acknowledged or run out, so a dead peer costs no more memory than the leases that it holds.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sublet_scenario::limits;
 
@@ -77,6 +77,8 @@ pub(crate) struct Peer {
     pub wants: Option<Wants>,
     pub seen: Serial,
     pub published: Availability,
+    /// By pool: its workloads that a rule has kept out, with the priorities that they claimed.
+    pub ruled_out: BTreeMap<(Name, Name), u32>,
     /// Nodes held for it, and until when.
     pub offered: u32,
     pub hold_ends: Option<Micros>,
@@ -184,7 +186,8 @@ impl Ledger {
     }
 
     fn update_wants(&mut self, name: &Name, wants: &[Want]) {
-        let asked = |want: &&Want| self.may_ask(name, &self.pools[&want.pool]).is_ok();
+        let asked =
+            |want: &&Want| self.would_take(name, &self.pools[&want.pool], &want.workload).is_ok();
         let list: Vec<Want> = wants.iter().filter(asked).take(BATCH).cloned().collect();
         if list != self.peers[name].declared.list {
             let (version, now) = (self.next_serial(), self.now);

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use sublet_policy::{Home, Supply};
-use sublet_scenario::Policy;
+use sublet_policy::{Borrower, Home, Supply};
+use sublet_scenario::{Policy, WorkloadFacts};
 
 use crate::record::Demand;
 use crate::{Key, Ledger, Micros, Name, Token};
@@ -20,6 +20,12 @@ pub(crate) struct Pool {
     pub up: u32,
     pub lent: u32,
     pub borrowed: u32,
+    /// Of its own workloads together.
+    pub demand: u64,
+    /// The cycles for which its borrow threshold has decayed, and after which it decays no further.
+    pub decayed: u32,
+    pub decay_steps: u32,
+    pub cycles: u64,
     /// Nodes that wait for the adopt hook.
     pub adopting: u32,
     /// In the order in which home workloads take them.
@@ -57,6 +63,10 @@ impl Pool {
             up: 0,
             lent: 0,
             borrowed: 0,
+            demand: 0,
+            decayed: 0,
+            decay_steps: 0,
+            cycles: 0,
             adopting: 0,
             idle: BTreeSet::new(),
             spare: BTreeSet::new(),
@@ -69,8 +79,9 @@ impl Pool {
         }
     }
 
+    /// The variant that holds at the present load.
     pub fn policy(&self) -> &Policy {
-        &self.spec.policy
+        sublet_policy::in_force(&self.spec.policy, self.demand, self.up)
     }
 
     pub fn supply(&self) -> Supply {
@@ -91,6 +102,10 @@ pub(crate) struct Workload {
     pub rank: Rank,
     pub pool: Name,
     pub demand: Demand,
+    /// `None` only while the ledger is being opened.
+    pub spec: Option<Arc<sublet_scenario::Workload>>,
+    /// Whether the nodes of its home meet its needs.
+    pub fits_home: bool,
     /// Whether each is empty, then its name, so that the last is the one to give up.
     pub home_nodes: BTreeSet<(bool, Name)>,
     /// Likewise: whether empty, lender and token.
@@ -104,11 +119,49 @@ pub(crate) struct Workload {
 impl Workload {
     pub fn new(rank: Rank, pool: Name, demand: Demand) -> Self {
         let (home_nodes, leases, busy, unclaimed) = Default::default();
-        Self { rank, pool, demand, home_nodes, leases, busy, unclaimed }
+        Self {
+            spec: None,
+            fits_home: true,
+            rank,
+            pool,
+            demand,
+            home_nodes,
+            leases,
+            busy,
+            unclaimed,
+        }
     }
 
     pub fn priority(&self) -> u32 {
         self.rank.0.0
+    }
+
+    /// The first of its needs that a machine does not meet.
+    pub fn unmet_need(&self, machine: &BTreeMap<String, String>) -> Option<&str> {
+        self.spec.as_ref()?.unmet_need(|key| machine.get(key).cloned())
+    }
+
+    pub fn borrower(&self, pool: &Pool) -> Borrower {
+        let max_borrow = self.spec.as_ref().and_then(|spec| spec.max_borrow);
+        Borrower {
+            priority: self.priority(),
+            max_borrow,
+            borrowed: self.leases.len() as u32,
+            site_borrowed: pool.borrowed,
+            decayed: pool.decayed,
+        }
+    }
+
+    pub fn facts(&self) -> WorkloadFacts<'_> {
+        let (demand, borrowed) = (self.demand.nodes.unwrap_or(0), self.leases.len() as u32);
+        WorkloadFacts {
+            site: &self.rank.1,
+            name: &self.rank.2,
+            priority: self.priority(),
+            held: self.held(),
+            demand,
+            borrowed,
+        }
     }
 
     pub fn held(&self) -> u32 {
@@ -149,7 +202,10 @@ impl Ledger {
         mark(&mut pool.away, workload.rank.clone(), borrowed > 0);
         mark(&mut pool.locals, workload.rank.clone(), !workload.home_nodes.is_empty());
         let (at, speedup) = (self.decided, self.site.speedup);
-        if workload.demand.short.set(short, at, speedup)
+        let extra =
+            workload.spec.as_ref().map_or(0.0, |spec| spec.costs.extra_rate(workload.facts()));
+        if workload.demand.extra.set(extra, at, speedup)
+            | workload.demand.short.set(short, at, speedup)
             | workload.demand.borrowed.set(borrowed, at, speedup)
         {
             self.store_later(Key::Demand(name.clone()));

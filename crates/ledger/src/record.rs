@@ -104,6 +104,9 @@ pub struct Demand {
     pub draws: u64,
     pub short: Meter,
     pub borrowed: Meter,
+    /// What `costs.extra` has come to.
+    #[serde(default)]
+    pub extra: Meter<f64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -1,86 +1,148 @@
 //! The first three rules of settling, which need nothing but the site's own state.
 
-use sublet_policy::{Source, come_home, may_come_home, serve_at_home};
+use sublet_policy::{Source, Victim, choose_victim, come_home, may_come_home, serve_at_home};
 
-use crate::pool::Rank;
+use crate::pool::{Pool, Rank, Workload};
+use crate::tenancy::LeaseId;
 use crate::{Holder, Ledger, Name};
+
+/// A home node, and the workload that must lose it first.
+pub(crate) type HomeNode = (Name, Option<Rank>);
 
 impl Ledger {
     pub(crate) fn settle(&mut self) {
         let pools: Vec<Name> = self.pools.keys().cloned().collect();
-        for pool in &pools {
-            while self.give_back(pool) || self.serve(pool) || self.bring_home(pool) {}
+        // Where moves must finish, following the record can free a node for the rules.
+        if self.config.finish_moves {
+            self.follow_record();
         }
-        self.follow_record();
+        loop {
+            let mut moved = false;
+            for pool in &pools {
+                while self.give_back(pool) || self.serve(pool) || self.bring_home(pool) {
+                    moved = true;
+                }
+            }
+            self.follow_record();
+            if !(moved && self.config.finish_moves) {
+                return;
+            }
+        }
+    }
+
+    fn is_movable(&self, node: &Name) -> bool {
+        !self.config.finish_moves || self.nodes[node].ready
+    }
+
+    /// The lease that it would give up, and whether that node is empty.
+    fn last_lease(&self, workload: &Workload) -> Option<(bool, LeaseId)> {
+        let leases =
+            workload.leases.iter().map(|(empty, lender, token)| (*empty, (lender.clone(), *token)));
+        leases.rev().find(|(_, id)| !self.config.finish_moves || self.borrowed[id].ready)
+    }
+
+    fn last_home_node<'a>(&self, workload: &'a Workload) -> Option<&'a (bool, Name)> {
+        workload.home_nodes.iter().rfind(|(_, node)| self.is_movable(node))
     }
 
     fn give_back(&mut self, pool: &Name) -> bool {
-        let Some((_, _, name)) = self.pools[pool].surplus.first() else { return false };
-        let workload = &self.workloads[name];
-        let reason = format!("demand is {}", workload.demand.nodes.unwrap_or(0));
-        let home = workload.home_nodes.last().cloned();
-        // A borrowed node goes first, unless it is busy and a home node is not.
-        let lease = (workload.leases.last().cloned())
-            .filter(|(empty, ..)| *empty || !home.as_ref().is_some_and(|(empty, _)| *empty));
-        match (lease, home) {
-            (Some((_, lender, token)), _) => self.leave(&(lender, token), &reason),
-            (None, Some((_, node))) => self.vacate(&node, &reason),
-            (None, None) => return false,
+        let found = self.pools[pool].surplus.iter().find_map(|(_, _, name)| {
+            let workload = &self.workloads[name];
+            let (demand, home) =
+                (workload.demand.nodes.unwrap_or(0), self.last_home_node(workload));
+            // A borrowed node goes first, unless it is busy and a home node is not.
+            match self.last_lease(workload) {
+                Some((empty, lease)) if empty || !home.is_some_and(|it| it.0) => {
+                    Some((demand, Ok(lease)))
+                }
+                None if workload.home_nodes.len() as u32 <= demand => None,
+                _ => Some((demand, Err(home?.1.clone()))),
+            }
+        });
+        match &found {
+            Some((demand, Ok(lease))) => self.leave(lease, &format!("demand is {demand}")),
+            Some((demand, Err(node))) => self.vacate(node, &format!("demand is {demand}")),
+            None => {}
         }
-        true
+        found.is_some()
     }
 
     fn serve(&mut self, name: &Name) -> bool {
         let pool = &self.pools[name];
         // Until adoption is over, a workload may well hold the nodes that it seems to lack.
-        let Some(rank) = pool.short.first().filter(|_| pool.adopting == 0).cloned() else {
-            return false;
-        };
-        // What the first in rank cannot take, no later one can.
-        let source = serve_at_home(pool.policy(), rank.0.0, pool.home());
-        source.is_some_and(|source| self.take_home_node(name, &rank, source, "it is short"))
+        let found = pool.short.iter().filter(|_| pool.adopting == 0).find_map(|rank| {
+            let node = self.home_node(pool, rank, true)?;
+            let borrows =
+                node.1.is_some() && pool.policy().borrow_first && self.can_borrow(pool, rank);
+            (!borrows).then(|| (rank.clone(), node))
+        });
+        found.map(|(rank, node)| self.take_home_node(&rank, node, "it is short")).is_some()
     }
 
     fn bring_home(&mut self, name: &Name) -> bool {
         let pool = &self.pools[name];
-        let Some(rank) = pool.away.first().filter(|_| may_come_home(pool.policy())).cloned() else {
-            return false;
-        };
-        let Some(source) = come_home(pool.policy(), rank.0.0, pool.home()) else { return false };
-        let Some((_, lender, token)) = self.workloads[&rank.2].leases.last().cloned() else {
-            return false;
-        };
-        self.leave(&(lender, token), "it moves to a home node");
-        self.take_home_node(name, &rank, source, "it comes home")
+        let found =
+            pool.away.iter().take_while(|_| may_come_home(pool.policy())).find_map(|rank| {
+                Some((
+                    rank.clone(),
+                    self.home_node(pool, rank, false)?,
+                    self.last_lease(&self.workloads[&rank.2])?.1,
+                ))
+            });
+        let Some((rank, node, lease)) = found else { return false };
+        self.leave(&lease, "it moves to a home node");
+        self.take_home_node(&rank, node, "it comes home");
+        true
     }
 
-    fn take_home_node(&mut self, pool: &Name, taker: &Rank, source: Source, why: &str) -> bool {
-        let (pool, workload) = (&self.pools[pool], &self.workloads[&taker.2]);
-        let (node, victim) = match source {
-            Source::Idle => {
-                (workload.unclaimed.first().or(pool.idle.first().map(|(_, node)| node)), None)
-            }
-            Source::WeakestGuest => match pool.guests.last_key_value() {
-                Some((guest, nodes)) => (nodes.values().next_back(), Some(guest)),
-                None => (None, None),
-            },
-            Source::WeakestLocal => {
-                let victim = pool.locals.last();
-                let nodes = victim.map(|victim| &self.workloads[&victim.2].home_nodes);
-                (nodes.and_then(|nodes| nodes.last()).map(|(_, node)| node), victim)
-            }
+    pub(crate) fn home_node(&self, pool: &Pool, taker: &Rank, is_short: bool) -> Option<HomeNode> {
+        let (policy, priority, workload) = (pool.policy(), taker.0.0, &self.workloads[&taker.2]);
+        let source = if is_short {
+            serve_at_home(policy, priority, pool.home())
+        } else {
+            come_home(policy, priority, pool.home())
         };
-        let (Some(node), victim) = (node.cloned(), victim.cloned()) else { return false };
-        let reason = match victim {
+        let source = source.filter(|_| workload.fits_home)?;
+        if source == Source::Idle {
+            return Some((
+                workload.unclaimed.first().or(pool.idle.first().map(|it| &it.1))?.clone(),
+                None,
+            ));
+        }
+        let holders = |source: Source| {
+            let is_guest = source == Source::WeakestGuest;
+            let guests = pool.guests.iter().rev().take_while(move |_| is_guest);
+            let guests = guests.filter_map(|(rank, nodes)| {
+                Some((rank, nodes.values().rfind(|it| self.is_movable(it))?))
+            });
+            let locals = pool.locals.iter().rev().take_while(move |_| !is_guest);
+            let locals = locals
+                .filter_map(|rank| Some((rank, &self.last_home_node(&self.workloads[&rank.2])?.1)));
+            guests.chain(locals).map(move |id| Victim { id, priority: id.0.0.0, is_guest })
+        };
+        let victim = choose_victim(policy, priority, source, is_short, holders, |(rank, _)| {
+            self.facts(pool, rank, &rank.1)
+        })?;
+        Some((victim.id.1.clone(), Some(victim.id.0.clone())))
+    }
+
+    fn take_home_node(&mut self, taker: &Rank, (node, victim): HomeNode, why: &str) {
+        let reason = match &victim {
             None => format!("{why}, and the node is idle"),
             Some((priority, site, victim)) => {
                 let (low, high, home, name) = (priority.0, taker.0.0, &taker.1, &taker.2);
-                let taken = format!("{home}/{name} takes it: priority {high} is above {low}");
-                self.vacate(&node, &taken);
-                format!("{why}, and outranks {site}/{victim}: priority {high} is above {low}")
+                let right = if high > low {
+                    format!("priority {high} is above {low}")
+                } else {
+                    "reclaim is \"always\"".into()
+                };
+                self.vacate(&node, &format!("{home}/{name} takes it: {right}"));
+                format!("{why}, and outranks {site}/{victim}: {right}")
             }
         };
         self.hand_over(&node, reason, |_| Holder::Home(taker.2.clone()));
-        true
+        if victim.is_some() {
+            self.mark_busy_move(&node);
+        }
     }
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use sublet_policy::{borrowing_room, lenders_in_order};
+use sublet_policy::{Borrower, lenders_in_order, may_ever_borrow};
 
 use crate::borrow::Request;
 use crate::ledger::Timer;
@@ -167,12 +167,19 @@ impl Ledger {
         let (Some(workload), Some(pool)) = (workload, self.pools.get(&lease.pool)) else {
             return Some("its workload has left the pool");
         };
-        let others = pool.borrowed.saturating_sub(1);
+        let now = workload.borrower(pool);
+        let others = Borrower {
+            borrowed: now.borrowed.saturating_sub(1),
+            site_borrowed: now.site_borrowed.saturating_sub(1),
+            ..now
+        };
         if self.site.drained {
             Some("the site is drained")
         } else if lenders_in_order(pool.policy(), [&*lease.lender]).is_empty() {
             Some("its lender is not in borrow_from")
-        } else if borrowing_room(pool.policy(), workload.priority(), others).is_err() {
+        } else if workload.unmet_need(&lease.attributes).is_some() {
+            Some("the node does not meet its needs")
+        } else if !may_ever_borrow(&pool.spec.policy, others) {
             Some("max_borrow or borrow_threshold forbids it")
         } else {
             None

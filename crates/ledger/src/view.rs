@@ -120,27 +120,36 @@ impl Ledger {
         // That it cannot take a node from itself goes without saying.
         let others = pool.locals.iter().rfind(|rank| **rank != workload.rank);
         let home = Home { weakest_local: others.map(|rank| rank.0.0), ..pool.home() };
-        let at_home = why_not_at_home(pool.policy(), priority, home, pool.up);
+        let mut at_home: Vec<Obstacle> = match workload.unmet_need(&pool.attributes) {
+            Some(need) => vec![Obstacle::Unfit(need.into())],
+            None => why_not_at_home(pool.policy(), priority, home, pool.up)
+                .into_iter()
+                .map(Obstacle::from)
+                .collect(),
+        };
+        if at_home.is_empty() && self.home_node(pool, &workload.rank, true).is_none() {
+            at_home.push(Obstacle::Shielded);
+        }
         let barred = (self.may_trade(pool))
-            .and_then(|()| Ok(borrowing_room(pool.policy(), priority, pool.borrowed)?))
+            .and_then(|()| Ok(borrowing_room(pool.policy(), workload.borrower(pool))?))
             .and(if self.peers.is_empty() { Err(Obstacle::NoPeers) } else { Ok(()) })
             .err();
         let lenders = self.peers.keys().filter(|_| barred.is_none()).map(|lender| Hindrance {
             site: lender.clone(),
-            reason: self.why_not_from(lender, pool, priority),
+            reason: self.why_not_from(lender, pool, workload),
         });
         let here = |obstacle: Obstacle| Hindrance {
             site: self.site.name.clone(),
             reason: obstacle.into(),
         };
-        let home = at_home.into_iter().map(Obstacle::from).chain(barred.clone()).map(here);
+        let home = at_home.into_iter().chain(barred.clone()).map(here);
         home.chain(lenders).collect()
     }
 
-    fn why_not_from(&self, lender: &Name, pool: &Pool, priority: u32) -> Reason {
-        let offer = self.may_ask(lender, pool).and_then(|(_, offer)| {
-            lends_to_priority(offer.donate_threshold, priority)?;
-            Ok(offer)
+    fn why_not_from(&self, lender: &Name, pool: &Pool, workload: &Workload) -> Reason {
+        let offer = self.would_take(lender, pool, &workload.rank.2).and_then(|offer| {
+            lends_to_priority(offer.donate_threshold, workload.priority())?;
+            if offer.barred.contains(&workload.rank.2) { Err(Obstacle::Barred) } else { Ok(offer) }
         });
         match offer {
             Ok(offer) => offer.refusal.clone().unwrap_or_else(|| Obstacle::Asking.into()),

@@ -1,6 +1,6 @@
 //! Serving a workload from its own site's nodes.
 
-use sublet_scenario::Policy;
+use sublet_scenario::{Policy, Reclaim};
 
 use crate::Refusal;
 
@@ -22,7 +22,15 @@ pub enum Source {
     WeakestLocal,
 }
 
-fn outranks(priority: u32, other: Option<u32>) -> bool {
+pub(crate) fn may_reclaim(policy: &Policy, priority: u32, guest: Option<u32>) -> bool {
+    match policy.reclaim {
+        Reclaim::Always => guest.is_some(),
+        Reclaim::Outranked => outranks(priority, guest),
+        _ => false,
+    }
+}
+
+pub(crate) fn outranks(priority: u32, other: Option<u32>) -> bool {
     other.is_some_and(|other| other < priority)
 }
 
@@ -31,7 +39,7 @@ fn outranks(priority: u32, other: Option<u32>) -> bool {
 pub fn serve_at_home(policy: &Policy, priority: u32, home: Home) -> Option<Source> {
     if home.idle > 0 {
         Some(Source::Idle)
-    } else if policy.reclaim && outranks(priority, home.weakest_guest) {
+    } else if may_reclaim(policy, priority, home.weakest_guest) {
         Some(Source::WeakestGuest)
     } else if policy.preempt_local && outranks(priority, home.weakest_local) {
         Some(Source::WeakestLocal)
@@ -59,7 +67,7 @@ pub fn why_not_at_home(policy: &Policy, priority: u32, home: Home, up: u32) -> V
 /// Whether [`come_home`] can ever move a workload under this policy.
 #[inline]
 pub fn may_come_home(policy: &Policy) -> bool {
-    policy.repatriate || policy.break_cycles
+    policy.variants().any(|it| it.repatriate || it.break_cycles)
 }
 
 /// The home node for which a workload gives up a borrowed one.

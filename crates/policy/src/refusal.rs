@@ -31,6 +31,16 @@ pub enum Refusal {
     MaxLend { lent: u32, most: u32 },
     #[error("a home workload of priority {short} is short, and the guest has priority {guest}")]
     Needed { short: u32, guest: u32 },
+    #[error("the workload has borrowed {borrowed}, and its own max_borrow is {most}")]
+    OwnMaxBorrow { borrowed: u32, most: u32 },
+    #[error("the borrower's borrow_if is false for it")]
+    BorrowIf,
+    #[error("its lend_if is false for the workload")]
+    LendIf,
+    #[error("its renew_if is false for the guest")]
+    RenewIf,
+    #[error("the move would make `keep` false")]
+    Keep,
 }
 
 impl Refusal {
@@ -41,7 +51,11 @@ impl Refusal {
             Self::ReclaimOff { .. } | Self::GuestNotLower { .. } => "reclaim",
             Self::PreemptOff { .. } | Self::LocalNotLower { .. } => "preempt_local",
             Self::BorrowThreshold { .. } => "borrow_threshold",
-            Self::MaxBorrow { .. } => "max_borrow",
+            Self::MaxBorrow { .. } | Self::OwnMaxBorrow { .. } => "max_borrow",
+            Self::BorrowIf => "borrow_if",
+            Self::LendIf => "lend_if",
+            Self::RenewIf => "renew_if",
+            Self::Keep => "keep",
             Self::LendTo => "lend_to",
             Self::DonateThreshold { .. } => "donate_threshold",
             Self::Reserve { .. } => "reserve",

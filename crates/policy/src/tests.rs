@@ -1,4 +1,4 @@
-use sublet_scenario::{LenderChoice, Policy, Renew, Time};
+use sublet_scenario::{LenderChoice, Policy, Reclaim, Renew, Time};
 
 use crate::*;
 
@@ -27,7 +27,7 @@ fn each_lending_limit_refuses_with_its_numbers_and_not_before() {
 
 #[test]
 fn only_a_strictly_lower_priority_loses_its_node() {
-    let eager = policy(|p| (p.reclaim, p.break_cycles) = (true, true));
+    let eager = policy(|p| (p.reclaim, p.break_cycles) = (Reclaim::Outranked, true));
     let full =
         |guest, local| Home { idle: 0, weakest_guest: Some(guest), weakest_local: Some(local) };
     assert_eq!(serve_at_home(&eager, 2, full(1, 1)), Some(Source::WeakestGuest));

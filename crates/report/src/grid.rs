@@ -138,7 +138,12 @@ fn plots(run: &GridRun) -> Vec<Plot> {
             title: title.into(),
             y,
             shape: Shape::Steps { x: format!("{unit} of model time"), whole: false },
-            series: vec![Series { label: "", colour: BLUE, stroke: Stroke::Filled, points }],
+            series: vec![Series {
+                label: String::new(),
+                colour: BLUE,
+                stroke: Stroke::Filled,
+                points,
+            }],
         }
     };
     let judged = [

@@ -2,8 +2,10 @@
 //!
 //! Internal to sublet. Each kind of result becomes a [`Report`], which can be shown in any of these.
 
+mod comparison;
 mod dashboard;
 mod export;
+mod fit;
 mod grid;
 pub mod jobs;
 mod page;
@@ -11,13 +13,16 @@ mod plot;
 mod prediction;
 mod scenario;
 pub mod site;
+pub mod sweep;
 mod table;
 mod testbed;
 mod validation;
 
 use std::fmt;
 
+pub use comparison::{advice, comparison};
 pub use dashboard::{DASHBOARD_SCRIPT, dashboard};
+pub use fit::{Fitted, fit};
 pub use grid::grid;
 pub use prediction::prediction;
 pub use scenario::scenario;

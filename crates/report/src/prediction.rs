@@ -1,6 +1,6 @@
 //! What a policy will cost.
 
-use sublet_evaluator::{Costs, Prediction, SiteFigures};
+use sublet_evaluator::{Coalescing, Costs, ImportantState, Prediction, Sensitivity, SiteFigures};
 use sublet_scenario::{Scenario, format_seconds};
 
 use crate::plot::{BLUE, GREEN, GREY, INK, ORANGE, Plot, Series, Shape, Stroke};
@@ -9,14 +9,26 @@ use crate::{Report, counted, scenario};
 
 const MOST_BARS: usize = 16;
 
-/// The three costs and their total, each with its name.
-pub(crate) fn with_total(costs: &Costs) -> [(&'static str, f64); 4] {
-    let [violation, remote, reallocation] = costs.parts();
-    [violation, remote, reallocation, ("total", costs.total)]
+/// Whether to show a cost. Those that few scenarios have are left out where they are zero.
+pub(crate) fn is_shown(name: &str, cost: f64) -> bool {
+    cost > 0.0 || !["operating", "extra"].contains(&name)
+}
+
+/// The costs that `like` shows and their total, each with its name.
+pub(crate) fn with_total(costs: &Costs, like: &Prediction) -> Vec<(&'static str, f64)> {
+    let parts = costs
+        .parts()
+        .into_iter()
+        .zip(like.figures.costs.parts())
+        .filter(|(_, (name, cost))| is_shown(name, *cost));
+    parts.map(|(part, _)| part).chain([("total", costs.total)]).collect()
 }
 
 pub(crate) fn method(prediction: &Prediction, seed: u64) -> String {
     match (prediction.states, prediction.events, prediction.runs) {
+        (Some(states), ..) if prediction.coalescing.is_some() => {
+            format!("coalesced with seed {seed}, to {}", counted(states, "state"))
+        }
         (Some(states), ..) => format!("solved exactly, over {}", counted(states, "state")),
         (_, events, runs) => {
             let (events, runs) =
@@ -43,7 +55,7 @@ pub fn prediction(scenario: &Scenario, file: &str, prediction: &Prediction, seed
     Report {
         title: scenario::title(scenario, file),
         about,
-        tables: vec![
+        tables: [
             costs(prediction),
             sites(prediction),
             workloads(prediction),
@@ -53,8 +65,17 @@ pub fn prediction(scenario: &Scenario, file: &str, prediction: &Prediction, seed
                 &["mean", "deviation", "p95", "p99", "worst"],
                 [spread],
             ),
-        ],
+        ]
+        .into_iter()
+        .chain(prediction.coalescing.iter().flat_map(coalescing))
+        .collect(),
         plots: vec![costs_by_site(prediction), distribution(prediction)],
+        notes: prediction
+            .coalescing
+            .iter()
+            .filter(|it| it.inconsistent_states == Some(Vec::new()))
+            .map(|_| "The members of each merged state lead to like costs.".into())
+            .collect(),
         series: vec![Table::new(
             "distribution",
             "",
@@ -65,27 +86,119 @@ pub fn prediction(scenario: &Scenario, file: &str, prediction: &Prediction, seed
     }
 }
 
-fn costs(prediction: &Prediction) -> Table {
-    let intervals = prediction
-        .intervals
-        .filter(|it| it.total[0] < it.total[1])
-        .map(|it| [it.violation, it.remote, it.reallocation, it.total]);
-    let rows =
-        with_total(&prediction.figures.costs).into_iter().enumerate().map(|(at, (cost, mean))| {
-            let interval = intervals.map(|all| all[at]);
-            row![cost, mean, interval.map(|it| it[0]), interval.map(|it| it[1])]
+fn coalescing(left: &Coalescing) -> [Table; 3] {
+    let states = |name, caption, states: &[ImportantState]| {
+        let rows = states.iter().map(|it| {
+            let short: Vec<String> =
+                it.short.iter().map(|(name, nodes)| format!("{name} {nodes:.1}")).collect();
+            row![
+                100.0 * it.share,
+                it.cost,
+                it.next_cost.map(|it| it[0]),
+                it.next_cost.map(|it| it[1]),
+                short.join(", ")
+            ]
         });
+        Table::new(
+            name,
+            caption,
+            &["% of time", "cost", "next cost from", "next cost to", "nodes short"],
+            rows,
+        )
+        .tidy()
+    };
+    let mut pools: Vec<_> = left.bottlenecks.iter().filter(|(_, cost)| **cost > 0.0).collect();
+    pools.sort_by(|a, b| b.1.total_cmp(a.1));
+    let all: f64 = left.bottlenecks.values().sum();
+    let pools = pools.into_iter().map(|(pool, cost)| row![pool, *cost, 100.0 * cost / all]);
+    [
+        Table::new("bottlenecks", "Bottlenecks", &["pool", "penalties", "% of all"], pools),
+        states("important-states", "The states that cost most", &left.important_states),
+        states(
+            "inconsistent-states",
+            "Merged states whose members lead to different costs",
+            left.inconsistent_states.as_deref().unwrap_or_default(),
+        ),
+    ]
+}
+
+impl Report {
+    /// Adds how the total answers to each change.
+    #[must_use]
+    pub fn with_sensitivity(mut self, total: f64, changes: &[Sensitivity]) -> Self {
+        let share =
+            |it: &Sensitivity| if total > 0.0 { 100.0 * it.difference.total / total } else { 0.0 };
+        let rows = changes.iter().map(|it| {
+            let [low, high] = doubtful(it.difference.interval);
+            row![
+                &it.change,
+                it.difference.total,
+                low,
+                high,
+                share(it),
+                if it.reused { "priced again" } else { "solved again" }
+            ]
+        });
+        self.tables.push(
+            Table::new(
+                "sensitivity",
+                "What a change adds to the total",
+                &["change", "adds", "95% low", "95% high", "%", "method"],
+                rows,
+            )
+            .tidy(),
+        );
+        let short = |it: &Sensitivity| {
+            it.change
+                .replace("one more node at", "+1")
+                .replace("/default", "")
+                .replace("10% more", "+")
+                .replace("10% higher", "+")
+                .replace("10% dearer", "+")
+        };
+        self.plots.push(Plot {
+            name: "sensitivity".into(),
+            title: "What 10% more of each, or one more node, adds to the total".into(),
+            y: "% of the total",
+            shape: Shape::Bars(changes.iter().map(short).collect()),
+            series: vec![Series::bars("", BLUE, changes.iter().map(share))],
+        });
+        self
+    }
+}
+
+/// The ends of an interval, unless it is one point.
+pub(crate) fn doubtful([low, high]: [f64; 2]) -> [Option<f64>; 2] {
+    [low, high].map(|end| (low < high).then_some(end))
+}
+
+fn costs(prediction: &Prediction) -> Table {
+    let rows = with_total(&prediction.figures.costs, prediction).into_iter().map(|(cost, mean)| {
+        let interval =
+            prediction.intervals.filter(|it| it.total[0] < it.total[1]).map(|it| match cost {
+                "violation" => it.violation,
+                "remote" => it.remote,
+                "reallocation" => it.reallocation,
+                "operating" => it.operating,
+                "extra" => it.extra,
+                _ => it.total,
+            });
+        row![cost, mean, interval.map(|it| it[0]), interval.map(|it| it[1])]
+    });
     Table::new("costs", "Cost per second", &["cost", "mean", "95% low", "95% high"], rows).tidy()
 }
 
-fn sites(prediction: &Prediction) -> Table {
+pub(crate) fn sites(prediction: &Prediction) -> Table {
     let rows = prediction.figures.sites.iter().map(|(name, it)| {
         let Costs { violation, remote, reallocation, total, .. } = it.costs;
+        let all = prediction.figures.costs;
         row![
             name,
             violation,
             remote,
             reallocation,
+            (all.operating > 0.0).then_some(it.costs.operating),
+            (all.extra > 0.0).then_some(it.costs.extra),
             total,
             it.alone,
             it.saving,
@@ -98,6 +211,8 @@ fn sites(prediction: &Prediction) -> Table {
         "violation",
         "remote",
         "reallocation",
+        "operating",
+        "extra",
         "total",
         "alone",
         "saving",
@@ -146,15 +261,21 @@ fn costs_by_site(prediction: &Prediction) -> Plot {
     Plot { name: "sites".into(), title, y: "cost per second", shape, series }
 }
 
+/// Each rate, with the percentage of time for which the cost is above it.
+pub(crate) fn time_above(prediction: &Prediction) -> impl Iterator<Item = (f64, f64)> {
+    [(0.0, 100.0)].into_iter().chain(
+        prediction.cost_rate.cumulative.iter().map(|[rate, share]| (*rate, 100.0 * (1.0 - share))),
+    )
+}
+
 fn distribution(prediction: &Prediction) -> Plot {
     let rate = &prediction.cost_rate;
-    let above = rate.cumulative.iter().map(|[rate, share]| (*rate, 100.0 * (1.0 - share)));
-    let points = [(0.0, 100.0)].into_iter().chain(above).collect();
+    let points = time_above(prediction).collect();
     Plot {
         name: "distribution".into(),
         title: format!("How often the cost is above each rate (mean {})", figure(rate.mean)),
         y: "% of the time",
         shape: Shape::Steps { x: "cost per second".into(), whole: false },
-        series: vec![Series { label: "", colour: BLUE, stroke: Stroke::Filled, points }],
+        series: vec![Series { label: String::new(), colour: BLUE, stroke: Stroke::Filled, points }],
     }
 }

@@ -16,7 +16,7 @@ pub(crate) fn size(scenario: &Scenario) -> String {
     format!("{sites}, {} and {}", counted(nodes.sum(), "node"), counted(workloads, "workload"))
 }
 
-fn time(time: Time) -> String {
+pub(crate) fn time(time: Time) -> String {
     let mean = format_seconds(time.mean());
     match time {
         Time::Exponential(_) => format!("{mean} (exponential)"),
@@ -27,15 +27,19 @@ fn time(time: Time) -> String {
 }
 
 /// The keys that differ from their defaults.
-fn policy(policy: &Policy) -> String {
-    let [ours, usual] =
-        [policy, &Policy::default()].map(|it| serde_json::to_value(it).unwrap_or_default());
+fn policy(policy: &Policy, usual: &Policy) -> String {
+    let [ours, usual] = [policy, usual].map(|it| serde_json::to_value(it).unwrap_or_default());
     let changed =
         ours.as_object().into_iter().flatten().filter(|(key, value)| usual[key] != **value);
-    let describe = |(key, value): (&String, &serde_json::Value)| match key.as_str() {
-        "lease" => format!("lease = {}", time(policy.lease)),
-        _ => format!("{key} = {}", value.to_string().replace('"', "")),
-    };
+    let describe =
+        |(key, value): (&String, &serde_json::Value)| match (key.as_str(), &policy.under_load) {
+            ("lease", _) => format!("lease = {}", time(policy.lease)),
+            ("cycle", _) => format!("cycle = {}", time(policy.cycle)),
+            ("under_load", Some(it)) => {
+                format!("above a load of {}: ({})", it.above, self::policy(&it.policy, policy))
+            }
+            _ => format!("{key} = {}", value.to_string().replace('"', "")),
+        };
     let keys: Vec<String> = changed.map(describe).collect();
     if keys.is_empty() { "defaults".into() } else { keys.join(", ") }
 }
@@ -91,7 +95,14 @@ pub fn scenario(scenario: &Scenario, file: &str) -> Report {
         let hooks: Vec<&str> =
             hooks.filter(|(command, _)| command.is_some()).map(|it| it.1).collect();
         let hooks = (!hooks.is_empty()).then(|| hooks.join(", "));
-        row![&site.name, &pool.name, pool.nodes.len() as u64, policy(&pool.policy), failures, hooks]
+        row![
+            &site.name,
+            &pool.name,
+            pool.nodes.len() as u64,
+            policy(&pool.policy, &Policy::default()),
+            failures,
+            hooks
+        ]
     });
     let workloads =
         scenario.sites.iter().flat_map(|site| site.workloads.iter().map(move |it| (site, it)));
@@ -114,7 +125,7 @@ pub fn scenario(scenario: &Scenario, file: &str) -> Report {
             it.peak_nodes
         ]
     });
-    let (costs, lasts) = (scenario.costs, scenario.recordings.as_ref().map(|it| it.duration));
+    let (costs, lasts) = (&scenario.costs, scenario.recordings.as_ref().map(|it| it.duration));
     let mut notes = vec![format!(
         "A borrowed node costs {} a second. A move takes {} at home and {} elsewhere.",
         costs.remote_node,

@@ -127,7 +127,11 @@ impl Table {
 
     pub fn csv(&self) -> io::Result<Vec<u8>> {
         let mut writer = csv::Writer::from_writer(Vec::new());
-        writer.write_record(self.header.iter().map(|title| title.replace([' ', '-'], "_")))?;
+        writer.write_record(
+            self.header
+                .iter()
+                .map(|title| title.trim_start_matches(['=', '+', '@']).replace([' ', '-'], "_")),
+        )?;
         for row in &self.rows {
             writer.write_record(row.iter().map(|cell| match cell {
                 // A spreadsheet would take it for a formula.

@@ -35,10 +35,10 @@ pub fn validation(scenario: &Scenario, file: &str, run: &Validation, seed: u64) 
 }
 
 fn costs(run: &Validation) -> Table {
-    let [predicted, replayed, measured] =
-        [&run.predicted.figures, &run.replayed, &run.measured].map(|it| with_total(&it.costs));
-    let rows =
-        (0..4).map(|at| row![predicted[at].0, predicted[at].1, replayed[at].1, measured[at].1]);
+    let [predicted, replayed, measured] = [&run.predicted.figures, &run.replayed, &run.measured]
+        .map(|it| with_total(&it.costs, &run.predicted));
+    let rows = (0..predicted.len())
+        .map(|at| row![predicted[at].0, predicted[at].1, replayed[at].1, measured[at].1]);
     Table::new("costs", "Cost per second", &["cost", "predicted", "replayed", "measured"], rows)
 }
 
@@ -131,13 +131,22 @@ fn verdict(run: &Validation) -> Vec<String> {
 
 fn side_by_side(run: &Validation) -> Plot {
     let bars = |label, colour, of: &Figures| {
-        Series::bars(label, colour, with_total(&of.costs).map(|it| it.1))
+        Series::bars(
+            label,
+            colour,
+            with_total(&of.costs, &run.predicted).into_iter().map(|it| it.1),
+        )
     };
     Plot {
         name: "costs".into(),
         title: "Costs side by side".into(),
         y: "cost per second",
-        shape: Shape::Bars(with_total(&run.measured.costs).map(|it| it.0.to_owned()).into()),
+        shape: Shape::Bars(
+            with_total(&run.measured.costs, &run.predicted)
+                .iter()
+                .map(|it| it.0.to_owned())
+                .collect(),
+        ),
         series: vec![
             bars("predicted", GREY, &run.predicted.figures),
             bars("replayed", ORANGE, &run.replayed),
@@ -149,9 +158,9 @@ fn side_by_side(run: &Validation) -> Plot {
 /// What a workload held and, if it borrowed at all, how much of that was borrowed.
 fn timelines(run: &Validation, at: usize, name: &str) -> Vec<Plot> {
     let (unit, seconds) = time_unit(run.duration);
-    let line = |label, colour, stroke, nodes: &dyn Fn(&Sample) -> u32| {
+    let line = |label: &str, colour, stroke, nodes: &dyn Fn(&Sample) -> u32| {
         let points = run.samples.iter().map(|it| (it.time / seconds, nodes(it).into())).collect();
-        Series { label, colour, stroke, points }
+        Series { label: label.into(), colour, stroke, points }
     };
     let plot = |what: &str, series| Plot {
         name: format!("{what}-{}-{}", at + 1, &name.replace('/', ".")[..name.len().min(100)]),

@@ -22,16 +22,20 @@
 #![warn(missing_docs)]
 
 mod agreement;
+mod costs;
 mod document;
 mod error;
 mod grid;
 mod hostlist;
 pub mod limits;
+mod load;
 mod loader;
 mod model;
 mod operation;
 mod policy;
 mod read;
+mod rule;
+mod settings;
 mod swf;
 mod time;
 mod trace;
@@ -39,19 +43,26 @@ mod trace;
 #[doc(hidden)]
 pub use agreement::check_agreements;
 pub use agreement::{Agreement, Budget, Limit, parse_share};
+pub use costs::Costs;
 pub use error::Error;
 pub use grid::Grid;
 pub use loader::Loader;
 pub use model::{
-    Alignment, Attribute, Costs, Demand, Failures, Levels, Pool, Scenario, Site, Trace, Workload,
+    Alignment, Attribute, Demand, Failures, Levels, Maintenance, Pool, Scenario, Site, Trace,
+    Workload,
 };
 pub use operation::{Daemon, Hooks};
-pub use policy::{LenderChoice, Policy, Renew};
+pub use policy::{LenderChoice, Policy, Reclaim, Renew, Rules, UnderLoad};
+pub use rule::Rule;
+pub use settings::{Axis, setting_value, with_settings};
 pub use swf::{TracedJob, read_jobs};
 pub use time::{Time, format_seconds, parse_seconds};
+pub use trace::Recorded;
 pub use trace::{Recording, Recordings};
 #[doc(hidden)]
 pub use {
     error::{quote, suggest},
+    loader::read_scenario,
     model::{is_address, is_name, is_node_name},
+    rule::{Facts, PeerFacts, SiteFacts, WorkloadFacts},
 };

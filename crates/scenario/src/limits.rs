@@ -42,3 +42,11 @@ pub const MEMBERS: usize = 10_000;
 pub const BROKERS: usize = 100;
 /// Bytes in a job trace, once unpacked.
 pub const JOB_TRACE_BYTES: u64 = 2 << 30;
+/// Bytes in a rule.
+pub const RULE_BYTES: usize = 2_000;
+/// Levels of nesting in a rule.
+pub const RULE_DEPTH: u16 = 24;
+/// Cycles that a borrow threshold may take to decay to the lowest priority.
+pub const DECAY_STEPS: u32 = 10_000;
+/// Operators and dots in a rule.
+pub const RULE_OPERATORS: usize = 200;

@@ -53,12 +53,7 @@ impl Loader {
     /// # Errors
     /// The first fault in the file, an override or a recording.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Scenario, Error> {
-        let path = path.as_ref();
-        let text = read_text(path, limits::SCENARIO_BYTES).map_err(|cause| {
-            let remedy = "name a scenario file, or write one with `sublet init`";
-            Error::new(path.display().to_string(), format!("{cause}; {remedy}"))
-        })?;
-        self.parse(&text, path)
+        self.parse(&read_scenario(path.as_ref())?, path)
     }
 
     /// Reads a scenario from text. Messages name `path`, and recordings are found beside it.
@@ -80,8 +75,19 @@ impl Loader {
             let folder = path.parent().unwrap_or(Path::new(""));
             trace::attach(&mut scenario, &root, folder, &self.window)?;
         }
-        Ok(scenario)
+        Ok(match root.optional("load", read::load)? {
+            Some([mean, variance]) => scenario.with_load(mean, variance),
+            None => scenario,
+        })
     }
+}
+
+#[doc(hidden)]
+pub fn read_scenario(path: &Path) -> Result<String, Error> {
+    read_text(path, limits::SCENARIO_BYTES).map_err(|cause| {
+        let remedy = "name a scenario file, or write one with `sublet init`";
+        Error::new(path.display().to_string(), format!("{cause}; {remedy}"))
+    })
 }
 
 pub(crate) fn read_text(path: &Path, limit: u64) -> Result<String, String> {

@@ -5,7 +5,9 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::{Agreement, Daemon, Error, Grid, Hooks, Loader, Policy, Recordings, Time, limits};
+use crate::{
+    Agreement, Costs, Daemon, Error, Grid, Hooks, Loader, Policy, Recordings, Time, limits,
+};
 
 /// A federation. Only a [`Loader`] makes one, so its contents have been checked.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -15,6 +17,9 @@ pub struct Scenario {
     pub name: Option<String>,
     /// Prices and set-up times.
     pub costs: Costs,
+    /// A node that is being set up stays with its workload until it is ready.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub finish_moves: bool,
     /// How recordings that start apart line up.
     pub align_traces: Option<Alignment>,
     /// The demand models, by name.
@@ -49,32 +54,21 @@ impl Scenario {
         self.sites.iter().find(|site| site.name == name)
     }
 
+    /// The seconds of the longest move that any workload makes.
+    pub fn longest_move(&self) -> f64 {
+        let all =
+            self.sites.iter().flat_map(|site| &site.workloads).map(|workload| &workload.costs);
+        all.map(|it| it.remote_move.max(it.local_move + it.busy_move)).fold(0.0, f64::max)
+    }
+
     /// The same federation with no sharing.
     #[must_use]
     pub fn alone(&self) -> Self {
         let mut alone = self.clone();
         for pool in alone.sites.iter_mut().flat_map(|site| &mut site.pools) {
-            pool.policy.max_borrow = Some(0);
+            pool.policy.limit(|policy| policy.max_borrow = Some(0));
         }
         alone
-    }
-}
-
-/// Prices and set-up times.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Costs {
-    /// The price of a borrowed node, per second.
-    pub remote_node: f64,
-    /// Seconds to set a node up for a workload of its own site.
-    pub local_move: f64,
-    /// Seconds to set a node up for another site's workload.
-    pub remote_move: f64,
-}
-
-impl Default for Costs {
-    fn default() -> Self {
-        Self { remote_node: 0.0, local_move: 2.0, remote_move: 12.0 }
     }
 }
 
@@ -134,6 +128,9 @@ pub struct Trace {
     pub decimal: Option<char>,
     /// Seconds between rows, for a file with no time column.
     pub step: Option<f64>,
+    /// Of a range query's series: `all`, or text in a label of those to sum, as `NAME=VALUE`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub series: Option<String>,
 }
 
 /// An owner of nodes and home of workloads.
@@ -189,6 +186,11 @@ pub struct Pool {
     pub policy: Policy,
     /// How each node fails and returns.
     pub failures: Option<Failures>,
+    /// When its nodes are taken down on purpose.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub maintenance: Option<Maintenance>,
+    /// What its nodes cost to own and to run, with the site's and the file's defaults filled in.
+    pub costs: Costs,
     /// The only nodes that it may lend, sorted. `None` is all. Their number caps `max_lend`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lendable: Option<Vec<String>>,
@@ -234,6 +236,20 @@ pub struct Failures {
     pub down: Time,
 }
 
+/// A window that comes round by the clock, in which some of a pool's nodes are down.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Maintenance {
+    /// Seconds until the first starts.
+    pub first: f64,
+    /// Seconds from the start of one to the start of the next.
+    pub every: f64,
+    /// Its seconds.
+    pub lasts: f64,
+    /// How many nodes, from the last by name. `None` is all.
+    pub nodes: Option<u32>,
+}
+
 /// Something that needs nodes.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -248,12 +264,40 @@ pub struct Workload {
     pub priority: u32,
     /// The cost of a missing node, per second.
     pub penalty: f64,
+    /// Its prices and set-up times, with those of its pool filled in.
+    pub costs: Costs,
+    /// The most nodes that it holds elsewhere.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_borrow: Option<u32>,
+    /// What a node must be: at least each number, and just each text and flag.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub needs: BTreeMap<String, Attribute>,
     /// Whether the jobs that brokers send to the site run on its nodes.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub jobs: bool,
     /// A program and its arguments, which the daemon runs to learn the demand.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub demand_command: Option<Vec<String>>,
+}
+
+impl Workload {
+    /// The first of its needs that a machine does not meet, given the machine's attributes as text.
+    pub fn unmet_need(&self, attribute: impl Fn(&str) -> Option<String>) -> Option<&str> {
+        let is_met = |need: &Attribute, has: String| match need {
+            Attribute::Number(least) => has.parse().is_ok_and(|has: f64| has >= *least),
+            _ => need.to_string().eq_ignore_ascii_case(&has),
+        };
+        let unmet = self
+            .needs
+            .iter()
+            .find(|(key, need)| !attribute(key).is_some_and(|has| is_met(need, has)));
+        unmet.map(|(key, _)| key.as_str())
+    }
+
+    /// Whether it can run on a pool's nodes.
+    pub fn fits(&self, pool: &Pool) -> bool {
+        self.unmet_need(|key| pool.machine.get(key).map(Attribute::to_string)).is_none()
+    }
 }
 
 /// Whether text may name a site, a pool or a workload.

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::Time;
+use crate::{Rule, Time};
 
 /// The rules of one pool at one site.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -10,14 +10,20 @@ use crate::Time;
 pub struct Policy {
     /// A workload may take a home node from a home workload of lower priority.
     pub preempt_local: bool,
-    /// A workload may take a home node from a guest of lower priority.
-    pub reclaim: bool,
+    /// From which guests a workload may take a home node.
+    pub reclaim: Reclaim,
+    /// A workload takes no node from another while it can borrow one.
+    pub borrow_first: bool,
     /// A workload on a borrowed node moves home when a home node is idle.
     pub repatriate: bool,
     /// No workload stays on a borrowed node while a guest of lower priority runs at its home.
     pub break_cycles: bool,
     /// The least priority that may borrow.
     pub borrow_threshold: u32,
+    /// Each cycle multiplies that threshold by this, and a borrowing that fails restores it.
+    pub threshold_decay: f64,
+    /// How often the threshold decays, and rules on node-hours are looked at again.
+    pub cycle: Time,
     /// The most nodes that the site's workloads hold elsewhere, together.
     pub max_borrow: Option<u32>,
     /// The sites that it asks, most preferred first. `None` is all.
@@ -38,13 +44,24 @@ pub struct Policy {
     pub lease: Time,
     /// What it does at the end of a term.
     pub renew: Renew,
+    /// The rules that were written as expressions.
+    #[serde(flatten)]
+    pub rules: Rules,
+    /// What holds instead while the load is high.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub under_load: Option<Box<UnderLoad>>,
 }
 
 impl Default for Policy {
     fn default() -> Self {
         Self {
             preempt_local: true,
-            reclaim: false,
+            reclaim: Reclaim::Never,
+            borrow_first: false,
+            threshold_decay: 1.0,
+            cycle: Time::Fixed(60.0),
+            rules: Rules::default(),
+            under_load: None,
             repatriate: false,
             break_cycles: false,
             borrow_threshold: 0,
@@ -58,6 +75,87 @@ impl Default for Policy {
             lend_to: None,
             lease: Time::Fixed(600.0),
             renew: Renew::UnlessNeeded,
+        }
+    }
+}
+
+impl Policy {
+    /// This, and then what holds under load.
+    pub fn variants(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(self.under_load.as_ref().map(|it| &it.policy))
+    }
+
+    /// Changes every variant.
+    pub(crate) fn limit(&mut self, change: impl Fn(&mut Self)) {
+        change(self);
+        self.under_load.iter_mut().for_each(|it| change(&mut it.policy));
+    }
+
+    /// Every rule of every variant.
+    pub fn all_rules(&self) -> impl Iterator<Item = &Rule> {
+        let all = self.variants().map(|it| &it.rules);
+        all.flat_map(|it| {
+            [&it.borrow_if, &it.lend_if, &it.renew_if, &it.keep, &it.lender_score, &it.victim_score]
+        })
+        .flatten()
+    }
+}
+
+/// Rules that were written as expressions. Each adds to the plain keys, and lifts none of them.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Rules {
+    /// Whether a workload may borrow from a peer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub borrow_if: Option<Rule>,
+    /// Whether to lend to a guest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lend_if: Option<Rule>,
+    /// Whether a guest may have another term.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub renew_if: Option<Rule>,
+    /// What must be true after each loan, borrowing and preemption.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep: Option<Rule>,
+    /// The willing lender that scores highest is asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lender_score: Option<Rule>,
+    /// Of those that may lose a node, the one that scores highest does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub victim_score: Option<Rule>,
+}
+
+/// A second policy, for high load.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct UnderLoad {
+    /// It holds while the pool's own demand, over its working nodes, is above this.
+    pub above: f64,
+    /// The keys that it sets.
+    #[serde(skip)]
+    pub keys: Vec<String>,
+    /// With the other keys as at low load.
+    #[serde(flatten)]
+    pub policy: Policy,
+}
+
+/// From which guests an owner takes its nodes back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reclaim {
+    /// None: `false`.
+    Never,
+    /// Those of lower priority: `true`.
+    Outranked,
+    /// All: `"always"`.
+    Always,
+}
+
+impl Serialize for Reclaim {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Always => serializer.serialize_str("always"),
+            _ => serializer.serialize_bool(*self == Self::Outranked),
         }
     }
 }

@@ -29,30 +29,34 @@ fn holders(accounts: &v1::GetAccountsResponse) -> BTreeMap<(&str, &str), &v1::Ho
 /// Shortage is as each workload's home counted it. Holdings and moves are as each owner did.
 pub(crate) fn usage(scenario: &Scenario, readings: &[Readings]) -> Usage {
     let index: BTreeMap<String, usize> = workload_names(scenario).zip(0..).collect();
+    let specs: Vec<_> = scenario.sites.iter().flat_map(|site| &site.workloads).collect();
     let (mut usage, nothing) = (Usage::zero(scenario), v1::HolderAccount::default());
     for (site, Readings { start, end, after }) in readings.iter().enumerate() {
         let span = (end.clock_seconds - start.clock_seconds) * end.speedup;
         for (first, last) in start.workloads.iter().zip(&end.workloads) {
             if let Some(&at) = index.get(&last.workload) {
+                usage.workloads[at].extra = (last.extra_cost - first.extra_cost).max(0.0) / span;
                 usage.workloads[at].short =
                     (last.short_node_seconds - first.short_node_seconds).max(0.0) / span;
             }
         }
         let (at_start, afterwards) = (holders(start), holders(after));
         for (key, last) in holders(end) {
-            let Some(workload) = index.get(key.0).map(|at| &mut usage.workloads[*at]) else {
-                continue;
-            };
+            let Some(&at) = index.get(key.0) else { continue };
+            let workload = &mut usage.workloads[at];
             let [first, after] =
                 [&at_start, &afterwards].map(|all| *all.get(&key).unwrap_or(&&nothing));
             let moves = last.moves.saturating_sub(first.moves) as f64 / span;
             let ended = after.moves_ended.saturating_sub(first.moves_ended).max(1) as f64;
             *workload.moving.get_or_insert(0.0) +=
                 moves * (after.move_seconds - first.move_seconds) / ended;
+            let held = (last.node_seconds - first.node_seconds) / span;
+            usage.running[site] +=
+                held * scenario.sites[site].pool(key.1).map_or(0.0, |pool| pool.costs.busy_node);
             if key.0.split('/').next() == Some(&end.site) {
                 workload.local_moves += moves;
             } else {
-                let held = (last.node_seconds - first.node_seconds) / span;
+                workload.rent += held * specs[at].costs.rent(&end.site);
                 workload.remote_moves += moves;
                 workload.borrowed += held;
                 usage.lent[site] += held;
@@ -67,8 +71,7 @@ pub(crate) fn usage(scenario: &Scenario, readings: &[Readings]) -> Usage {
 pub(crate) fn cost_of_delay(scenario: &Scenario, usage: &Usage, delay: f64) -> f64 {
     let workloads = scenario.sites.iter().flat_map(|site| &site.workloads).zip(&usage.workloads);
     let costs = workloads.map(|(workload, usage)| {
-        let nominal = scenario.costs.local_move * usage.local_moves
-            + scenario.costs.remote_move * usage.remote_moves;
+        let nominal = usage.nominal_moving(workload);
         let overrun = (usage.moving.unwrap_or(nominal) - nominal)
             .clamp(0.0, (usage.local_moves + usage.remote_moves) * delay);
         workload.penalty * (overrun + usage.remote_moves * delay)

@@ -221,7 +221,7 @@ async fn run(
         testbed.await_health().await?;
     }
 
-    let longest_move = scenario.costs.local_move.max(scenario.costs.remote_move) / plan.speedup;
+    let longest_move = scenario.longest_move() / plan.speedup;
     let after =
         accounts_once_moved(&federation, Duration::from_secs_f64(2.0 * longest_move + 1.0)).await?;
     let mut run = judge(scenario, plan, options.tolerance, &heard, after)?;

@@ -2,7 +2,7 @@
 
 use sublet_evaluator::{Costs, Figures};
 
-/// The differences of the three costs together, as a share of the replayed total unless that is 0.
+/// The differences of the costs together, as a share of the replayed total unless that is 0.
 pub(crate) fn error(measured: &Costs, replayed: &Costs) -> f64 {
     let parts = measured.parts().into_iter().zip(replayed.parts());
     share(parts.map(|((_, measured), (_, replayed))| (measured - replayed).abs()).sum(), replayed)
@@ -21,8 +21,9 @@ pub(crate) fn differences(measured: &Figures, replayed: &Figures, tolerance: f64
         (ours.parts()[part].1 - theirs.parts()[part].1).abs()
     };
     let weight = |part: usize| share(gap(&measured.costs, &replayed.costs, part), &replayed.costs);
-    let mut parts: Vec<usize> =
-        (0..3).filter(|part| weight(*part) >= tolerance / 4.0 && weight(*part) > 0.0).collect();
+    let mut parts: Vec<usize> = (0..replayed.costs.parts().len())
+        .filter(|part| weight(*part) >= tolerance / 4.0 && weight(*part) > 0.0)
+        .collect();
     parts.sort_by(|a, b| weight(*b).total_cmp(&weight(*a)));
     let describe = |part: usize| {
         let ((cost, ours), (_, theirs)) =

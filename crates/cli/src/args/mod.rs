@@ -4,6 +4,7 @@ mod jobs;
 mod operate;
 mod plan;
 mod serve;
+mod study;
 mod testbed;
 
 use std::path::PathBuf;
@@ -18,6 +19,7 @@ pub use self::serve::{
     Certs, Daemon, Health, Logs, Serve, ServeBroker, ServeDashboard, ServeRegistry, ServeSite,
     ServeSupervisor,
 };
+pub use self::study::{Advise, Compare, Fit, Objective, Study, Sweep};
 pub use self::testbed::{Layout, Of, Testbed};
 use crate::failure::Failure;
 
@@ -48,7 +50,15 @@ pub enum Command {
     /// Check a scenario, and say what it describes
     Check(Source),
     /// Predict what a scenario costs, by site and workload
-    Predict(Predict),
+    Predict {
+        #[command(flatten)]
+        args: Predict,
+        /// Add what more load, variance and price, and one more node, do to the total
+        #[arg(long)]
+        sensitivity: bool,
+    },
+    #[command(flatten)]
+    Study(Study),
     /// Run the federation live, and hold it against the model
     Validate(Validate),
     /// Stand a scenario up in containers or as processes, and break it

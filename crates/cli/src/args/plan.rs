@@ -7,7 +7,9 @@ use sublet_client::Address;
 
 use super::{Certificates, FILE, share, speedup, time};
 
-#[derive(Debug, Args)]
+const COALESCED: &str = "The coalesced engine";
+
+#[derive(Debug, Clone, Args)]
 pub struct Source {
     /// The scenario
     #[arg(default_value = FILE)]
@@ -39,6 +41,8 @@ pub enum Engine {
     Auto,
     /// Solve the Markov chain
     Exact,
+    /// Solve a chain in which states that are alike have been merged
+    Coalesced,
     /// Average independent runs
     Simulate,
 }
@@ -51,7 +55,7 @@ pub struct Method {
     /// The half-width wanted for a simulated total's 95% interval, as a share of it
     #[arg(long, default_value = "0.01", value_parser = share, value_name = "SHARE")]
     pub precision: f64,
-    /// The most states that the exact engine explores in one pool [default: 2000000]
+    /// The most states that the exact engine explores in one pool, or that the coalesced one leaves [default: 2000000]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub max_states: Option<u32>,
     /// The same seed gives the same prediction, and the same load in a live run
@@ -63,6 +67,21 @@ pub struct Method {
     /// Add what each site would pay with no sharing
     #[arg(long)]
     pub alone: bool,
+    /// The most events to simulate, or steps to walk, even if that misses the precision [default: 500000000]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub max_events: Option<u64>,
+    /// Merge states whose counts differ by under this share of their ranges [default: 0.7]
+    #[arg(long, value_parser = share, value_name = "SHARE", help_heading = COALESCED)]
+    pub distance: Option<f64>,
+    /// And whose costs differ by under this share [default: 0.2]
+    #[arg(long, value_parser = share, value_name = "SHARE", help_heading = COALESCED)]
+    pub cost_threshold: Option<f64>,
+    /// List merged states whose members the policy treats differently
+    #[arg(long, help_heading = COALESCED)]
+    pub check_transitions: bool,
+    /// Stop refining after this long
+    #[arg(long, value_parser = time, value_name = "TIME", help_heading = COALESCED)]
+    pub time_limit: Option<f64>,
 }
 
 #[derive(Debug, Args)]

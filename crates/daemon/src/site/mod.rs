@@ -72,7 +72,7 @@ impl SiteOptions {
             let remedy = suggest(&self.name, scenario.sites.iter().map(|site| site.name.as_str()));
             Error::at(&self.file, format!("has no site {}; {remedy}", quote(&self.name)))
         })?;
-        Ok(Config { site: Arc::new(site.clone()), costs: scenario.costs })
+        Ok(Config::new(&scenario, site))
     }
 }
 

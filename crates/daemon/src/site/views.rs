@@ -157,6 +157,7 @@ pub(super) fn accounts(ledger: &Ledger) -> v1::GetAccountsResponse {
         message!(v1::WorkloadAccount {
             workload: full_name(&site.name, &account.workload),
             short_node_seconds: account.short_seconds,
+            extra_cost: account.extra_cost,
             borrowed_node_seconds: account.borrowed_seconds,
         })
     });

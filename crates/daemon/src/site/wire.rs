@@ -163,6 +163,8 @@ impl Wire for Offer {
             refusal: self.refusal.write(),
             lent: self.lent,
             lent_node_seconds: self.lent_seconds,
+            machine: (*self.machine).clone(),
+            barred: self.barred.iter().map(ToString::to_string).collect(),
         })
     }
 
@@ -179,6 +181,11 @@ impl Wire for Offer {
             refusal: Wire::read(form.refusal)?,
             lent: form.lent,
             lent_seconds: form.lent_node_seconds,
+            machine: attributes(form.machine)?.into(),
+            barred: at_most("barred", form.barred, BATCH)?
+                .into_iter()
+                .map(|it| name("barred", it))
+                .collect::<Result<_, _>>()?,
         })
     }
 }

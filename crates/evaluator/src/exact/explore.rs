@@ -30,8 +30,8 @@ pub(super) struct Space {
     /// The states that the first settling can end in, with their probabilities.
     pub start: Vec<(usize, f64)>,
     keys: Vec<u64>,
-    /// By state, then workload: the rates of its local and remote moves.
-    moves: Vec<[f64; 2]>,
+    /// By state, then workload: the rates of its local, remote and busy moves.
+    moves: Vec<[f64; 3]>,
 }
 
 impl Space {
@@ -43,7 +43,7 @@ impl Space {
         &self.keys[state * self.layout.words..][..self.layout.words]
     }
 
-    pub fn moves(&self, state: usize) -> &[[f64; 2]] {
+    pub fn moves(&self, state: usize) -> &[[f64; 3]] {
         let workloads = self.layout.levels.len();
         &self.moves[state * workloads..][..workloads]
     }

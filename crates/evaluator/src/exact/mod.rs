@@ -2,6 +2,7 @@
 
 mod chain;
 mod classes;
+pub(crate) mod coalesce;
 mod explore;
 mod packing;
 mod rates;
@@ -11,12 +12,13 @@ mod successors;
 use hashbrown::HashMap;
 
 use self::explore::Space;
+use self::packing::Layout;
 use self::rates::Rates;
 use self::stationary::Groups;
+use crate::counts::Counts;
 use crate::distribution::Histogram;
 use crate::federation::{Federation, Pool};
 use crate::figures::Usage;
-use crate::settle::Counts;
 use crate::{Engine, Prediction};
 
 /// Fails with the reason why the scenario is no chain, or too large a one.
@@ -35,8 +37,7 @@ pub(crate) fn predict(
     for (pool, rates) in federation.pools.iter().zip(&all_rates) {
         let (space, chain) = explore::explore(pool, rates, max_states)?;
         let solved = classes::long_run(chain, &space.start, Some(&groups(&space, rates)?))?;
-        let pool_rates =
-            tally(pool, rates, &space, &solved.shares, scenario.costs.remote_node, &mut usage);
+        let pool_rates = tally(pool, rates, &space, &solved.shares, &mut usage);
         cost_rates = cost_rates.convolve(&pool_rates);
         states += space.len();
         closed_classes = closed_classes.saturating_mul(solved.closed_classes);
@@ -79,30 +80,50 @@ fn tally(
     rates: &Rates<'_>,
     space: &Space,
     shares: &[Option<f64>],
-    remote_node: f64,
+
     usage: &mut Usage,
 ) -> Histogram {
     let (mut counts, mut histogram) = (Counts::new(pool), Histogram::default());
     for (state, share) in shares.iter().enumerate() {
         let Some(share) = *share else { continue };
         space.layout.unpack(space.key(state), rates, &mut counts);
-        let mut cost_rate = 0.0;
-        for (at, (workload, [local, remote])) in
-            pool.workloads.iter().zip(space.moves(state)).enumerate()
-        {
-            let short = f64::from(counts.demand[at] - counts.held[at]);
-            let borrowed = f64::from(counts.borrowed[at]);
-            let sum = &mut usage.workloads[workload.id];
-            sum.short += share * short;
-            sum.borrowed += share * borrowed;
-            sum.local_moves += share * local;
-            sum.remote_moves += share * remote;
-            cost_rate += workload.penalty * short + remote_node * borrowed;
-        }
-        for (site, supply) in pool.sites.iter().zip(&counts.supply) {
-            usage.lent[site.id] += share * f64::from(supply.lent);
-        }
-        histogram.add(cost_rate, share);
+        histogram.add(count_state(&space.layout, &counts, space.moves(state), share, usage), share);
     }
     histogram
+}
+
+/// Adds one state to `usage`, with this weight, and gives its cost per second without moves.
+fn count_state(
+    layout: &Layout,
+    counts: &Counts<'_>,
+    moves: &[[f64; 3]],
+    weight: f64,
+    usage: &mut Usage,
+) -> f64 {
+    let (pool, mut cost_rate) = (counts.pool, 0.0);
+    for (at, (workload, [local, remote, busy])) in pool.workloads.iter().zip(moves).enumerate() {
+        let short = f64::from(counts.demand[at] - counts.held[at]);
+        let extra = workload.spec.costs.extra_rate(counts.workload_facts(at));
+        let sum = &mut usage.workloads[workload.id];
+        sum.short += weight * short;
+        sum.borrowed += weight * f64::from(counts.borrowed[at]);
+        sum.local_moves += weight * local;
+        sum.remote_moves += weight * remote;
+        sum.busy_moves += weight * busy;
+        sum.extra += weight * extra;
+        cost_rate += workload.penalty * short + extra;
+    }
+    for &(at, site, _) in
+        layout.holdings.iter().filter(|(at, site, _)| counts.holding(*at, *site) > 0)
+    {
+        let (workload, nodes) = (&pool.workloads[at], f64::from(counts.holding(at, site)));
+        let [rent, running] = pool.prices(workload, site).map(|price| price * nodes);
+        usage.workloads[workload.id].rent += weight * rent;
+        usage.running[pool.sites[site].id] += weight * running;
+        cost_rate += rent + running;
+    }
+    for (site, supply) in pool.sites.iter().zip(&counts.supply) {
+        usage.lent[site.id] += weight * f64::from(supply.lent);
+    }
+    cost_rate
 }

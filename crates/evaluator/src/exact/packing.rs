@@ -1,8 +1,8 @@
 //! A state as a few machine words: each count gets only the bits that it can need.
 
 use super::rates::Rates;
+use crate::counts::{Change, Counts};
 use crate::federation::Pool;
-use crate::settle::{Change, Counts};
 
 /// Where one count lives in a key.
 #[derive(Debug, Clone, Copy, Default)]
@@ -28,6 +28,8 @@ pub(super) struct Layout {
     pub words: usize,
     pub levels: Vec<Field>,
     pub downs: Vec<Field>,
+    /// The sites whose threshold decays, each with the cycles for which it has.
+    pub decays: Vec<(usize, Field)>,
     /// The holdings that can be above zero, as workload, site and field.
     pub holdings: Vec<(usize, usize, Field)>,
     /// The same fields by workload, then site.
@@ -50,6 +52,11 @@ impl Layout {
         let downs = (pool.sites.iter().zip(&rates.sites))
             .map(|(site, rates)| field(if rates.failure > 0.0 { site.nodes } else { 0 }))
             .collect();
+        let decays = pool
+            .adaptive
+            .iter()
+            .map(|site| (*site, field(pool.sites[*site].decay_steps)))
+            .collect();
         let mut holdings = Vec::new();
         let mut by_cell = vec![vec![Field::default(); pool.sites.len()]; pool.workloads.len()];
         for (at, (workload, demand)) in pool.workloads.iter().zip(&rates.demands).enumerate() {
@@ -59,7 +66,7 @@ impl Layout {
                 holdings.push((at, site, by_cell[at][site]));
             }
         }
-        Self { words: word + 1, levels, downs, holdings, by_cell }
+        Self { words: word + 1, levels, downs, decays, holdings, by_cell }
     }
 
     #[inline]
@@ -78,6 +85,7 @@ impl Layout {
                 by => counts.shift(Change { workload, site, by }),
             }
         }
+        self.decays.iter().for_each(|(site, field)| counts.decayed[*site] = field.get(key));
         for (site, field) in self.downs.iter().enumerate() {
             counts.change_up(site, counts.down(site) as i32 - field.get(key) as i32);
         }

@@ -24,6 +24,8 @@ pub(super) struct SiteRates {
     pub failure: f64,
     pub repair: f64,
     pub term_end: f64,
+    /// For the site as a whole.
+    pub cycle_end: f64,
 }
 
 fn rate(time: Time, what: impl FnOnce() -> String) -> Result<f64, String> {
@@ -49,6 +51,11 @@ fn level_chain(levels: &Levels, name: &str) -> Result<Chain, String> {
 
 impl<'a> Rates<'a> {
     pub fn new(pool: &Pool<'a>) -> Result<Self, String> {
+        if pool.finish_moves {
+            return Err(
+                "its moves take a fixed time, which finish_moves makes part of its state".into()
+            );
+        }
         let mut chains = std::collections::BTreeMap::new();
         let mut demands = Vec::new();
         for workload in &pool.workloads {
@@ -63,12 +70,28 @@ impl<'a> Rates<'a> {
         }
         let mut sites = Vec::new();
         for (site, terms_matter) in pool.sites.iter().zip(pool.terms_matter()) {
-            let mut rates =
-                SiteRates { nodes: site.nodes, failure: 0.0, repair: 0.0, term_end: 0.0 };
+            let mut rates = SiteRates {
+                nodes: site.nodes,
+                failure: 0.0,
+                repair: 0.0,
+                term_end: 0.0,
+                cycle_end: 0.0,
+            };
             if let Some(failures) = site.pool.failures.filter(|_| site.nodes > 0) {
                 rates.failure =
                     rate(failures.up, || format!("the time to failure at `{}`", site.name))?;
                 rates.repair = rate(failures.down, || format!("the time down at `{}`", site.name))?;
+            }
+            if site.pool.maintenance.is_some() {
+                return Err(format!("maintenance at `{}` follows the clock", site.name));
+            } else if site.pool.policy.all_rules().any(sublet_scenario::Rule::remembers) {
+                return Err(format!(
+                    "a rule at `{}` reads node-hours, which grow without end",
+                    site.name
+                ));
+            } else if site.decay_steps > 0 {
+                rates.cycle_end =
+                    rate(site.pool.policy.cycle, || format!("the cycle at `{}`", site.name))?;
             }
             if terms_matter {
                 rates.term_end =

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::packing::Layout;
+use super::packing::{Field, Layout};
 use super::rates::Rates;
+use crate::counts::{Change, Counts};
 use crate::federation::Pool;
-use crate::settle::{Change, Counts, Observer};
+use crate::settle::Observer;
 
 /// The most partial outcomes followed for one event, where lenders are drawn by lot.
 const MOST_DRAWS: usize = 100_000;
@@ -16,8 +17,8 @@ pub(super) struct Successors {
     pub keys: Vec<u64>,
     pub rates: Vec<f64>,
     pub per_state: Vec<usize>,
-    /// By state, then workload: the rates of its local and remote moves.
-    pub moves: Vec<[f64; 2]>,
+    /// By state, then workload: the rates of its local, remote and busy moves.
+    pub moves: Vec<[f64; 3]>,
 }
 
 /// Makes one given pick, then suspends the settling at the next lot and notes its odds.
@@ -25,9 +26,15 @@ pub(super) struct Successors {
 struct Fork {
     pick: Option<usize>,
     odds: Vec<u32>,
+    /// The workloads that took a node from another, if that costs them more.
+    takers: Option<Vec<usize>>,
 }
 
 impl Observer for Fork {
+    fn gained(&mut self, workload: usize, _site: usize, busy: bool) {
+        self.takers.iter_mut().filter(|_| busy).for_each(|takers| takers.push(workload));
+    }
+
     fn draw_lot(&mut self, _workload: usize, idle: &[u32]) -> Option<usize> {
         idle.clone_into(&mut self.odds);
         self.pick.take()
@@ -42,6 +49,9 @@ pub(super) struct Expander<'a> {
     /// The state after the event and before the settling.
     before: Vec<u64>,
     changes: Vec<Change>,
+    /// The thresholds that the settling restores.
+    restored: Vec<Field>,
+    prices_busy_moves: bool,
     found: Successors,
 }
 
@@ -56,6 +66,8 @@ impl<'a> Expander<'a> {
             before,
             changes: Vec::new(),
             found: Successors::default(),
+            restored: Vec::new(),
+            prices_busy_moves: pool.workloads.iter().any(|it| it.spec.costs.busy_move > 0.0),
         }
     }
 
@@ -66,15 +78,26 @@ impl<'a> Expander<'a> {
     /// The states that the federation can start in. Their rates are probabilities.
     pub fn first_settling(mut self) -> Result<Successors, String> {
         self.layout.unpack(&self.before, self.rates, &mut self.counts);
-        self.found.moves.resize(self.pool.workloads.len(), [0.0; 2]);
+        self.found.moves.resize(self.pool.workloads.len(), [0.0; 3]);
         self.settle(1.0)?;
         Ok(self.found)
+    }
+
+    /// Forgets the states that were expanded before.
+    pub fn expand_alone(&mut self, key: &[u64]) -> Result<&Successors, String> {
+        let Successors { keys, rates, per_state, moves } = &mut self.found;
+        keys.clear();
+        rates.clear();
+        per_state.clear();
+        moves.clear();
+        self.expand(key)?;
+        Ok(&self.found)
     }
 
     pub fn expand(&mut self, key: &[u64]) -> Result<(), String> {
         let (layout, rates, found_before) = (self.layout, self.rates, self.found.rates.len());
         layout.unpack(key, rates, &mut self.counts);
-        self.found.moves.extend(std::iter::repeat_n([0.0; 2], self.pool.workloads.len()));
+        self.found.moves.extend(std::iter::repeat_n([0.0; 3], self.pool.workloads.len()));
 
         for (workload, (field, demand)) in layout.levels.iter().zip(&rates.demands).enumerate() {
             let level = field.get(key) as usize;
@@ -85,6 +108,17 @@ impl<'a> Expander<'a> {
                 self.settle(rate)?;
             }
             self.counts.set_demand(workload, demand.nodes[level]);
+        }
+        for &(site, field) in layout
+            .decays
+            .iter()
+            .filter(|(site, field)| field.get(key) < self.pool.sites[*site].decay_steps)
+        {
+            self.before.copy_from_slice(key);
+            field.add(&mut self.before, 1);
+            self.counts.decayed[site] += 1;
+            self.settle(rates.sites[site].cycle_end)?;
+            self.counts.decayed[site] -= 1;
         }
         for (site, rates) in rates.sites.iter().enumerate() {
             self.node_event(key, site, None, 1, rates.repair * f64::from(self.counts.down(site)))?;
@@ -138,8 +172,18 @@ impl<'a> Expander<'a> {
     }
 
     /// Settles as far as `fork` allows, leaves the net changes in `changes`, and undoes them.
-    fn try_settling(&mut self, fork: &mut Fork) -> bool {
+    fn try_settling(&mut self, fork: &mut Fork, rate: f64) -> bool {
+        fork.takers = self.prices_busy_moves.then(Vec::new);
         let settled = self.counts.settle(fork);
+        let first_move = self.found.moves.len() - self.pool.workloads.len();
+        fork.takers
+            .iter()
+            .flatten()
+            .for_each(|taker| self.found.moves[first_move + taker][2] += rate);
+        self.restored.clear();
+        let failed =
+            self.layout.decays.iter().filter(|(site, _)| self.counts.failed_to_borrow(*site));
+        self.restored.extend(failed.map(|(_, field)| *field));
         self.counts.take_changes(&mut self.changes);
         for change in &self.changes {
             self.counts.shift(Change { by: -change.by, ..*change });
@@ -150,7 +194,7 @@ impl<'a> Expander<'a> {
     /// Notes every way in which the event can settle, and leaves the counts as they were.
     fn settle(&mut self, rate: f64) -> Result<(), String> {
         let mut fork = Fork::default();
-        if self.try_settling(&mut fork) {
+        if self.try_settling(&mut fork, rate) {
             self.note(rate);
             return Ok(());
         }
@@ -166,9 +210,9 @@ impl<'a> Expander<'a> {
                 let rate_per_node = rate / f64::from(odds.iter().sum::<u32>());
                 for (pick, idle) in odds.iter().enumerate() {
                     let rate = rate_per_node * f64::from(*idle);
-                    let mut fork = Fork { pick: Some(pick), odds: Vec::new() };
+                    let mut fork = Fork { pick: Some(pick), ..Fork::default() };
                     so_far.iter().for_each(|change| self.counts.record(*change));
-                    if self.try_settling(&mut fork) {
+                    if self.try_settling(&mut fork, rate) {
                         self.note(rate);
                     } else {
                         self.changes.sort_unstable();
@@ -185,6 +229,9 @@ impl<'a> Expander<'a> {
             (self.found.keys.len(), self.found.moves.len() - self.pool.workloads.len());
         self.found.keys.extend_from_slice(&self.before);
         self.found.rates.push(rate);
+        for field in &self.restored {
+            field.add(&mut self.found.keys[first_word..], -(field.get(&self.before) as i32));
+        }
         for change in &self.changes {
             self.layout.apply(&mut self.found.keys[first_word..], *change);
             let remote = change.site != self.pool.workloads[change.workload].home;

@@ -55,9 +55,11 @@ enum Pattern<'a> {
     /// An index into `Sources::levels`.
     Levels(usize),
     Steps(&'a [(f64, u32)]),
+    /// A node that is up and down by turns. `first` is its first time up, if that differs.
     Failures {
         up: Sampler,
         down: Sampler,
+        first: Option<f64>,
     },
 }
 
@@ -66,6 +68,8 @@ struct Source<'a> {
     first: Event,
     pattern: Pattern<'a>,
     luck: Luck,
+    /// How far off the other source is that takes the same node down, if there is one.
+    twin: isize,
 }
 
 /// Everything that makes events, with workloads in rank order. Shared by all runs.
@@ -97,20 +101,38 @@ impl<'a> Sources<'a> {
                 let luck = luck.of("demand").of(site).of(workload.name);
                 ranked.push((
                     rank(workload.priority, site, workload.name),
-                    Source { first, pattern, luck },
+                    Source { first, pattern, luck, twin: 0 },
                 ));
             }
             for (at, site) in members.sites.iter().enumerate() {
-                let Some(failures) = site.pool.failures else { continue };
                 let luck = luck.of("failures").of(site.name);
-                nodes.extend(site.pool.nodes.iter().enumerate().map(|(node, name)| Source {
-                    first: Event::Node { pool, site: at, node, up: true },
-                    pattern: Pattern::Failures {
-                        up: failures.up.into(),
-                        down: failures.down.into(),
-                    },
-                    luck: luck.of(name),
-                }));
+                for (node, name) in site.pool.nodes.iter().enumerate() {
+                    let failures = site.pool.failures.map(|it| Pattern::Failures {
+                        up: it.up.into(),
+                        down: it.down.into(),
+                        first: None,
+                    });
+                    let windows = site.pool.maintenance.filter(|it| {
+                        it.nodes.is_none_or(|count| site.nodes - node as u32 <= count)
+                    });
+                    let windows = windows.map(|it| Pattern::Failures {
+                        up: Sampler::Fixed(it.every - it.lasts),
+                        down: Sampler::Fixed(it.lasts),
+                        first: Some(it.first),
+                    });
+                    let (first, paired) = (
+                        Event::Node { pool, site: at, node, up: true },
+                        failures.is_some() && windows.is_some(),
+                    );
+                    for (twin, pattern) in [(1, failures), (-1, windows)] {
+                        nodes.extend(pattern.map(|pattern| Source {
+                            first,
+                            pattern,
+                            luck: luck.of(name),
+                            twin: if paired { twin } else { 0 },
+                        }));
+                    }
+                }
             }
         }
         ranked.sort_by_key(|(rank, _)| *rank);
@@ -168,10 +190,16 @@ impl Cursor {
                 self.place += 1;
                 steps.get(self.place).map(|(time, nodes)| (micros(*time), *nodes))?
             }
-            Pattern::Failures { up, down } => {
+            Pattern::Failures { up, down, first } => {
                 let lasting =
                     if matches!(self.event, Event::Node { up: true, .. }) { up } else { down };
-                (now.saturating_add(span(lasting.sample(&mut self.stream))), 0)
+                let first = first.filter(|_| now == 0);
+                (
+                    now.saturating_add(span(
+                        first.unwrap_or_else(|| lasting.sample(&mut self.stream)),
+                    )),
+                    0,
+                )
             }
         };
         let kind = match &mut self.event {
@@ -201,14 +229,25 @@ pub(super) struct Load<'a> {
 impl Load<'_> {
     #[inline]
     pub fn next_before(&mut self, end: Micros) -> Option<(Micros, Event)> {
-        let mut top = self.queue.peek_mut().filter(|top| top.0.0 < end)?;
-        let Reverse((time, _, source)) = *top;
-        let cursor = &mut self.cursors[source as usize];
-        let event = cursor.event;
-        match cursor.advance(self.sources, source as usize, time) {
-            Some(due) => *top = due,
-            None => drop(PeekMut::pop(top)),
+        loop {
+            let mut top = self.queue.peek_mut().filter(|top| top.0.0 < end)?;
+            let Reverse((time, _, source)) = *top;
+            let (at, cursor) = (source as usize, &mut self.cursors[source as usize]);
+            let event = cursor.event;
+            match cursor.advance(self.sources, at, time) {
+                Some(due) => *top = due,
+                None => drop(PeekMut::pop(top)),
+            }
+            // A node that has failed and is in maintenance is down for as long as either lasts.
+            let twin = self.sources.sources[at].twin;
+            if twin == 0
+                || !matches!(
+                    self.cursors[at.wrapping_add_signed(twin)].event,
+                    Event::Node { up: true, .. }
+                )
+            {
+                return Some((time, event));
+            }
         }
-        Some((time, event))
     }
 }

@@ -2,9 +2,10 @@
 
 use super::{Micros, seconds};
 use crate::distribution::Histogram;
-use crate::federation::{Federation, Pool};
+
+use crate::counts::{Change, Counts};
+use crate::federation::{Federation, Pool, Workload};
 use crate::figures::{Usage, WorkloadUsage};
-use crate::settle::Change;
 
 /// A count and its integral over time, kept without rounding.
 #[derive(Debug, Clone, Copy, Default)]
@@ -30,82 +31,121 @@ impl Integral {
 struct Account {
     short: Integral,
     borrowed: Integral,
-    /// Local, then remote.
-    moves: [u64; 2],
-    /// In the meter's units.
+    /// Local, remote and busy.
+    moves: [u64; 3],
+    /// These two are in the meter's units.
     penalty: i64,
+    rent: Integral,
+    /// Its rate, and its integral less that rate times the present.
+    extra: [f64; 2],
 }
 
 pub(super) struct Meter {
     accounts: Vec<Account>,
-    lent: Vec<Integral>,
+    /// For each site: its lent nodes, and what its busy ones cost.
+    sites: Vec<[Integral; 2]>,
     since: Micros,
     pub now: Micros,
     /// The running cost in whole units, so that it returns to exactly zero when it should.
     rate: i64,
-    unit: f64,
-    remote_node: i64,
+    per_unit: f64,
+    /// The part of the running cost that rules give, which no scale is sure to fit.
+    extra: f64,
     /// Time by cost rate, while it is wanted.
     pub rates: Option<Histogram>,
 }
 
 impl Meter {
+    /// Units in a cost of 1, as fine as leaves room for the highest rate.
+    fn scale(federation: &Federation<'_>) -> f64 {
+        let highest = |pool: &Pool<'_>| -> f64 {
+            let running =
+                pool.sites.iter().map(|site| site.pool.costs.busy_node).fold(0.0, f64::max);
+            let of = |it: &Workload<'_>| {
+                let rent = it
+                    .spec
+                    .costs
+                    .remote_node_from
+                    .values()
+                    .fold(it.spec.costs.remote_node, |a, b| a.max(*b));
+                (it.penalty + rent + running) * f64::from(sublet_scenario::limits::DEMAND)
+            };
+            pool.workloads.iter().map(of).sum()
+        };
+        (60.0 - federation.pools.iter().map(highest).sum::<f64>().max(1e-30).log2().ceil()).exp2()
+    }
+
     pub fn new(federation: &Federation<'_>) -> Self {
-        let workloads = || federation.pools.iter().flat_map(|pool| &pool.workloads);
-        let remote_node = federation.scenario.costs.remote_node;
-        let per_node: f64 = workloads().map(|workload| workload.penalty + remote_node).sum();
-        let highest_rate = (per_node * f64::from(sublet_scenario::limits::DEMAND)).max(1e-30);
-        let unit = (highest_rate.log2().ceil() - 61.0).exp2();
-        let mut accounts = vec![Account::default(); federation.workloads];
-        workloads().for_each(|workload| {
-            accounts[workload.id].penalty = (workload.penalty / unit).round() as i64
-        });
-        Self {
-            accounts,
-            lent: vec![Integral::default(); federation.scenario.sites.len()],
-            since: 0,
-            now: 0,
-            rate: 0,
-            unit,
-            remote_node: (remote_node / unit).round() as i64,
-            rates: None,
+        let (mut accounts, per_unit) =
+            (vec![Account::default(); federation.workloads], Self::scale(federation));
+        for workload in federation.pools.iter().flat_map(|pool| &pool.workloads) {
+            accounts[workload.id].penalty = (workload.penalty * per_unit).round() as i64;
         }
+        let sites = vec![Default::default(); federation.scenario.sites.len()];
+        Self { accounts, sites, since: 0, now: 0, rate: 0, per_unit, extra: 0.0, rates: None }
     }
 
     #[inline]
     pub fn advance(&mut self, now: Micros) {
         if let Some(rates) = self.rates.as_mut().filter(|_| now > self.now) {
-            rates.add(self.rate as f64 * self.unit, (now - self.now) as f64);
+            rates.add(
+                self.rate as f64 / self.per_unit + self.extra.max(0.0),
+                (now - self.now) as f64,
+            );
         }
         self.now = now;
     }
 
+    /// Follows a change in a workload's demand or holdings.
     #[inline]
-    pub fn change_short(&mut self, workload_id: usize, by: i64) {
-        let account = &mut self.accounts[workload_id];
-        account.short.change(by, self.now);
-        self.rate += by * account.penalty;
+    pub fn review(&mut self, counts: &Counts<'_>, at: usize) {
+        let workload = &counts.pool.workloads[at];
+        let account = &mut self.accounts[workload.id];
+        let by = i64::from(counts.demand[at].saturating_sub(counts.held[at])) - account.short.count;
+        if by != 0 {
+            account.short.change(by, self.now);
+            self.rate += by * account.penalty;
+        }
+        if workload.spec.costs.extra.is_some() {
+            let rate = workload.spec.costs.extra_rate(counts.workload_facts(at));
+            let by = rate - account.extra[0];
+            account.extra = [rate, account.extra[1] - by * (self.now - self.since) as f64];
+            self.extra += by;
+        }
     }
 
     #[inline]
-    pub fn change_holding(&mut self, pool: &Pool<'_>, change: Change) {
-        let (workload, by) = (&pool.workloads[change.workload], i64::from(change.by));
-        self.change_short(workload.id, -by);
+    pub fn change_holding(&mut self, counts: &Counts<'_>, change: Change) {
+        self.review(counts, change.workload);
+        let (pool, by) = (counts.pool, i64::from(change.by));
+        let workload = &pool.workloads[change.workload];
         let (account, remote) = (&mut self.accounts[workload.id], change.site != workload.home);
+        let [rent, running] =
+            pool.prices(workload, change.site).map(|price| by * (price * self.per_unit) as i64);
+        let [lent, busy] = &mut self.sites[pool.sites[change.site].id];
         account.moves[usize::from(remote)] += by.max(0) as u64;
+        self.rate += rent + running;
+        if running != 0 {
+            busy.change(running, self.now);
+        }
         if remote {
             account.borrowed.change(by, self.now);
-            self.lent[pool.sites[change.site].id].change(by, self.now);
-            self.rate += by * self.remote_node;
+            account.rent.change(rent, self.now);
+            lent.change(by, self.now);
         }
+    }
+
+    pub fn count_busy_move(&mut self, workload_id: usize) {
+        self.accounts[workload_id].moves[2] += 1;
     }
 
     /// Gives the means since the last call.
     pub fn take(&mut self) -> Usage {
         let now = self.now;
         let elapsed = (now - std::mem::replace(&mut self.since, now)).max(1);
+        let priced = |cost: &mut Integral| cost.take(now) / elapsed as f64 / self.per_unit;
         let usage = |account: &mut Account| {
-            let [local_moves, remote_moves] =
+            let [local_moves, remote_moves, busy_moves] =
                 std::mem::take(&mut account.moves).map(|moves| moves as f64 / seconds(elapsed));
             WorkloadUsage {
                 short: account.short.take(now) / elapsed as f64,
@@ -113,11 +153,16 @@ impl Meter {
                 local_moves,
                 remote_moves,
                 moving: None,
+                busy_moves,
+                rent: priced(&mut account.rent),
+                extra: (account.extra[0] + std::mem::take(&mut account.extra[1]) / elapsed as f64)
+                    .max(0.0),
             }
         };
         Usage {
             workloads: self.accounts.iter_mut().map(usage).collect(),
-            lent: self.lent.iter_mut().map(|lent| lent.take(now) / elapsed as f64).collect(),
+            lent: self.sites.iter_mut().map(|[lent, _]| lent.take(now) / elapsed as f64).collect(),
+            running: self.sites.iter_mut().map(|[_, busy]| priced(busy)).collect(),
         }
     }
 }

@@ -31,7 +31,7 @@ type Micros = u64;
 const FEWEST_RUNS: usize = 32;
 const FEWEST_RUN_EVENTS: f64 = 5e3;
 const MOST_RUN_EVENTS: f64 = 2e6;
-/// A prediction stops here, with a warning, if it is still short of its precision.
+/// Recordings are played whole, whatever `max_events` says, unless they are over this.
 const MOST_EVENTS: u64 = 500_000_000;
 const MOST_RUNS: usize = 100_000;
 /// Well inside what `Micros` can count.
@@ -70,6 +70,7 @@ struct Simulator<'a> {
     sources: Sources<'a>,
     luck: Luck,
     pace: Pace,
+    max_events: f64,
 }
 
 struct Outcome {
@@ -94,11 +95,6 @@ impl Sample {
         estimate(&self.costs.iter().map(cost).collect::<Vec<_>>())
     }
 
-    fn interval(&self, cost: impl Fn(&Costs) -> f64) -> [f64; 2] {
-        let (mean, half_width) = self.estimate(cost);
-        [(mean - half_width).max(0.0), mean + half_width]
-    }
-
     /// Whether runs were still changing while they were measured, by more than chance explains.
     fn drifts(&self, precision: f64) -> bool {
         let (drift, half_width) = estimate(&self.drifts);
@@ -107,8 +103,23 @@ impl Sample {
     }
 }
 
+pub(crate) fn intervals(runs: &[Costs]) -> Intervals {
+    let of = |cost: fn(&Costs) -> f64| {
+        let (mean, half_width) = estimate(&runs.iter().map(cost).collect::<Vec<_>>());
+        [(mean - half_width).max(0.0), mean + half_width]
+    };
+    Intervals {
+        violation: of(|it| it.violation),
+        remote: of(|it| it.remote),
+        reallocation: of(|it| it.reallocation),
+        operating: of(|it| it.operating),
+        extra: of(|it| it.extra),
+        total: of(|it| it.total),
+    }
+}
+
 /// The mean, and half the width of its 95% interval.
-fn estimate(values: &[f64]) -> (f64, f64) {
+pub fn estimate(values: &[f64]) -> (f64, f64) {
     let count = values.len() as f64;
     let spread = StudentsT::new(0.0, 1.0, count - 1.0)
         .map_or(0.0, |student| student.inverse_cdf(0.975) * values.std_dev() / count.sqrt());
@@ -122,6 +133,7 @@ impl<'a> Simulator<'a> {
             sources: Sources::new(federation, luck),
             luck,
             pace: Pace::of(federation),
+            max_events: MOST_EVENTS as f64,
         }
     }
 
@@ -190,14 +202,17 @@ impl<'a> Simulator<'a> {
 
     /// Many short runs are cheap, and less likely than few to miss a rare long run.
     fn first_runs(&self, plan: Plan) -> usize {
-        ((1e6 / (plan.length * self.pace.events_per_second)) as usize).clamp(FEWEST_RUNS, 256)
+        ((self.max_events.min(1e6) / (plan.length * self.pace.events_per_second)) as usize)
+            .clamp(FEWEST_RUNS, 256)
     }
 
     /// Finds a length of run over which the start no longer shows, and gives its first runs.
     fn settle_on_length(&self, precision: f64, warnings: &mut Vec<String>) -> (Plan, Sample) {
         let pace = self.pace;
         let lasting = |events: f64| (events / pace.events_per_second.max(1e-9)).min(LONGEST_RUN);
-        let longest = lasting(MOST_RUN_EVENTS);
+        let longest = lasting(
+            (self.max_events / FEWEST_RUNS as f64).clamp(FEWEST_RUN_EVENTS, MOST_RUN_EVENTS),
+        );
         let wanted = pace.slowest * if pace.heavy_tailed { 2000.0 } else { 50.0 };
         let mut plan = Plan::long_run(wanted.clamp(lasting(FEWEST_RUN_EVENTS), longest));
         let mut sample = self.sample(plan, self.first_runs(plan));
@@ -222,53 +237,106 @@ impl<'a> Simulator<'a> {
 }
 
 pub(crate) fn predict(federation: &Federation<'_>, options: &Options) -> Result<Prediction, Error> {
-    let simulator = Simulator::new(federation, Luck(options.seed));
-    let mut warnings = Vec::new();
-    let (plan, mut sample) = match &federation.scenario.recordings {
-        Some(recordings) => {
-            let plan = Plan { warm_up: 0.0, length: recordings.duration };
-            let runs = if simulator.pace.random { FEWEST_RUNS } else { 1 };
-            simulator.check_length(plan.length, MOST_EVENTS as f64 / runs as f64)?;
-            (plan, simulator.sample(plan, runs))
-        }
-        None => simulator.settle_on_length(options.precision, &mut warnings),
-    };
-    loop {
-        let (runs, (total, half_width)) =
-            (sample.costs.len(), sample.estimate(|costs| costs.total));
-        if half_width <= options.precision * total {
-            break;
-        }
-        let affordable = MOST_RUNS.min((MOST_EVENTS * runs as u64 / sample.events.max(1)) as usize);
-        if runs >= affordable {
-            warnings.push(format!(
-                "stopped at the limit of {MOST_EVENTS} events or {MOST_RUNS} runs, with a precision \
-                 of {:.2e} where {} was wanted",
-                half_width / total,
-                options.precision
-            ));
-            break;
-        }
-        let needed = runs as f64 * (half_width / (options.precision * total)).powi(2) * 1.1;
-        simulator.extend(
-            &mut sample,
-            plan,
-            (needed as usize).clamp(runs + 8, runs * 8 + 8).min(affordable),
-        );
+    Ok(predict_together(std::slice::from_ref(federation), options)?.swap_remove(0).0)
+}
+
+/// One federation's runs.
+struct Trial<'a> {
+    simulator: Simulator<'a>,
+    plan: Plan,
+    sample: Sample,
+    warnings: Vec<String>,
+}
+
+impl<'a> Trial<'a> {
+    fn begin(federation: &'a Federation<'a>, options: &Options) -> Result<Self, Error> {
+        let simulator = Simulator {
+            max_events: options.max_events as f64,
+            ..Simulator::new(federation, Luck(options.seed))
+        };
+        let mut warnings = Vec::new();
+        let (plan, sample) = match &federation.scenario.recordings {
+            Some(recordings) => {
+                let plan = Plan { warm_up: 0.0, length: recordings.duration };
+                let runs = if simulator.pace.random { FEWEST_RUNS } else { 1 };
+                simulator.check_length(plan.length, MOST_EVENTS as f64 / runs as f64)?;
+                (plan, simulator.sample(plan, runs))
+            }
+            None => simulator.settle_on_length(options.precision, &mut warnings),
+        };
+        Ok(Self { simulator, plan, sample, warnings })
     }
 
-    let mut usage = Usage::zero(federation.scenario);
-    usage.add(&sample.sum, 1.0 / sample.costs.len() as f64);
-    Ok(Prediction {
-        events: Some(sample.events),
-        runs: Some(sample.costs.len()),
-        intervals: Some(Intervals {
-            violation: sample.interval(|costs| costs.violation),
-            remote: sample.interval(|costs| costs.remote),
-            reallocation: sample.interval(|costs| costs.reallocation),
-            total: sample.interval(|costs| costs.total),
-        }),
-        warnings,
-        ..Prediction::new(Engine::Simulate, federation.scenario, &usage, &sample.rates)
-    })
+    fn refine(&mut self, options: &Options) {
+        let Self { simulator, plan, sample, warnings } = self;
+        loop {
+            let (runs, (total, half_width)) =
+                (sample.costs.len(), sample.estimate(|costs| costs.total));
+            if half_width <= options.precision * total {
+                return;
+            }
+            let affordable = MOST_RUNS.min(
+                (options.max_events.saturating_mul(runs as u64) / sample.events.max(1)) as usize,
+            );
+            if runs >= affordable {
+                return warnings.push(format!(
+                    "stopped at the limit of {} events or {MOST_RUNS} runs, with a precision \
+                     of {:.2e} where {} was wanted",
+                    options.max_events,
+                    half_width / total,
+                    options.precision
+                ));
+            }
+            let needed = runs as f64 * (half_width / (options.precision * total)).powi(2) * 1.1;
+            simulator.extend(
+                sample,
+                *plan,
+                (needed as usize).clamp(runs + 8, runs * 8 + 8).min(affordable),
+            );
+        }
+    }
+
+    fn prediction(&self) -> Prediction {
+        let (scenario, sample) = (self.simulator.federation.scenario, &self.sample);
+        let mut usage = Usage::zero(scenario);
+        usage.add(&sample.sum, 1.0 / sample.costs.len() as f64);
+        Prediction {
+            events: Some(sample.events),
+            runs: Some(sample.costs.len()),
+            intervals: Some(intervals(&sample.costs)),
+            warnings: self.warnings.clone(),
+            ..Prediction::new(Engine::Simulate, scenario, &usage, &sample.rates)
+        }
+    }
+}
+
+/// Gives each with half the width of the interval of its difference from the first. All get runs of one
+/// length and number, so that each run has the same load in every one.
+pub(crate) fn predict_together<'a>(
+    federations: &'a [Federation<'a>],
+    options: &Options,
+) -> Result<Vec<(Prediction, f64)>, Error> {
+    let mut trials =
+        federations.iter().map(|it| Trial::begin(it, options)).collect::<Result<Vec<_>, _>>()?;
+    let is_endless = |trial: &Trial<'_>| trial.simulator.federation.scenario.recordings.is_none();
+    let longest =
+        trials.iter().filter(|it| is_endless(it)).map(|it| it.plan.length).fold(0.0, f64::max);
+    for trial in &mut trials {
+        let fits = trial.simulator.check_length(longest, MOST_RUN_EVENTS).is_ok();
+        if is_endless(trial) && trial.plan.length < longest && fits {
+            trial.plan = Plan::long_run(longest);
+            trial.sample = trial.simulator.sample(trial.plan, FEWEST_RUNS);
+        }
+        trial.refine(options);
+    }
+    let runs = trials.iter().map(|it| it.sample.costs.len()).max().unwrap_or(0);
+    trials.iter_mut().for_each(|it| it.simulator.extend(&mut it.sample, it.plan, runs));
+    let against_first = |trial: &Trial<'_>| {
+        let pairs = trial.sample.costs.iter().zip(&trials[0].sample.costs);
+        (
+            trial.prediction(),
+            estimate(&pairs.map(|(it, first)| it.total - first.total).collect::<Vec<_>>()).1,
+        )
+    };
+    Ok(trials.iter().map(against_first).collect())
 }

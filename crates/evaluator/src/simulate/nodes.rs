@@ -7,16 +7,27 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use fixedbitset::FixedBitSet;
-use sublet_policy::{Draws, Luck, Sampler, draw_lot};
+use sublet_policy::{Draws, Luck, Sampler, cycle_luck, draw_lot, has_cycles};
 
+use super::meter::Meter;
 use super::{Micros, span};
 use crate::federation::Pool;
 use crate::settle::Observer;
 
-/// The end of a term. Those of one instant sort oldest lease first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// What can come to its end, in the order in which they do at one instant.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Ending {
+    Move,
+    #[default]
+    Term,
+    Cycle,
+}
+
+/// The end of a term, a move or a cycle. Those of one instant sort oldest lease first.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct TermEnd {
     pub time: Micros,
+    pub what: Ending,
     lease: u64,
     pub pool: usize,
     pub site: usize,
@@ -34,8 +45,9 @@ pub(super) struct Terms {
 #[derive(Debug, Clone, Copy, Default)]
 struct Node {
     holder: Option<usize>,
-    /// Zero unless a guest holds it.
+    /// Numbers its hand-over. Zero while it is idle.
     lease: u64,
+    unready: bool,
 }
 
 struct Holder {
@@ -54,6 +66,7 @@ pub(super) struct Nodes<'a> {
     holders: Vec<Holder>,
     /// `None` where terms cannot matter.
     terms: Vec<Option<Sampler>>,
+    luck: Luck,
 }
 
 impl<'a> Nodes<'a> {
@@ -67,6 +80,7 @@ impl<'a> Nodes<'a> {
         Self {
             index,
             pool,
+            luck,
             nodes: pool
                 .sites
                 .iter()
@@ -86,6 +100,35 @@ impl<'a> Nodes<'a> {
 
     pub fn set_up(&mut self, site: usize, node: usize, up: bool) {
         self.idle[site].set(node, up);
+    }
+
+    pub fn is_unready(&self, site: usize, node: usize) -> bool {
+        self.nodes[site][node].unready
+    }
+
+    pub fn finish_move(&mut self, end: &TermEnd) {
+        self.nodes[end.site][end.node].unready = false;
+    }
+
+    /// Queues the end of the cycle after `last`, or of the first, if the site has cycles.
+    pub fn start_cycle(&self, site: usize, last: Option<TermEnd>, terms: &mut Terms) {
+        let (of, last) = (&self.pool.sites[site], last.unwrap_or_default());
+        if has_cycles(&of.pool.policy, of.decay_steps) {
+            let length = cycle_luck(self.luck, of.name, &of.pool.name).term(
+                &of.pool.policy.cycle.into(),
+                0,
+                last.term,
+            );
+            let time = last.time.saturating_add(span(length));
+            terms.queue.push(Reverse(TermEnd {
+                time,
+                what: Ending::Cycle,
+                pool: self.index,
+                site,
+                term: last.term + 1,
+                ..last
+            }));
+        }
     }
 
     /// Makes a node idle, and says who held it.
@@ -121,37 +164,50 @@ impl<'a> Nodes<'a> {
 pub(super) struct Follower<'a, 'b> {
     pub nodes: &'b mut Nodes<'a>,
     pub terms: &'b mut Terms,
-    pub now: Micros,
+    pub meter: &'b mut Meter,
 }
 
 impl Observer for Follower<'_, '_> {
-    fn gained(&mut self, workload: usize, site: usize) {
-        let nodes = &mut *self.nodes;
+    fn gained(&mut self, workload: usize, site: usize, busy: bool) {
+        let (nodes, now) = (&mut *self.nodes, self.meter.now);
         let node = nodes.idle[site].minimum().expect("the counts had an idle node here");
         nodes.idle[site].remove(node);
-        nodes.nodes[site][node].holder = Some(workload);
-        let holder = &mut nodes.holders[workload];
-        if site == nodes.pool.workloads[workload].home {
-            holder.home_nodes.insert(node);
-            return;
-        }
         self.terms.granted += 1;
-        let (lease, draw) = (self.terms.granted, holder.draws.take());
+        let (lease, unready, taker) =
+            (self.terms.granted, nodes.pool.finish_moves, &nodes.pool.workloads[workload]);
+        nodes.nodes[site][node] = Node { holder: Some(workload), lease, unready };
+        let start =
+            TermEnd { time: now, lease, pool: nodes.index, site, node, ..TermEnd::default() };
+        if busy {
+            self.meter.count_busy_move(taker.id);
+        }
+        if unready {
+            let time =
+                now.saturating_add(span(taker.spec.costs.move_time(site != taker.home, busy)));
+            self.terms.queue.push(Reverse(TermEnd { time, what: Ending::Move, ..start }));
+        }
+        let holder = &mut nodes.holders[workload];
+        if site == taker.home {
+            return holder.home_nodes.insert(node);
+        }
         holder.leases.push((site, node));
-        nodes.nodes[site][node].lease = lease;
-        let start = TermEnd { time: self.now, lease, pool: nodes.index, site, node, draw, term: 0 };
-        nodes.start_term(workload, start, self.terms);
+        let draw = holder.draws.take();
+        nodes.start_term(workload, TermEnd { draw, ..start }, self.terms);
     }
 
     fn lost(&mut self, workload: usize, site: usize) {
-        let holder = &self.nodes.holders[workload];
+        let (holder, is_ready) =
+            (&self.nodes.holders[workload], |node: &usize| !self.nodes.is_unready(site, *node));
         let node = match site == self.nodes.pool.workloads[workload].home {
-            true => holder.home_nodes.maximum(),
-            false => {
-                holder.leases.iter().rfind(|(lender, _)| *lender == site).map(|(_, node)| *node)
-            }
+            true => holder.home_nodes.ones().rfind(is_ready),
+            false => holder
+                .leases
+                .iter()
+                .filter(|lease| lease.0 == site)
+                .map(|lease| lease.1)
+                .rfind(is_ready),
         };
-        self.nodes.vacate(site, node.expect("the counts had a held node here"));
+        self.nodes.vacate(site, node.expect("the counts had a ready node here"));
     }
 
     fn draw_lot(&mut self, workload: usize, idle: &[u32]) -> Option<usize> {

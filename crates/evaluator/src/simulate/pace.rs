@@ -40,6 +40,22 @@ impl Pace {
                     pace.note(failures.up, up.min(down), up + down);
                     pace.note(failures.down, 0.0, 0.0);
                 }
+                if let Some(window) = site.pool.maintenance {
+                    pace.events_per_second += 2.0 * nodes / window.every;
+                    pace.note(
+                        Time::Fixed(window.every),
+                        window.first / 3.0,
+                        window.every.max(window.first),
+                    );
+                }
+                if sublet_policy::has_cycles(policy, site.decay_steps) {
+                    pace.events_per_second += 1.0 / policy.cycle.mean();
+                    pace.note(
+                        policy.cycle,
+                        policy.cycle.mean(),
+                        policy.cycle.mean() * f64::from(site.decay_steps),
+                    );
+                }
                 if terms_matter {
                     pace.events_per_second += nodes / policy.lease.mean();
                     pace.note(policy.lease, policy.lease.mean(), policy.lease.mean());

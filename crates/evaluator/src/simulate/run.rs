@@ -7,13 +7,12 @@ use sublet_policy::Luck;
 use super::Micros;
 use super::load::{Event, Load};
 use super::meter::Meter;
-use super::nodes::{Follower, Nodes, Terms};
+use super::nodes::{Ending, Follower, Nodes, Terms};
+use crate::counts::{Change, Counts};
 use crate::federation::Federation;
 use crate::figures::Usage;
-use crate::settle::{Change, Counts};
 
 pub(super) struct Run<'a> {
-    federation: &'a Federation<'a>,
     pub counts: Vec<Counts<'a>>,
     nodes: Vec<Nodes<'a>>,
     terms: Terms,
@@ -26,15 +25,21 @@ impl<'a> Run<'a> {
     /// Every node up and idle, and no demand.
     pub fn new(federation: &'a Federation<'a>, luck: Luck) -> Self {
         let pools = || federation.pools.iter();
-        Self {
-            federation,
+        let mut run = Self {
             counts: pools().map(Counts::new).collect(),
             nodes: pools().enumerate().map(|(at, pool)| Nodes::new(at, pool, luck)).collect(),
             terms: Terms::default(),
             changes: Vec::new(),
             meter: Meter::new(federation),
             events: 0,
+        };
+        for (at, pool) in pools().enumerate() {
+            (0..pool.sites.len())
+                .for_each(|site| run.nodes[at].start_cycle(site, None, &mut run.terms));
+            (0..pool.workloads.len())
+                .for_each(|workload| run.meter.review(&run.counts[at], workload));
         }
+        run
     }
 
     /// Sets every first demand at once, then settles at no cost.
@@ -76,7 +81,7 @@ impl<'a> Run<'a> {
     #[inline]
     pub fn next_term_end(&mut self) -> Option<Micros> {
         while let Some(Reverse(end)) = self.terms.queue.peek() {
-            if self.nodes[end.pool].guest(end).is_some() {
+            if end.what == Ending::Cycle || self.nodes[end.pool].guest(end).is_some() {
                 return Some(end.time);
             }
             self.terms.queue.pop();
@@ -84,18 +89,28 @@ impl<'a> Run<'a> {
         None
     }
 
-    /// Renews or declines the lease that `next_term_end` found.
+    /// Ends the term, the move or the cycle that `next_term_end` found.
     pub fn end_term(&mut self) {
         let Some(Reverse(end)) = self.terms.queue.pop() else { return };
-        let Some(guest) = self.nodes[end.pool].guest(&end) else { return };
         self.meter.advance(end.time);
         self.events += 1;
-        if self.counts[end.pool].renews(guest, end.site) {
-            self.nodes[end.pool].start_term(guest, end, &mut self.terms);
-        } else {
-            self.vacate(end.pool, end.site, end.node);
-            self.settle(end.pool);
+        let (nodes, counts) = (&mut self.nodes[end.pool], &mut self.counts[end.pool]);
+        counts.hour = hours(end.time);
+        if end.what == Ending::Cycle {
+            counts.decayed[end.site] =
+                (counts.decayed[end.site] + 1).min(counts.pool.sites[end.site].decay_steps);
+            nodes.start_cycle(end.site, Some(end), &mut self.terms);
+        } else if let Some(holder) = nodes.guest(&end) {
+            if end.what == Ending::Move {
+                nodes.finish_move(&end);
+                counts.change_unready(holder, end.site, -1);
+            } else if nodes.is_unready(end.site, end.node) || counts.renews(holder, end.site) {
+                return nodes.start_term(holder, end, &mut self.terms);
+            } else {
+                self.vacate(end.pool, end.site, end.node);
+            }
         }
+        self.settle(end.pool);
     }
 
     /// Gives the pool that must settle, if anything changed.
@@ -103,13 +118,12 @@ impl<'a> Run<'a> {
     fn take_effect(&mut self, event: Event) -> Option<usize> {
         match event {
             Event::Demand { pool, workload, nodes } => {
-                let rise = i64::from(nodes) - i64::from(self.counts[pool].demand[workload]);
-                if rise == 0 {
+                if nodes == self.counts[pool].demand[workload] {
                     return None;
                 }
                 self.counts[pool].set_demand(workload, nodes);
                 self.nodes[pool].demand_changed(workload);
-                self.meter.change_short(self.federation.pools[pool].workloads[workload].id, rise);
+                self.meter.review(&self.counts[pool], workload);
                 Some(pool)
             }
             Event::Node { pool, site, node, up } => {
@@ -122,20 +136,35 @@ impl<'a> Run<'a> {
     }
 
     fn vacate(&mut self, pool: usize, site: usize, node: usize) {
+        let (counts, unready) = (&mut self.counts[pool], self.nodes[pool].is_unready(site, node));
         if let Some(workload) = self.nodes[pool].vacate(site, node) {
             let loss = Change { workload, site, by: -1 };
-            self.counts[pool].shift(loss);
-            self.meter.change_holding(&self.federation.pools[pool], loss);
+            counts.hour = hours(self.meter.now);
+            counts.change_unready(workload, site, -i32::from(unready));
+            counts.shift(loss);
+            self.meter.change_holding(counts, loss);
         }
     }
 
     fn settle(&mut self, pool: usize) {
-        let mut follower =
-            Follower { nodes: &mut self.nodes[pool], terms: &mut self.terms, now: self.meter.now };
-        self.counts[pool].settle(&mut follower);
-        self.counts[pool].take_changes(&mut self.changes);
-        for change in &self.changes {
-            self.meter.change_holding(&self.federation.pools[pool], *change);
+        let counts = &mut self.counts[pool];
+        counts.hour = hours(self.meter.now);
+        counts.settle(&mut Follower {
+            nodes: &mut self.nodes[pool],
+            terms: &mut self.terms,
+            meter: &mut self.meter,
+        });
+        counts.take_changes(&mut self.changes);
+        self.changes.iter().for_each(|change| self.meter.change_holding(counts, *change));
+        for &site in &counts.pool.adaptive {
+            if counts.failed_to_borrow(site) {
+                counts.decayed[site] = 0;
+            }
         }
     }
+}
+
+#[inline]
+fn hours(time: Micros) -> f64 {
+    time as f64 * (1.0 / 3.6e9)
 }

@@ -114,8 +114,9 @@ fn opening(federation: &Federation<'_>, first_demands: &[Event]) -> Vec<Event> {
     let (mut at_home, mut elsewhere) = (Vec::new(), Vec::new());
     for &event in first_demands {
         let Event::Demand { pool, workload, nodes } = event else { continue };
-        let idle = &mut idle[pool][federation.pools[pool].workloads[workload].home];
-        let share = nodes.min(*idle);
+        let taker = &federation.pools[pool].workloads[workload];
+        let idle = &mut idle[pool][taker.home];
+        let share = if taker.fits(taker.home) { nodes.min(*idle) } else { 0 };
         *idle -= share;
         at_home.extend((share > 0).then_some(Event::Demand { pool, workload, nodes: share }));
         elsewhere.extend((share < nodes).then_some(event));
@@ -171,7 +172,7 @@ impl Script {
         let mut steps: Vec<Step> = (opening(&federation, &first_demands).into_iter())
             .map(|event| step(&federation, spacer.place(0, event), event))
             .collect();
-        let moving = micros(scenario.costs.local_move.max(scenario.costs.remote_move));
+        let moving = micros(scenario.longest_move());
         let start = spacer.clear + moving + MOST_GAPS_MOVED * spacer.gap;
         let end = start + micros(duration);
         // Spreading must stay slight: a dense load gets a smaller gap, not a slower pace.

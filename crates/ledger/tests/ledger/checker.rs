@@ -220,7 +220,11 @@ fn would_serve(owner: &Ledger, home: &Ledger, pool: &str, priority: u32) -> bool
         return supply.idle > 0;
     }
     let borrowed = home.borrowed().filter(|lease| *lease.pool == *pool).count() as u32;
-    borrowing_room(&ours.policy, priority, borrowed).is_ok()
+    borrowing_room(
+        &ours.policy,
+        sublet_policy::Borrower { priority, site_borrowed: borrowed, ..Default::default() },
+    )
+    .is_ok()
         && !lenders_in_order(&ours.policy, [lender]).is_empty()
         && lends_to(&theirs.policy, borrower).is_ok()
         && priority >= theirs.policy.donate_threshold

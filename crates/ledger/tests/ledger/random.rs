@@ -23,6 +23,8 @@ pub struct Shape {
     /// For each site, the rest of its table.
     sites: Vec<String>,
     lease: f64,
+    /// Whether to draw the keys beyond the plain model too.
+    pub rich: bool,
 }
 
 impl Shape {
@@ -49,6 +51,7 @@ impl Shape {
         Self {
             sites: (0..4).map(site).collect::<Vec<_>>()[..dice.random_range(2..=4)].to_vec(),
             lease,
+            rich: false,
         }
     }
 
@@ -71,7 +74,7 @@ impl Shape {
         let term = self.lease * dice.random_range(0.2..2.0);
         let rare = [
             ("preempt_local", "false".to_owned()),
-            ("reclaim", "true".to_owned()),
+            ("reclaim", pick(dice, &["true", "true", "'always'"]).to_owned()),
             ("repatriate", "true".to_owned()),
             ("break_cycles", "true".to_owned()),
             ("borrow_threshold", "2".to_owned()),
@@ -85,11 +88,27 @@ impl Shape {
             ("lend_to", some_sites(dice)),
             ("renew", pick(dice, &["'always'", "'unless-outranked'"]).to_owned()),
         ];
+        let rich = [
+            ("borrow_first", "true"),
+            ("under_load", "{ above = 0.7, reserve = 1, reclaim = true, borrow_threshold = 2 }"),
+            ("borrow_if", "'workload.priority + site.borrowed != 3 && peer.name != \"s0\"'"),
+            ("lend_if", "'workload.held < workload.priority - 1 || site.idle > 2'"),
+            ("renew_if", "'peer.lent < 2'"),
+            ("keep", "'workload.name != \"w0\" || workload.held > 0'"),
+            ("lender_score", "'-peer.idle'"),
+            ("victim_score", "'workload.held'"),
+        ];
+        let rich: Vec<_> = rich
+            .into_iter()
+            .filter(|_| self.rich && dice.random_bool(0.2))
+            .map(|(key, value)| (key, value.to_owned()))
+            .collect();
         let lease = pick(dice, &[format!("{term}"), format!("{{ exponential = {term} }}")]);
         let often = ["reclaim", "repatriate", "break_cycles", "lender", "renew"];
         (rare.into_iter())
             .filter(|(key, _)| dice.random_bool(if often.contains(key) { 0.4 } else { 0.12 }))
             .chain([("lease", lease)])
+            .chain(rich)
             .map(|(key, value)| format!("{key} = {value}"))
             .collect()
     }

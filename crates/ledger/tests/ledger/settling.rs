@@ -67,7 +67,8 @@ fn outruns_a_recall(log: &[(Micros, Name, Decision)]) -> bool {
 fn compare(seed: u64, counts_only: bool, verbose: bool) -> (usize, Option<Difference>) {
     let dice = &mut Luck(seed).of("settling").stream();
     let (lease, failures) = if counts_only { (1e9, "") } else { (200.0, FAILURES) };
-    let shape = Shape::draw(dice, lease, |dice| pick(dice, &["", "", failures]).to_owned());
+    let mut shape = Shape::draw(dice, lease, |dice| pick(dice, &["", "", failures]).to_owned());
+    shape.rich = seed % 2 == 1;
     let text = shape.with_policies(dice, "");
     let scenario = Loader::new().parse(&text, "random.toml").unwrap();
     let script = Script::new(&scenario, seed, 1500.0, 0.01).unwrap();

@@ -5,7 +5,7 @@ use crate::document::Value;
 use crate::error::quote;
 use crate::{Demand, Error, Levels, Time, Trace, limits};
 
-const LEVEL_KEYS: &[&str] = &["nodes", "dwell", "weights", "transitions"];
+const LEVEL_KEYS: &[&str] = &["nodes", "dwell", "weights", "transitions", "mean", "variance"];
 const TRACE_KEYS: &[&str] = &[
     "trace",
     "per_node",
@@ -16,6 +16,7 @@ const TRACE_KEYS: &[&str] = &[
     "time_format",
     "decimal",
     "step",
+    "series",
 ];
 
 pub(super) fn demand(table: &Field<'_>) -> Result<Demand, Error> {
@@ -68,7 +69,15 @@ fn levels(table: &Field<'_>) -> Result<Levels, Error> {
             return Err(rows.error("give `weights` or `transitions`, not both"));
         }
     };
-    Ok(Levels { nodes, dwell, transitions })
+    let mut levels = Levels { nodes, dwell, transitions };
+    if let Some(field) = table.get("variance").or(table.get("mean")) {
+        let mean = table.optional("mean", Field::number)?.unwrap_or_else(|| levels.moments()[0]);
+        let remedy = "these levels cannot have that mean and variance; ask for less, or add levels";
+        levels
+            .bend(mean, table.optional("variance", Field::number)?)
+            .ok_or_else(|| field.error(remedy))?;
+    }
+    Ok(levels)
 }
 
 fn per_level<'a>(field: &Field<'a>, levels: usize) -> Result<Vec<Field<'a>>, Error> {
@@ -117,5 +126,6 @@ fn trace(table: &Field<'_>) -> Result<Trace, Error> {
         time_format: table.optional("time_format", Field::text)?,
         decimal: table.optional("decimal", |field| field.choice(&[(".", '.'), (",", ',')]))?,
         step: table.optional("step", Field::seconds)?,
+        series: table.optional("series", Field::text)?,
     })
 }

@@ -2,8 +2,9 @@
 
 use crate::document::{Item, Value};
 use crate::error::{quote, suggest};
+use crate::rule::{Gives, Scope};
 use crate::time::parse_signed_seconds;
-use crate::{Error, Time, is_name, limits, parse_seconds};
+use crate::{Error, Rule, Time, is_name, limits, parse_seconds};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Field<'a> {
@@ -163,6 +164,26 @@ impl<'a> Field<'a> {
 
     pub fn count(&self) -> Result<u32, Error> {
         self.count_up_to(1_000_000_000)
+    }
+
+    /// A count, or `"none"` to lift a limit that was set further up.
+    pub fn limit(&self) -> Result<Option<u32>, Error> {
+        if self.is_word("none") { Ok(None) } else { self.count().map(Some) }
+    }
+
+    pub fn is_word(&self, word: &str) -> bool {
+        matches!(self.value(), Value::Text(text) if text.trim().eq_ignore_ascii_case(word))
+    }
+
+    /// An expression, or `"none"` to lift one that was set further up.
+    pub fn rule(&self, scopes: &[Scope], gives: Gives) -> Result<Option<Rule>, Error> {
+        let text = match self.value() {
+            _ if self.is_word("none") => return Ok(None),
+            Value::Flag(flag) => flag.to_string(),
+            Value::Number(number) => format!("{number:?}"),
+            _ => self.text()?,
+        };
+        Rule::compile(&text, scopes, gives).map(Some).map_err(|message| self.error(message))
     }
 
     /// A price per second, or with its unit, as in `"2.50/h"`.

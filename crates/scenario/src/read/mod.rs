@@ -1,8 +1,10 @@
 //! From a document to a checked [`Scenario`].
 
+mod costs;
 mod demand;
 mod field;
 mod jobs;
+
 mod operation;
 mod policy;
 mod site;
@@ -25,6 +27,8 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
         "align_traces",
         "agreement",
         "grid",
+        "load",
+        "finish_moves",
     ])?;
     let mut demands = BTreeMap::new();
     for (name, table) in root.optional("demand", Field::entries)?.unwrap_or_default() {
@@ -40,7 +44,10 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
         return Err(root.error(format!("has {found} sites; give from 1 to {most} [[site]] tables")));
     }
     let mut peers = Vec::new();
+    let mut lenders = Vec::new();
     let mut context = site::Context {
+        costs: costs::overlay(&Costs::default(), root, true, &mut lenders)?,
+        lenders,
         policy: policy::overlay(&Policy::default(), root, &mut peers)?,
         daemon: operation::daemon(&Daemon::default(), root)?,
         agreements,
@@ -64,7 +71,11 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
         sites.push(site);
     }
 
-    let undescribed = undescribed_peer(&context.peers, &tables)?;
+    let peers = context.peers.iter().map(|peer| Ok((peer.name()?, peer.clone())));
+    let undescribed = undescribed_peer(
+        &peers.chain(context.lenders.into_iter().map(Ok)).collect::<Result<Vec<_>, Error>>()?,
+        &tables,
+    );
     let unpredictable = match undescribed {
         // Only a file for one daemon leaves its peers out. In any other it is a slip.
         Some(error) if sites.len() > 1 && !for_daemon => return Err(error),
@@ -73,12 +84,13 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
     };
     Ok(Scenario {
         name: root.optional("name", Field::text)?,
-        costs: root.optional("costs", costs)?.unwrap_or_default(),
+        costs: context.costs,
+        finish_moves: root.optional("finish_moves", Field::flag)?.unwrap_or(false),
         align_traces: root.optional("align_traces", |field| {
             field.choice(&[("clock", Alignment::Clock), ("start", Alignment::Start)])
         })?,
         demands,
-        warnings: sites.iter().flat_map(unmodelled).collect(),
+        warnings: sites.iter().flat_map(unmodelled).chain(unserved(&sites)).collect(),
         sites,
         grid,
         recordings: None,
@@ -97,30 +109,47 @@ fn unmodelled(site: &Site) -> Vec<String> {
     caps.into_iter().chain(trial).collect()
 }
 
-fn costs(table: &Field<'_>) -> Result<Costs, Error> {
-    table.allow_keys(&["remote_node", "local_move", "remote_move"])?;
-    let mut costs = Costs::default();
-    table.update("remote_node", &mut costs.remote_node, Field::price)?;
-    table.update("local_move", &mut costs.local_move, Field::seconds_or_zero)?;
-    table.update("remote_move", &mut costs.remote_move, Field::seconds_or_zero)?;
-    Ok(costs)
+/// Workloads whose needs no pool in the file meets.
+fn unserved(sites: &[Site]) -> Vec<String> {
+    let all = sites.iter().flat_map(|site| site.workloads.iter().map(move |it| (site, it)));
+    let fits = |it: &crate::Workload| {
+        sites
+            .iter()
+            .filter_map(|site| site.pool(&it.pool))
+            .any(|pool| !pool.nodes.is_empty() && it.fits(pool))
+    };
+    let unserved = all.filter(|(_, it)| !it.needs.is_empty() && !fits(it));
+    unserved
+        .map(|(site, it)| {
+            format!("no `machine` in this file meets the needs of {}/{}", site.name, it.name)
+        })
+        .collect()
+}
+
+/// The factors of the `load` table: of the mean, and of the variance.
+pub(crate) fn load(table: &Field<'_>) -> Result<[f64; 2], Error> {
+    table.allow_keys(&["mean", "variance"])?;
+    let factor =
+        |key| {
+            table.optional(key, |field| {
+                field.number().ok().filter(|it| *it <= 1000.0).ok_or_else(|| {
+                    field.expected("a factor from 0 to 1000, such as 1.2 for 20% more")
+                })
+            })
+        };
+    Ok([factor("mean")?.unwrap_or(1.0), factor("variance")?.unwrap_or(1.0)])
 }
 
 fn undescribed_peer(
-    peers: &[Field<'_>],
+    peers: &[(String, Field<'_>)],
     sites: &BTreeMap<String, Field<'_>>,
-) -> Result<Option<Error>, Error> {
-    for peer in peers {
-        let name = peer.name()?;
-        if !sites.contains_key(&name) {
-            let remedy = match sites.len() {
-                1 => "a prediction needs its [[site]] in this file".to_owned(),
-                _ => suggest(&name, sites.keys().map(String::as_str)),
-            };
-            return Ok(Some(peer.error(format!("unknown site `{name}`; {remedy}"))));
-        }
-    }
-    Ok(None)
+) -> Option<Error> {
+    let (name, peer) = peers.iter().find(|(name, _)| !sites.contains_key(name))?;
+    let remedy = match sites.len() {
+        1 => "a prediction needs its [[site]] in this file".to_owned(),
+        _ => suggest(name, sites.keys().map(String::as_str)),
+    };
+    Some(peer.error(format!("unknown site `{name}`; {remedy}")))
 }
 
 /// The tables listed under `key`, by their names, which must differ.

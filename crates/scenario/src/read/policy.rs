@@ -1,8 +1,8 @@
 //! Policy tables, each of which overrides the one above it key by key.
 
 use super::Field;
-use crate::document::Value;
-use crate::{Error, LenderChoice, Policy, Renew};
+use crate::rule::{Gives, Scope};
+use crate::{Error, LenderChoice, Policy, Reclaim, Renew, UnderLoad};
 
 pub(super) const KEYS: &[&str] = &[
     "preempt_local",
@@ -20,7 +20,21 @@ pub(super) const KEYS: &[&str] = &[
     "lend_to",
     "lease",
     "renew",
+    "borrow_first",
+    "threshold_decay",
+    "cycle",
+    "borrow_if",
+    "lend_if",
+    "renew_if",
+    "keep",
+    "lender_score",
+    "victim_score",
+    "under_load",
 ];
+
+/// What leases and links are built on, and so cannot change from one event to the next.
+const STEADY_KEYS: &[&str] =
+    &["borrow_from", "lend_to", "lender", "lease", "threshold_decay", "cycle", "under_load"];
 
 /// `base` under the `policy` table of `owner`. Each peer that it names is added to `peers`.
 pub(super) fn overlay<'a>(
@@ -31,12 +45,91 @@ pub(super) fn overlay<'a>(
     let mut policy = base.clone();
     let Some(table) = owner.get("policy") else { return Ok(policy) };
     table.allow_keys(KEYS)?;
+    apply(&mut policy, &table, peers)?;
+    match (table.get("under_load"), policy.under_load.take()) {
+        (Some(field), _) if field.is_word("none") => {}
+        (Some(field), inherited) => {
+            policy.under_load = Some(under_load(&policy, &field, inherited.as_deref())?.into())
+        }
+        (None, inherited) => policy.under_load = inherited.map(|it| rebased(&it, &policy).into()),
+    }
+    Ok(policy)
+}
+
+fn under_load(
+    base: &Policy,
+    table: &Field<'_>,
+    inherited: Option<&UnderLoad>,
+) -> Result<UnderLoad, Error> {
+    table.allow_keys(&[KEYS, &["above"]].concat())?;
+    if let Some(field) = STEADY_KEYS.iter().find_map(|key| table.get(key)) {
+        return Err(field.error("this key cannot change with load; move it out of `under_load`"));
+    }
+    let mut loaded = match inherited {
+        Some(inherited) => rebased(inherited, base),
+        None => UnderLoad {
+            above: table.require("above", "0.8")?.number()?,
+            keys: Vec::new(),
+            policy: base.clone(),
+        },
+    };
+    table.update("above", &mut loaded.above, Field::number)?;
+    apply(&mut loaded.policy, table, &mut Vec::new())?;
+    loaded.keys.extend(table.entries()?.iter().map(|(key, _)| (*key).to_owned()));
+    Ok(loaded)
+}
+
+/// The keys that `loaded` sets, over another policy.
+fn rebased(loaded: &UnderLoad, base: &Policy) -> UnderLoad {
+    let (mut policy, own) = (base.clone(), &loaded.policy);
+    macro_rules! keep {
+        ($to:expr, $from:expr; $($key:ident),*) => {$(
+            if loaded.keys.iter().any(|key| key == stringify!($key)) {
+                $to.$key.clone_from(&$from.$key);
+            }
+        )*};
+    }
+    keep!(policy, own; preempt_local, reclaim, borrow_first, repatriate, break_cycles, renew);
+    keep!(policy, own; borrow_threshold, max_borrow);
+    keep!(policy, own; donate_threshold, reserve, donate_below, max_lend);
+    keep!(policy.rules, own.rules; borrow_if, lend_if, renew_if, keep, lender_score, victim_score);
+    UnderLoad { policy, ..loaded.clone() }
+}
+
+fn apply<'a>(
+    policy: &mut Policy,
+    table: &Field<'a>,
+    peers: &mut Vec<Field<'a>>,
+) -> Result<(), Error> {
+    use Scope::{Need, Offer, Peer, Site, Workload};
+    let (asking, owning) = (&[Site, Workload, Need, Peer, Offer][..], &[Site, Workload, Peer][..]);
+    let rules = &mut policy.rules;
+    for (key, rule, scopes, gives) in [
+        ("borrow_if", &mut rules.borrow_if, asking, Gives::Truth),
+        ("lender_score", &mut rules.lender_score, asking, Gives::Number),
+        ("lend_if", &mut rules.lend_if, owning, Gives::Truth),
+        ("renew_if", &mut rules.renew_if, owning, Gives::Truth),
+        ("victim_score", &mut rules.victim_score, owning, Gives::Number),
+        ("keep", &mut rules.keep, &[Site, Workload][..], Gives::Truth),
+    ] {
+        table.update(key, rule, |field| field.rule(scopes, gives))?;
+    }
+    table.update("borrow_first", &mut policy.borrow_first, Field::flag)?;
+    table.update("threshold_decay", &mut policy.threshold_decay, |field| {
+        let factor = field.number().ok().filter(|factor| *factor <= 1.0);
+        factor.ok_or_else(|| field.expected("a factor from 0 to 1, where 1 is no decay"))
+    })?;
+    table.update("cycle", &mut policy.cycle, Field::time)?;
     table.update("preempt_local", &mut policy.preempt_local, Field::flag)?;
-    table.update("reclaim", &mut policy.reclaim, Field::flag)?;
+    table.update("reclaim", &mut policy.reclaim, |field| match field.flag() {
+        Ok(flag) => Ok(if flag { Reclaim::Outranked } else { Reclaim::Never }),
+        _ if field.is_word("always") => Ok(Reclaim::Always),
+        _ => Err(field.expected("true or false, without quotes, or \"always\"")),
+    })?;
     table.update("repatriate", &mut policy.repatriate, Field::flag)?;
     table.update("break_cycles", &mut policy.break_cycles, Field::flag)?;
     table.update("borrow_threshold", &mut policy.borrow_threshold, Field::count)?;
-    table.update("max_borrow", &mut policy.max_borrow, limit)?;
+    table.update("max_borrow", &mut policy.max_borrow, Field::limit)?;
     table.update("borrow_from", &mut policy.borrow_from, |field| sites(field, peers))?;
     table.update("lender", &mut policy.lender, |field| {
         field.choice(&[
@@ -51,7 +144,7 @@ pub(super) fn overlay<'a>(
         let share = field.number().ok().filter(|share| *share <= 1.0);
         share.ok_or_else(|| field.expected("a share from 0 to 1, such as 0.8 for 80%"))
     })?;
-    table.update("max_lend", &mut policy.max_lend, limit)?;
+    table.update("max_lend", &mut policy.max_lend, Field::limit)?;
     table.update("lend_to", &mut policy.lend_to, |field| sites(field, peers))?;
     table.update("lease", &mut policy.lease, Field::time)?;
     table.update("renew", &mut policy.renew, |field| {
@@ -61,20 +154,12 @@ pub(super) fn overlay<'a>(
             ("unless-outranked", Renew::UnlessOutranked),
         ])
     })?;
-    Ok(policy)
-}
-
-/// A count, or `"none"` to lift a limit that was set further up.
-fn limit(field: &Field<'_>) -> Result<Option<u32>, Error> {
-    match field.value() {
-        Value::Text(text) if text.eq_ignore_ascii_case("none") => Ok(None),
-        _ => field.count().map(Some),
-    }
+    Ok(())
 }
 
 /// Site names, or `"all"`.
 fn sites<'a>(field: &Field<'a>, peers: &mut Vec<Field<'a>>) -> Result<Option<Vec<String>>, Error> {
-    if matches!(field.value(), Value::Text(text) if text.eq_ignore_ascii_case("all")) {
+    if field.is_word("all") {
         return Ok(None);
     }
     let entries = field.one_or_many();

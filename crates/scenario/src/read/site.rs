@@ -2,22 +2,33 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Field, jobs, named_tables, operation, policy};
+use super::{Field, costs, jobs, named_tables, operation, policy};
 use crate::document::Value;
 use crate::error::{quote, suggest};
 use crate::{
-    Attribute, Daemon, Demand, Error, Failures, Hooks, Policy, Pool, Site, Workload, hostlist,
-    limits,
+    Attribute, Costs, Daemon, Demand, Error, Failures, Hooks, Maintenance, Policy, Pool, Site,
+    Workload, hostlist, limits,
 };
 
 const DEFAULT_POOL: &str = "default";
 /// Keys of a pool, which a site may give for its own `nodes`.
-const POOL_KEYS: [&str; 8] =
-    ["name", "nodes", "machine", "policy", "failures", "hooks", "lendable", "address"];
+const POOL_KEYS: [&str; 10] = [
+    "name",
+    "nodes",
+    "machine",
+    "policy",
+    "failures",
+    "hooks",
+    "lendable",
+    "address",
+    "costs",
+    "maintenance",
+];
 
 /// What sites need from the rest of the file, and what they leave to be checked against it.
 pub(super) struct Context<'a, 'b> {
     pub policy: Policy,
+    pub costs: Costs,
     pub daemon: Daemon,
     pub agreements: jobs::Filed<'a>,
     pub demands: &'b BTreeMap<String, Demand>,
@@ -25,6 +36,8 @@ pub(super) struct Context<'a, 'b> {
     pub pools: BTreeSet<String>,
     /// Every mention of a peer.
     pub peers: Vec<Field<'a>>,
+    /// Every lender that has a price.
+    pub lenders: Vec<(String, Field<'a>)>,
     pub without_demand: Option<Error>,
 }
 
@@ -47,6 +60,8 @@ pub(super) fn site<'a>(
         machine: table.optional("machine", machine)?.unwrap_or_default(),
         policy: policy::overlay(&context.policy, table, &mut context.peers)?,
         failures: table.optional("failures", failures)?,
+        maintenance: table.optional("maintenance", maintenance)?,
+        costs: costs::overlay(&context.costs, table, true, &mut context.lenders)?,
         lendable: None,
         addresses: BTreeMap::new(),
         hooks: operation::hooks(&Hooks::default(), table)?,
@@ -73,6 +88,8 @@ pub(super) fn site<'a>(
             nodes: nodes(&table.require("nodes", "16")?, &stem, &mut taken)?,
             policy: policy::overlay(&shared.policy, &table, &mut context.peers)?,
             hooks: operation::hooks(&shared.hooks, &table)?,
+            costs: costs::overlay(&shared.costs, &table, true, &mut context.lenders)?,
+            maintenance: table.optional("maintenance", maintenance)?.or(shared.maintenance),
             ..shared.clone()
         };
         pool.machine.extend(table.optional("machine", machine)?.unwrap_or_default());
@@ -90,7 +107,9 @@ pub(super) fn site<'a>(
     let declared: Vec<String> = pools.iter().map(|pool| pool.name.clone()).collect();
     let mut workloads = Vec::new();
     for (name, table) in named_tables(table, "workload", "[[site.workload]]")? {
-        let workload = workload(name, &table, &declared, context)?;
+        let mut workload = workload(name, &table, &declared, context)?;
+        let home = pools.iter().find(|pool| pool.name == workload.pool).unwrap_or(&shared);
+        workload.costs = costs::overlay(&home.costs, &table, false, &mut context.lenders)?;
         if !pools.iter().any(|pool| pool.name == workload.pool) {
             pools.push(Pool { name: workload.pool.clone(), ..shared.clone() });
         }
@@ -105,10 +124,11 @@ pub(super) fn site<'a>(
     pools.sort_by(|a, b| a.name.cmp(&b.name));
     for pool in &mut pools {
         // The file's [policy] may list every site, and a site is not its own peer.
-        for peers in [&mut pool.policy.borrow_from, &mut pool.policy.lend_to].into_iter().flatten()
-        {
-            peers.retain(|peer| *peer != name);
-        }
+        pool.policy.limit(|policy| {
+            for peers in [&mut policy.borrow_from, &mut policy.lend_to].into_iter().flatten() {
+                peers.retain(|peer| *peer != name);
+            }
+        });
     }
     let agreements = jobs::plain(jobs::agreements(&context.agreements, table)?);
     Ok(Site {
@@ -129,8 +149,9 @@ fn with_node_details(mut pool: Pool, table: &Field<'_>) -> Result<Pool, Error> {
         }
         let names: BTreeSet<String> = node_names(&field)?.into_iter().collect();
         names.iter().try_for_each(|name| operation::known_node(&field, name, &pool.nodes))?;
-        pool.policy.max_lend =
-            Some(pool.policy.max_lend.unwrap_or(u32::MAX).min(names.len() as u32));
+        pool.policy.limit(|it| {
+            it.max_lend = Some(it.max_lend.unwrap_or(u32::MAX).min(names.len() as u32))
+        });
         pool.lendable = Some(names.into_iter().collect());
     }
     Ok(pool)
@@ -150,6 +171,9 @@ fn workload(
         "penalty",
         "jobs",
         "demand_command",
+        "costs",
+        "max_borrow",
+        "needs",
     ])?;
     let demand = table.optional("demand", |field| {
         let demand = field.text()?;
@@ -187,7 +211,20 @@ fn workload(
     let penalty = table.optional("penalty", Field::price)?.unwrap_or(f64::from(priority));
     let jobs = table.optional("jobs", Field::flag)?.unwrap_or(false);
     let demand_command = table.optional("demand_command", operation::command)?.flatten();
-    Ok(Workload { name, demand, pool, priority, penalty, jobs, demand_command })
+    let max_borrow = table.optional("max_borrow", Field::limit)?.flatten();
+    let (needs, costs) = (table.optional("needs", machine)?.unwrap_or_default(), Costs::default());
+    Ok(Workload {
+        name,
+        demand,
+        pool,
+        priority,
+        penalty,
+        costs,
+        max_borrow,
+        needs,
+        jobs,
+        demand_command,
+    })
 }
 
 /// A count, a list of names or a host list. `taken` holds the site's names so far.
@@ -245,6 +282,18 @@ fn failures(table: &Field<'_>) -> Result<Failures, Error> {
         up: table.require("up", "{ exponential = \"30d\" }")?.time()?,
         down: table.require("down", "{ exponential = \"2h\" }")?.time()?,
     })
+}
+
+fn maintenance(table: &Field<'_>) -> Result<Maintenance, Error> {
+    table.allow_keys(&["every", "lasts", "first", "nodes"])?;
+    let (every, field) =
+        (table.require("every", "\"7d\"")?.seconds()?, table.require("lasts", "\"2h\"")?);
+    let lasts = field.seconds()?;
+    if lasts >= every {
+        return Err(field.expected("a time shorter than `every`"));
+    }
+    let first = table.optional("first", Field::seconds_or_zero)?.unwrap_or(every - lasts);
+    Ok(Maintenance { first, every, lasts, nodes: table.optional("nodes", Field::count)? })
 }
 
 fn machine(table: &Field<'_>) -> Result<BTreeMap<String, Attribute>, Error> {

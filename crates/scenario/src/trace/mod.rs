@@ -1,5 +1,7 @@
 //! Recordings: read, lined up with each other, and cut to the time that they share.
 
+mod alone;
+mod formats;
 mod series;
 mod table;
 mod times;
@@ -8,6 +10,7 @@ mod values;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+pub use alone::Recorded;
 use serde::Serialize;
 pub(crate) use times::zone;
 
@@ -82,11 +85,13 @@ pub(crate) fn attach(
         };
         let field = table.require("trace", "")?;
         let path = folder.join(&trace.trace);
-        let file = path.display().to_string();
-        let text = crate::loader::read_text(&path, limits::TRACE_BYTES).map_err(|cause| {
-            field.error(format!("{file} {cause}; name a CSV file, relative to the scenario file"))
-        })?;
-        let series = Series::parse(&text, &file, trace)?;
+        let unreadable = |cause| {
+            field.error(format!(
+                "{} {cause}; name a recording, relative to the scenario file",
+                path.display()
+            ))
+        };
+        let series = formats::read(&path, trace, unreadable)?;
         let origin =
             if scenario.align_traces == Some(Alignment::Start) { series.start() } else { 0.0 };
         loaded.push(Loaded { name, trace, field, series, offset: trace.shift - origin });
@@ -98,8 +103,16 @@ pub(crate) fn attach(
         };
     }
     let (start, end) = shared_span(&loaded, scenario.align_traces)?;
-    let (start, end) = narrow(&loaded, start, end, window)?;
-    let traces = loaded.iter().map(|one| (one.name.to_owned(), cut(one, start, end))).collect();
+    // A date means one instant only if every file's own clock was moved alike.
+    let origin = |one: &Loaded<'_>| one.offset - one.trace.shift;
+    let clock = Some(origin(&loaded[0])).filter(|o| loaded.iter().all(|one| origin(one) == *o));
+    let (start, end) = narrow(clock, start, end, window)?;
+    let traces = loaded
+        .iter()
+        .map(|one| {
+            (one.name.to_owned(), cut(&one.series, one.trace.per_node, one.offset, start, end))
+        })
+        .collect();
     let recordings = Recordings { duration: end - start, traces };
     let mut warnings: Vec<String> =
         loaded.iter().flat_map(|one| one.series.warnings.clone()).collect();
@@ -141,15 +154,8 @@ fn shared_span(loaded: &[Loaded<'_>], alignment: Option<Alignment>) -> Result<(f
     Ok((start(latest), end(shortest)))
 }
 
-fn narrow(
-    loaded: &[Loaded<'_>],
-    start: f64,
-    end: f64,
-    window: &Window,
-) -> Result<(f64, f64), Error> {
-    // A date means one instant only if every file's own clock was moved alike.
-    let origin = |one: &Loaded<'_>| one.offset - one.trace.shift;
-    let clock = Some(origin(&loaded[0])).filter(|o| loaded.iter().all(|one| origin(one) == *o));
+/// `clock` is what to add to a date to put it on the time line.
+fn narrow(clock: Option<f64>, start: f64, end: f64, window: &Window) -> Result<(f64, f64), Error> {
     let moment = |flag: &str, text: &Option<String>, default: f64| {
         let Some(text) = text else { return Ok(default) };
         let fault = match (parse_seconds(text), times::typed_date(text), clock) {
@@ -175,11 +181,11 @@ fn narrow(
     Ok((from, to))
 }
 
-fn cut(one: &Loaded<'_>, start: f64, end: f64) -> Recording {
+fn cut(series: &Series, per_node: f64, offset: f64, start: f64, end: f64) -> Recording {
     let mut steps: Vec<(f64, u32)> = Vec::new();
-    for &(time, load) in one.series.points.iter().take_while(|(time, _)| time + one.offset < end) {
-        let time = (time + one.offset - start).max(0.0);
-        let nodes = nodes_for(load, one.trace.per_node) as u32;
+    for &(time, load) in series.points.iter().take_while(|(time, _)| time + offset < end) {
+        let time = (time + offset - start).max(0.0);
+        let nodes = nodes_for(load, per_node) as u32;
         steps.pop_if(|(earlier, _)| *earlier == time);
         if steps.last().is_none_or(|(_, before)| *before != nodes) {
             steps.push((time, nodes));
@@ -189,9 +195,9 @@ fn cut(one: &Loaded<'_>, start: f64, end: f64) -> Recording {
     let node_seconds: f64 =
         steps.iter().zip(ends).map(|((from, nodes), to)| (to - from) * f64::from(*nodes)).sum();
     Recording {
-        first: utc(one.series.start()),
-        last: utc(one.series.end()),
-        rows: one.series.points.len(),
+        first: utc(series.start()),
+        last: utc(series.end()),
+        rows: series.points.len(),
         mean_nodes: node_seconds / (end - start),
         peak_nodes: steps.iter().map(|(_, nodes)| *nodes).max().unwrap_or(0),
         steps,

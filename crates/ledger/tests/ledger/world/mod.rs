@@ -4,7 +4,6 @@ mod controls;
 mod network;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::Arc;
 
 use rand::RngExt;
 use rand_xoshiro::Xoshiro256PlusPlus;
@@ -131,7 +130,7 @@ pub struct World {
 
 pub fn config(text: &str, site: &str) -> Config {
     let scenario = Loader::new().for_daemon().parse(text, "test.toml").unwrap();
-    Config { site: Arc::new(scenario.site(site).unwrap().clone()), costs: scenario.costs }
+    Config::new(&scenario, scenario.site(site).unwrap())
 }
 
 impl World {
@@ -140,7 +139,7 @@ impl World {
         let scenario = Loader::new().for_daemon().parse(text, "test.toml").unwrap();
         let site = |site: &sublet_scenario::Site| Site {
             name: site.name.as_str().into(),
-            config: Config { site: Arc::new(site.clone()), costs: scenario.costs },
+            config: Config::new(&scenario, site),
             ledger: None,
             disk: BTreeMap::new(),
             observe_only: false,

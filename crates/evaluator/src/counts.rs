@@ -1,0 +1,245 @@
+//! The state of one pool, as counts.
+//!
+//! Invariant: each site's working nodes are its idle ones plus everything held there. Only
+//! `shift` and `change_up` move nodes.
+
+use fixedbitset::FixedBitSet;
+use sublet_policy::{self as policy, Supply};
+use sublet_scenario::{Facts, PeerFacts, Policy, SiteFacts, WorkloadFacts};
+
+use crate::federation::Pool;
+
+/// What one site has lent to another.
+#[derive(Debug, Clone, Copy, Default)]
+struct Trade {
+    nodes: u32,
+    /// The node-hours so far are this, plus `nodes` times the present hour.
+    offset: f64,
+}
+
+/// How much a workload's holding at a site has changed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Change {
+    pub workload: usize,
+    pub site: usize,
+    pub by: i32,
+}
+
+pub(crate) struct Counts<'a> {
+    pub pool: &'a Pool<'a>,
+    pub demand: Vec<u32>,
+    pub held: Vec<u32>,
+    pub borrowed: Vec<u32>,
+    pub supply: Vec<Supply>,
+    /// By workload, then site.
+    holding: Vec<u32>,
+    /// Those of them that are still being set up. Empty unless moves must finish.
+    unready: Vec<u32>,
+    pub site_borrowed: Vec<u32>,
+    site_demand: Vec<u64>,
+    /// For each site, the cycles for which its borrow threshold has decayed.
+    pub decayed: Vec<u32>,
+    /// By lender, then borrower. Empty unless there are rules to read them.
+    trades: Vec<Trade>,
+    pub hour: f64,
+    pub idle: u32,
+    pub short: FixedBitSet,
+    /// Workloads that may hold too much.
+    pub surplus: FixedBitSet,
+    /// Workloads that hold a borrowed node under a policy that may bring them home.
+    pub away: FixedBitSet,
+    pub guests: Vec<FixedBitSet>,
+    pub locals: Vec<FixedBitSet>,
+    /// Net changes since the last `take_changes`, indexed like `holding`.
+    net: Vec<i32>,
+    touched: Vec<(usize, usize)>,
+    /// Room for the settling to work in.
+    pub willing: Vec<usize>,
+    pub willing_idle: Vec<u32>,
+}
+
+impl<'a> Counts<'a> {
+    /// Every node up and idle, and no demand.
+    pub fn new(pool: &'a Pool<'a>) -> Self {
+        let (workloads, sites) = (pool.workloads.len(), pool.sites.len());
+        let nobody = FixedBitSet::with_capacity(workloads);
+        Self {
+            pool,
+            demand: vec![0; workloads],
+            held: vec![0; workloads],
+            borrowed: vec![0; workloads],
+            supply: pool
+                .sites
+                .iter()
+                .map(|s| Supply { up: s.nodes, idle: s.nodes, lent: 0 })
+                .collect(),
+            holding: vec![0; workloads * sites],
+            site_borrowed: vec![0; sites],
+            idle: pool.sites.iter().map(|site| site.nodes).sum(),
+            guests: vec![nobody.clone(); sites],
+            locals: vec![nobody.clone(); sites],
+            short: nobody.clone(),
+            surplus: nobody.clone(),
+            away: nobody,
+            unready: vec![0; if pool.finish_moves { workloads * sites } else { 0 }],
+            site_demand: vec![0; sites],
+            decayed: vec![0; sites],
+            trades: vec![Trade::default(); if pool.has_rules { sites * sites } else { 0 }],
+            hour: 0.0,
+            net: vec![0; workloads * sites],
+            touched: Vec::new(),
+            willing: Vec::new(),
+            willing_idle: Vec::new(),
+        }
+    }
+
+    fn cell(&self, workload: usize, site: usize) -> usize {
+        workload * self.pool.sites.len() + site
+    }
+
+    pub fn holding(&self, workload: usize, site: usize) -> u32 {
+        self.holding[self.cell(workload, site)]
+    }
+
+    pub fn down(&self, site: usize) -> u32 {
+        self.pool.sites[site].nodes - self.supply[site].up
+    }
+
+    pub fn set_demand(&mut self, workload: usize, nodes: u32) {
+        let at_site = &mut self.site_demand[self.pool.workloads[workload].home];
+        *at_site = *at_site + u64::from(nodes)
+            - u64::from(std::mem::replace(&mut self.demand[workload], nodes));
+        self.short.set(workload, self.held[workload] < nodes);
+        self.surplus.insert(workload);
+    }
+
+    /// Idle nodes fail, or nodes return idle.
+    pub fn change_up(&mut self, site: usize, by: i32) {
+        let supply = &mut self.supply[site];
+        for count in [&mut supply.up, &mut supply.idle, &mut self.idle] {
+            *count = count.wrapping_add_signed(by);
+        }
+    }
+
+    /// Moves nodes between a workload and a site's idle ones, outside any settling.
+    ///
+    /// Counts wrap, so a list of changes may be applied in any order.
+    pub fn shift(&mut self, Change { workload, site, by }: Change) {
+        let add = |count: &mut u32, by: i32| *count = count.wrapping_add_signed(by);
+        let (cell, home) = (self.cell(workload, site), self.pool.workloads[workload].home);
+        add(&mut self.holding[cell], by);
+        add(&mut self.held[workload], by);
+        add(&mut self.supply[site].idle, -by);
+        add(&mut self.idle, -by);
+        self.short.set(workload, self.held[workload] < self.demand[workload]);
+        if site == home {
+            self.locals[site].set(workload, self.holding[cell] > 0);
+        } else {
+            add(&mut self.borrowed[workload], by);
+            add(&mut self.site_borrowed[home], by);
+            add(&mut self.supply[site].lent, by);
+            self.guests[site].set(workload, self.holding[cell] > 0);
+            self.away
+                .set(workload, self.pool.workloads[workload].homing && self.borrowed[workload] > 0);
+            if let Some(trade) = self.trades.get_mut(site * self.pool.sites.len() + home) {
+                add(&mut trade.nodes, by);
+                trade.offset -= f64::from(by) * self.hour;
+            }
+        }
+    }
+
+    /// Like `shift`, but counted among the changes of the settling.
+    pub fn record(&mut self, change: Change) {
+        self.shift(change);
+        let cell = self.cell(change.workload, change.site);
+        if self.net[cell] == 0 {
+            self.touched.push((change.workload, change.site));
+        }
+        self.net[cell] += change.by;
+    }
+
+    /// Replaces `changes` with the net changes of the settling, in which passing moves cancel.
+    pub fn take_changes(&mut self, changes: &mut Vec<Change>) {
+        changes.clear();
+        while let Some((workload, site)) = self.touched.pop() {
+            let cell = self.cell(workload, site);
+            match std::mem::take(&mut self.net[cell]) {
+                0 => {}
+                by => changes.push(Change { workload, site, by }),
+            }
+        }
+    }
+
+    /// The variant of a site's policy that holds now.
+    #[inline]
+    pub fn policy(&self, site: usize) -> &'a Policy {
+        policy::in_force(
+            &self.pool.sites[site].pool.policy,
+            self.site_demand[site],
+            self.supply[site].up,
+        )
+    }
+
+    /// The nodes that can be taken or given up now.
+    #[inline]
+    pub fn ready(&self, workload: usize, site: usize) -> u32 {
+        let cell = self.cell(workload, site);
+        self.holding[cell] - self.unready.get(cell).unwrap_or(&0)
+    }
+
+    /// Only where moves must finish.
+    pub fn change_unready(&mut self, workload: usize, site: usize, by: i32) {
+        let cell = self.cell(workload, site);
+        if let Some(unready) = self.unready.get_mut(cell) {
+            *unready = unready.wrapping_add_signed(by);
+            self.surplus.insert(workload);
+        }
+    }
+
+    /// A workload as its home knows it.
+    pub fn workload_facts(&self, workload: usize) -> WorkloadFacts<'a> {
+        let WorkloadFacts { site, name, priority, .. } = self.pool.workloads[workload].facts();
+        WorkloadFacts {
+            site,
+            name,
+            priority,
+            held: self.held[workload],
+            demand: self.demand[workload],
+            borrowed: self.borrowed[workload],
+        }
+    }
+
+    /// What `site` knows of a workload and of `peer`, which is the site itself for a local matter.
+    pub fn facts(&self, site: usize, workload: usize, peer: usize) -> Facts<'a> {
+        let (sites, Supply { up, idle, lent }) = (&self.pool.sites, self.supply[site]);
+        let trade = |lender: usize, borrower: usize| {
+            let trade = self.trades[lender * sites.len() + borrower];
+            (trade.nodes, trade.offset + f64::from(trade.nodes) * self.hour)
+        };
+        let (out, back, mut facts) =
+            (trade(site, peer), trade(peer, site), self.workload_facts(workload));
+        if self.pool.workloads[workload].home != site {
+            facts.held = self.holding(workload, site);
+        }
+        let demand = self.site_demand[site].try_into().unwrap_or(u32::MAX);
+        Facts {
+            site: SiteFacts {
+                name: sites[site].name,
+                up,
+                idle,
+                lent,
+                borrowed: self.site_borrowed[site],
+                demand,
+            },
+            workload: facts,
+            peer: PeerFacts {
+                name: sites[peer].name,
+                idle: self.supply[peer].idle,
+                lent: out.0,
+                borrowed: back.0,
+                lent_hours: out.1,
+                borrowed_hours: back.1,
+            },
+        }
+    }
+}

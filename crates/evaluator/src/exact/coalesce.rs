@@ -1,0 +1,352 @@
+//! The coalesced engine: merges states that are near each other and cost alike, and solves the rest.
+//!
+//! A walk through the chain says how a merged state's time is spread over its members. Every way out of
+//! each member that it meets is counted, and not only the one that it takes. The whole chain is never
+//! built. Walks are independent and each has its own merged chain, so their spread gives the error.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use hashbrown::HashMap;
+use rand::RngExt;
+use rayon::prelude::*;
+use serde::Serialize;
+use sublet_policy::{Luck, draw_weighted};
+use sublet_scenario::Scenario;
+
+use super::chain::Chain;
+use super::packing::Layout;
+use super::rates::Rates;
+use super::successors::Expander;
+use super::{classes, count_state};
+use crate::counts::Counts;
+use crate::distribution::Histogram;
+use crate::federation::{Federation, Pool};
+use crate::figures::{Costs, Usage};
+use crate::simulate::{estimate, intervals};
+use crate::{Engine, Options, Prediction};
+
+const WALKS: usize = 16;
+const FIRST_STEPS: u64 = 4000;
+const MOST_STEPS: u64 = 1_000_000;
+const LISTED: usize = 10;
+
+/// What the coalesced engine has left.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Coalescing {
+    /// The distance threshold that was used, which is raised if too many states are left.
+    pub distance: f64,
+    /// The merged states that add most to the running cost.
+    pub important_states: Vec<ImportantState>,
+    /// By `site/pool`: the penalties of its own workloads, which are short only while it is full.
+    pub bottlenecks: BTreeMap<String, f64>,
+    /// If transitions were checked: the merged states whose members lead to different costs, by share of time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inconsistent_states: Option<Vec<ImportantState>>,
+}
+
+/// A merged state.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct ImportantState {
+    /// Its share of time.
+    pub share: f64,
+    /// Its penalties and prices per second, without moves.
+    pub cost: f64,
+    /// By `site/workload`: the nodes that it lacks there on average, if any.
+    pub short: BTreeMap<String, f64>,
+    /// If transitions were checked: the least and the most that a member's next state costs, on average.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_cost: Option<[f64; 2]>,
+}
+
+/// A merged state's name: a cell of the distance grid, and a band of cost.
+type Cell = u64;
+
+/// Sums over a merged state's members, weighted by time.
+#[derive(Clone)]
+struct Merged {
+    time: f64,
+    usage: Usage,
+    cost: f64,
+    next_cost: [f64; 2],
+    flows: HashMap<Cell, f64>,
+}
+
+impl Merged {
+    fn new(scenario: &Scenario) -> Self {
+        Self {
+            time: 0.0,
+            usage: Usage::zero(scenario),
+            cost: 0.0,
+            next_cost: [f64::INFINITY, 0.0],
+            flows: HashMap::new(),
+        }
+    }
+
+    fn see_next(&mut self, [low, high]: [f64; 2]) {
+        self.next_cost = [self.next_cost[0].min(low), self.next_cost[1].max(high)];
+    }
+}
+
+struct Walker<'a> {
+    scenario: &'a Scenario,
+    pool: &'a Pool<'a>,
+    rates: &'a Rates<'a>,
+    layout: Layout,
+    distance: f64,
+    cost_threshold: f64,
+    deadline: Option<Instant>,
+}
+
+#[expect(clippy::disallowed_methods, reason = "read only if the caller sets a time limit")]
+fn now() -> Instant {
+    Instant::now()
+}
+
+impl Walker<'_> {
+    /// Members of one cell differ by under `distance` of each workload's peak in its demand, its
+    /// shortage and its borrowing, and of each site's nodes in those that are down.
+    /// Gives the cost of its shortages and its nodes too.
+    fn cell(&self, key: &[u64]) -> (Cell, f64) {
+        let (mut cell, mut cost, mut holdings) =
+            (0_u64, 0.0, self.layout.holdings.iter().peekable());
+        let mut add = |bin: u64| {
+            cell = (cell.rotate_left(23) ^ bin).wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(1)
+        };
+        let bin = |count: u32, most: u32| {
+            (f64::from(count) / (f64::from(most) * self.distance).max(1.0)) as u64
+        };
+        for (at, (workload, demand)) in
+            self.pool.workloads.iter().zip(&self.rates.demands).enumerate()
+        {
+            let (needed, mut held) =
+                (demand.nodes[self.layout.levels[at].get(key) as usize], [0; 2]);
+            while let Some((_, site, field)) = holdings.next_if(|holding| holding.0 == at) {
+                held[usize::from(*site != workload.home)] += field.get(key);
+                if field.get(key) > 0 {
+                    cost += f64::from(field.get(key))
+                        * self.pool.prices(workload, *site).iter().sum::<f64>();
+                }
+            }
+            let (short, peak) =
+                (needed - held[0] - held[1], demand.nodes.iter().copied().max().unwrap_or(0));
+            [needed, short, held[1]].into_iter().for_each(|count| add(bin(count, peak)));
+            cost += workload.penalty * f64::from(short);
+        }
+        self.pool
+            .sites
+            .iter()
+            .zip(&self.layout.downs)
+            .for_each(|(site, down)| add(bin(down.get(key), site.nodes)));
+        add((cost.ln() / self.cost_threshold.ln_1p()).floor() as i64 as u64);
+        (cell, cost)
+    }
+
+    fn walk(&self, luck: Luck, steps: u64) -> Result<BTreeMap<Cell, Merged>, String> {
+        let (words, dice) = (self.layout.words, &mut luck.stream());
+        let first = Expander::new(self.pool, self.rates, &self.layout).first_settling()?;
+        let mut key =
+            first.keys[words * draw_weighted(&first.rates, dice.random())..][..words].to_vec();
+        let (mut expander, mut counts) =
+            (Expander::new(self.pool, self.rates, &self.layout), Counts::new(self.pool));
+        let mut merged = BTreeMap::<Cell, Merged>::new();
+        for step in 0..steps {
+            if step % 1024 == 0 && self.deadline.is_some_and(|deadline| now() > deadline) {
+                return Err("time is up".into());
+            }
+            let next = expander.expand_alone(&key)?;
+            let leaving: f64 = next.rates.iter().sum();
+            if leaving == 0.0 {
+                merged.clear();
+            }
+            if step >= steps / 20 || leaving == 0.0 {
+                let (time, state) = (
+                    if leaving > 0.0 { 1.0 / leaving } else { 1.0 },
+                    merged.entry(self.cell(&key).0).or_insert_with(|| Merged::new(self.scenario)),
+                );
+                self.layout.unpack(&key, self.rates, &mut counts);
+                state.time += time;
+                state.cost +=
+                    time * count_state(&self.layout, &counts, &next.moves, time, &mut state.usage);
+                let mut next_cost = 0.0;
+                for (to, rate) in next.keys.chunks(words).zip(&next.rates) {
+                    let (to, cost) = self.cell(to);
+                    *state.flows.entry(to).or_default() += time * rate;
+                    next_cost += time * rate * cost;
+                }
+                state.see_next([next_cost; 2]);
+            }
+            if leaving == 0.0 {
+                break;
+            }
+            key.copy_from_slice(
+                &next.keys[words * draw_weighted(&next.rates, dice.random())..][..words],
+            );
+        }
+        Ok(merged)
+    }
+}
+
+/// Each merged state with its share of time, from the merged chain.
+fn solve(merged: BTreeMap<Cell, Merged>) -> Result<Vec<(Cell, Merged, f64)>, String> {
+    let (cells, mut chain): (Vec<Cell>, _) = (merged.keys().copied().collect(), Chain::default());
+    for (from, state) in &merged {
+        // A flow to where the walk never was is left out, like the time that would be spent there.
+        let mut flows: Vec<_> = state
+            .flows
+            .iter()
+            .filter(|(to, _)| *to != from)
+            .filter_map(|(to, flow)| Some((cells.binary_search(to).ok()?, *flow)))
+            .collect();
+        flows.sort_by_key(|(to, _)| *to);
+        flows.into_iter().for_each(|(to, flow)| chain.push(to as u32, flow / state.time));
+        chain.end_state();
+    }
+    let start = merged
+        .values()
+        .enumerate()
+        .max_by(|a, b| a.1.time.total_cmp(&b.1.time))
+        .map_or(0, |(at, _)| at);
+    let shares = classes::long_run(chain, &[(start, 1.0)], None)?.shares;
+    Ok(merged
+        .into_iter()
+        .zip(shares)
+        .map(|((cell, state), share)| (cell, state, share.unwrap_or(0.0)))
+        .collect())
+}
+
+/// It stops at the precision, the most steps or the time limit. With too many states it raises the distance.
+pub(crate) fn predict(
+    federation: &Federation<'_>,
+    options: &Options,
+) -> Result<Prediction, String> {
+    let rates: Vec<Rates<'_>> =
+        federation.pools.iter().map(Rates::new).collect::<Result<_, _>>()?;
+    let (mut steps, mut distance) = (FIRST_STEPS, options.distance);
+    let most_steps = MOST_STEPS.min(options.max_events / WALKS as u64);
+    let deadline = options.time_limit.and_then(|limit| now().checked_add(limit));
+    let (mut prediction, mut runs) = attempt(federation, &rates, options, distance, steps, None)?;
+    loop {
+        let (total, reach) = estimate(&runs.iter().map(|it| it.total).collect::<Vec<_>>());
+        let stopped = |limit: String| {
+            format!("stopped at {limit}, with a precision of {:.2e}", reach / total)
+        };
+        if prediction.states > Some(options.max_states) && distance <= 1.0 {
+            distance = (distance * 1.5).max(0.05);
+        } else if reach <= options.precision * total {
+            return Ok(prediction);
+        } else if steps < most_steps {
+            let needed = steps as f64 * (reach / (options.precision * total)).powi(2) * 1.3;
+            steps = (needed as u64).clamp(2 * steps, 8 * steps).min(most_steps);
+        } else {
+            prediction.warnings.push(stopped(format!("the limit of {steps} steps in a walk")));
+            return Ok(prediction);
+        }
+        match attempt(federation, &rates, options, distance, steps, deadline) {
+            Err(_) if deadline.is_some_and(|deadline| now() > deadline) => {
+                prediction.warnings.push(stopped("the time limit".into()));
+                return Ok(prediction);
+            }
+            better => (prediction, runs) = better?,
+        }
+    }
+}
+
+/// The states that weigh most, by `weight`.
+fn foremost(
+    mut states: Vec<ImportantState>,
+    weight: impl Fn(&ImportantState) -> f64,
+) -> Vec<ImportantState> {
+    states.retain(|it| weight(it) > 0.0);
+    states.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
+    states.truncate(LISTED);
+    states
+}
+
+fn attempt(
+    federation: &Federation<'_>,
+    rates: &[Rates<'_>],
+    options: &Options,
+    distance: f64,
+    steps: u64,
+    deadline: Option<Instant>,
+) -> Result<(Prediction, Vec<Costs>), String> {
+    let (scenario, cost_threshold) = (federation.scenario, options.cost_threshold);
+    let (mut usages, mut cost_rates, mut states) =
+        (vec![Usage::zero(scenario); WALKS], Histogram::certain(0.0), Vec::new());
+    for (pool, rates) in federation.pools.iter().zip(rates) {
+        let walker = Walker {
+            scenario,
+            pool,
+            rates,
+            layout: Layout::new(pool, rates),
+            distance,
+            cost_threshold,
+            deadline,
+        };
+        let luck = Luck(options.seed).of(&pool.sites[0].pool.name);
+        let walks: Vec<_> = (0..WALKS as u64)
+            .into_par_iter()
+            .map(|walk| solve(walker.walk(luck.nth(walk), steps)?))
+            .collect::<Result<_, _>>()?;
+        let (mut histogram, mut all) = (Histogram::default(), BTreeMap::<Cell, Merged>::new());
+        for (walk, usage) in walks.into_iter().zip(&mut usages) {
+            for (cell, state, share) in walk {
+                let (weight, sum) =
+                    (share / state.time, all.entry(cell).or_insert_with(|| Merged::new(scenario)));
+                (sum.time, sum.cost) = (sum.time + share, sum.cost + weight * state.cost);
+                sum.usage.add(&state.usage, weight);
+                sum.see_next(state.next_cost);
+                usage.add(&state.usage, weight);
+                histogram.add(state.cost / state.time, share / WALKS as f64);
+            }
+        }
+        cost_rates = cost_rates.convolve(&histogram);
+        states.extend(all.into_values().map(|it| {
+            let short = pool
+                .workloads
+                .iter()
+                .map(|of| (of, it.usage.workloads[of.id].short))
+                .filter(|(_, short)| *short > 0.0);
+            let short = short
+                .map(|(of, short)| {
+                    (format!("{}/{}", pool.sites[of.home].name, of.name), short / it.time)
+                })
+                .collect();
+            ImportantState {
+                share: it.time / WALKS as f64,
+                cost: it.cost / it.time,
+                short,
+                next_cost: options.check_transitions.then_some(it.next_cost),
+            }
+        }));
+    }
+    let (mut mean, costs) =
+        (Usage::zero(scenario), usages.iter().map(|it| it.costs(scenario)).collect::<Vec<_>>());
+    usages.iter().for_each(|usage| mean.add(usage, 1.0 / WALKS as f64));
+    let mut bottlenecks = BTreeMap::new();
+    for (pool, workload) in
+        federation.pools.iter().flat_map(|pool| pool.workloads.iter().map(move |it| (pool, it)))
+    {
+        let home = &pool.sites[workload.home];
+        *bottlenecks.entry(format!("{}/{}", home.name, home.pool.name)).or_default() +=
+            workload.penalty * mean.workloads[workload.id].short;
+    }
+    let mut prediction = Prediction::new(Engine::Coalesced, scenario, &mean, &cost_rates);
+    let total = prediction.figures.costs.total;
+    let diverges = |it: &ImportantState| {
+        it.next_cost
+            .filter(|[low, high]| high - low > cost_threshold * high.max(total))
+            .map_or(0.0, |_| it.share)
+    };
+    (prediction.states, prediction.intervals) = (Some(states.len()), Some(intervals(&costs)));
+    prediction.coalescing = Some(Coalescing {
+        distance,
+        bottlenecks,
+        inconsistent_states: options.check_transitions.then(|| foremost(states.clone(), diverges)),
+        important_states: foremost(states, |it| it.share * it.cost),
+    });
+    Ok((prediction, costs))
+}

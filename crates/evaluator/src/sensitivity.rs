@@ -1,0 +1,82 @@
+//! How the cost answers to small changes of load, variance, nodes and prices.
+
+use serde::Serialize;
+use sublet_scenario::Scenario;
+
+use crate::{Difference, Error, Options, compare};
+
+/// Load, variance and prices are raised by this share.
+const STEP: f64 = 0.1;
+/// Nodes are added to the pools with the highest penalties, up to this many of them.
+const MOST_POOLS: usize = 12;
+
+/// What one change does to the total.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Sensitivity {
+    /// In words.
+    pub change: String,
+    /// From the scenario as it is.
+    pub difference: Difference,
+    /// It moves no node, so the solution of the scenario as it is was priced again.
+    pub reused: bool,
+}
+
+/// The effect of 10% more load, variance and price, and of one more node in each pool.
+///
+/// # Errors
+/// As [`crate::predict`].
+pub fn sensitivity(scenario: &Scenario, options: &Options) -> Result<Vec<Sensitivity>, Error> {
+    let (options, more) = (Options { alone: false, ..options.clone() }, 1.0 + STEP);
+    let base = crate::predict(scenario, &options)?;
+    let mut pools = Vec::new();
+    for (at, site) in scenario.sites.iter().enumerate() {
+        pools.extend(site.pools.iter().enumerate().map(|(place, pool)| {
+            let own = site.workloads.iter().filter(|it| it.pool == pool.name);
+            (
+                own.map(|it| {
+                    base.figures.workloads[&format!("{}/{}", site.name, it.name)].costs.violation
+                })
+                .sum::<f64>(),
+                at,
+                place,
+            )
+        }));
+    }
+    pools.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let mut changes = vec!["10% more load".to_owned(), "10% more variance".into()];
+    let mut scenarios = [[1.0, 1.0], [more, 1.0], [1.0, more]]
+        .map(|[mean, variance]| scenario.clone().with_load(mean, variance))
+        .to_vec();
+    for (_, site, pool) in pools.into_iter().take(MOST_POOLS) {
+        let mut larger = scenario.clone();
+        let site = &mut larger.sites[site];
+        changes.push(format!("one more node at {}/{}", site.name, site.pools[pool].name));
+        site.pools[pool].nodes.push("~added".into());
+        scenarios.push(larger);
+    }
+    let solved = compare(&scenarios, &options)?.into_iter().skip(1).zip(changes);
+    let solved =
+        solved.map(|((_, difference), change)| Sensitivity { change, difference, reused: false });
+
+    // No decision reads a price, so each cost is in proportion to its own.
+    let (costs, spread) = (base.figures.costs, base.intervals);
+    let priced = [
+        (
+            "10% higher penalties",
+            costs.violation + costs.reallocation,
+            spread.map(|it| [0, 1].map(|end| it.violation[end] + it.reallocation[end])),
+        ),
+        ("10% dearer borrowed nodes", costs.remote, spread.map(|it| it.remote)),
+        ("10% dearer operation", costs.operating, spread.map(|it| it.operating)),
+    ];
+    let priced = priced.into_iter().filter(|it| it.1 > 0.0).map(|(change, cost, interval)| {
+        let interval = interval.unwrap_or([cost; 2]).map(|it| STEP * it);
+        Sensitivity {
+            change: change.into(),
+            difference: Difference { total: STEP * cost, interval, real: interval[0] > 0.0 },
+            reused: true,
+        }
+    });
+    Ok(solved.chain(priced).collect())
+}

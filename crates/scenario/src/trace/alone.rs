@@ -1,0 +1,87 @@
+//! One recording on its own, to fit a model to.
+
+use std::path::Path;
+
+use super::{Recording, Window, cut, formats, narrow, times};
+use crate::{Error, Trace};
+
+/// A recording, and the doubts that came up in reading it.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Recorded {
+    /// Its demand.
+    pub recording: Recording,
+    /// Its first time, in seconds since the Unix epoch.
+    pub start: f64,
+    /// In seconds.
+    pub duration: f64,
+    /// What is allowed but probably not meant.
+    pub warnings: Vec<String>,
+}
+
+impl Trace {
+    /// With every other key at its default.
+    pub fn new(file: impl Into<String>, per_node: f64) -> Self {
+        let (time_column, value_column, shift, time_format, decimal, step) = Default::default();
+        Self {
+            trace: file.into(),
+            per_node,
+            timezone: "UTC".into(),
+            time_column,
+            value_column,
+            shift,
+            time_format,
+            decimal,
+            step,
+            series: None,
+        }
+    }
+
+    /// Reads its file alone, from and to a date or a time from its start.
+    ///
+    /// # Errors
+    /// The first fault in the file. Remedies are given as the flags of `sublet fit`.
+    pub fn read(&self, from: Option<String>, to: Option<String>) -> Result<Recorded, Error> {
+        times::zone(&self.timezone)
+            .ok_or_else(|| Error::new("--timezone", "name a zone such as Europe/Oslo"))?;
+        let unreadable = |cause| Error::new(&self.trace, cause);
+        let found = formats::read(Path::new(&self.trace), self, unreadable).map_err(with_flags)?;
+        // A scenario takes the first of several, with this warning. A model is easier to mistake.
+        if let Some(warning) = found.warnings.iter().find(|it| it.contains("`value_column`")) {
+            let first =
+                warning.split_once(": reading ").and_then(|it| it.1.split(" and leaving").next());
+            return Err(unreadable(format!(
+                "has several series; pick one, such as {}, with --value-column, and give --step if it has no times",
+                first.unwrap_or("the first")
+            )));
+        }
+        let (start, end) = narrow(Some(0.0), found.start(), found.end(), &Window { from, to })?;
+        Ok(Recorded {
+            recording: cut(&found, self.per_node, 0.0, start, end),
+            start,
+            duration: end - start,
+            warnings: found.warnings,
+        })
+    }
+}
+
+/// The readers name keys of a scenario, which here are flags.
+fn with_flags(mut error: Error) -> Error {
+    for key in [
+        "time_column",
+        "value_column",
+        "time_format",
+        "per_node",
+        "timezone",
+        "step",
+        "decimal",
+        "series",
+    ] {
+        let flag = format!("--{}", key.replace('_', "-"));
+        error.message = error
+            .message
+            .replace(&format!("`{key}`"), &flag)
+            .replace(&format!("{key} = "), &format!("{flag} "));
+    }
+    error
+}
