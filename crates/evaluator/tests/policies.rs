@@ -98,7 +98,7 @@ fn the_engines_agree_on_every_policy_and_each_changes_the_cost() {
         &["policy.borrow_threshold=3", "policy.threshold_decay=0.6"],
         &["policy.under_load={ above = 0.4, reserve = 1, renew = 'always', repatriate = true }"],
         &["policy.renew_if=peer.lent < 2"],
-        &["policy.reclaim=true", "policy.victim_score=workload.priority"],
+        &["policy.reclaim=always", "policy.victim_score=workload.priority"],
         &["policy.keep=workload.name != 'db' || workload.held > 0"],
         &["costs.busy_move=100"],
         &["costs.extra=workload.short * workload.short"],

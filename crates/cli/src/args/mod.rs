@@ -50,6 +50,7 @@ pub enum Command {
     /// Check a scenario, and say what it describes
     Check(Source),
     /// Predict what a scenario costs, by site and workload
+    #[group(skip)]
     Predict {
         #[command(flatten)]
         args: Predict,

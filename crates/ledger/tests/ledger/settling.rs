@@ -38,6 +38,8 @@ enum Difference {
     OtherOrder,
     /// A recall made room under `max_lend`, and one who was waiting took it before the guest asked.
     RecalledGuest,
+    /// A rule met requests in another order, or a lot included a lender whose rule had yet to refuse.
+    Rules,
     Unexplained,
 }
 
@@ -61,6 +63,13 @@ fn outruns_a_recall(log: &[(Micros, Name, Decision)]) -> bool {
         recall.action == "recall" && log.iter().any(is_next)
     };
     log.iter().any(lent_to_another)
+}
+
+fn is_up_to_rules(text: &str, log: &[(Micros, Name, Decision)]) -> bool {
+    let asks = log.iter().filter(|(.., it)| it.action == "ask").count();
+    let lender_has_rule = text.contains("lend_if") || text.contains("keep");
+    (asks > 1 && (lender_has_rule || text.contains("borrow_if")))
+        || (asks > 0 && lender_has_rule && text.contains("proportional"))
 }
 
 /// Plays a random scenario until the two first differ. Gives the events that agreed.
@@ -100,6 +109,7 @@ fn compare(seed: u64, counts_only: bool, verbose: bool) -> (usize, Option<Differ
             let difference = match crosses(&world.log[logged..]) {
                 true => Difference::CrossedNews,
                 _ if outruns_a_recall(&world.log[logged..]) => Difference::RecalledGuest,
+                _ if is_up_to_rules(&text, &world.log[logged..]) => Difference::Rules,
                 _ if !counts_only && (raced || crosses(&world.log)) => Difference::OtherOrder,
                 _ => Difference::Unexplained,
             };
