@@ -16,12 +16,20 @@ fn the_reference_has_a_working_line_for_each_call() {
     eventually("the broker has joined", || {
         lab.run(&format!("place --org a --cpus 1 --list 1 {at}")).code == Some(0)
     });
+    let other = Lab::new(
+        read("docs/sizing.md").split("```toml").nth(1).unwrap().split("```").next().unwrap(),
+    );
+    let sized = other.site("east", "");
     // The made-up east is given an address of this test's own.
     let reference = read("docs/grpc-reference.md").replace("127.0.0.1:7101", &registry.address);
     let mut lines: Vec<&str> =
         reference.lines().filter(|line| line.starts_with("grpcurl")).collect();
-    let variables =
-        [("SITE", &site.address), ("REGISTRY", &registry.address), ("BROKER", &broker.address)];
+    let variables = [
+        ("SITE", &site.address),
+        ("REGISTRY", &registry.address),
+        ("BROKER", &broker.address),
+        ("SIZED", &sized.address),
+    ];
     for line in &lines {
         let output = lab.shell(line).envs(variables).output().unwrap();
         assert!(

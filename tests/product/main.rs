@@ -11,6 +11,7 @@ pub mod lab;
 mod limits;
 mod planning;
 mod security;
+mod sizing;
 mod storage;
 mod studies;
 mod testbed;

@@ -40,6 +40,7 @@ async fn run(command: Command, output: Output) -> Result<(), Failure> {
         Command::Init { file } => plan::init(&file, output),
         Command::Check(source) => plan::check(&source, output),
         Command::Predict { args, sensitivity } => plan::predict(&args, sensitivity, output),
+        Command::Study(Study::Capacity(args)) => study::capacity(&args, output),
         Command::Study(Study::Fit(args)) => study::fit(&args, output),
         Command::Study(Study::Compare(args)) => study::compare(&args, output),
         Command::Study(Study::Sweep(args)) => sweep::run(&args, output).await,

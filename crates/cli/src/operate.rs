@@ -47,6 +47,34 @@ pub async fn run(command: Operate, output: Output) -> Result<(), Failure> {
             warn(&reply.unknown_nodes.iter().map(unknown).collect::<Vec<_>>());
             output.show(&reply, || report::demand(&reply, dry_run))
         }
+        Operate::Queue { at, workload, arrivals, waiting, period } => {
+            let period = period.unwrap_or_else(|| {
+                std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+            });
+            let request = message!(v1::ReportQueueRequest {
+                workload,
+                period,
+                arrivals: Some(arrivals),
+                waiting: Some(waiting)
+            });
+            let reply = call!(at.connect().await?, report_queue, request);
+            output.show(&reply, || report::sized(&reply.workload, reply.status.as_ref()))
+        }
+        Operate::Step { at, workload, step, times } => {
+            let mut request = message!(v1::ReportStepRequest { workload, step });
+            for (name, seconds) in times {
+                match name.split_once(':') {
+                    Some((from, to)) => request.links.push(message!(v1::LinkTime {
+                        from: from.into(),
+                        to: to.into(),
+                        seconds
+                    })),
+                    None => drop(request.compute_seconds.insert(name, seconds)),
+                }
+            }
+            let reply = call!(at.connect().await?, report_step, request);
+            output.show(&reply, || report::sized(&reply.workload, reply.status.as_ref()))
+        }
         Operate::Node { at, node, state } => {
             at.connect().await?.set_node_up(&node, state == "up").await?;
             output.show(&json!({ "node": node, "up": state == "up" }), || {

@@ -187,13 +187,40 @@ pub async fn validate(args: Validate, output: Output) -> Result<(), Failure> {
     };
     let Validate { duration, speedup, tolerance, .. } = args;
     let options = sublet_testbed::Options { duration, speedup, tolerance, prediction };
-    let interrupted = crate::interruption()?;
-    let bar = spinner();
-    let progress = |progress| show_progress(&bar, progress);
-    let outcome =
-        sublet_testbed::validate(&scenario, &daemons, &options, progress, interrupted).await;
-    bar.finish_and_clear();
-    let mut run = outcome?.ok_or(Failure::silent(130))?;
+    let interrupted = futures_util::FutureExt::shared(crate::interruption()?);
+    let play = async |scenario: &Scenario, daemons: &Daemons| {
+        let bar = spinner();
+        let outcome = sublet_testbed::validate(
+            scenario,
+            daemons,
+            &options,
+            |it| show_progress(&bar, it),
+            interrupted.clone(),
+        )
+        .await;
+        bar.finish_and_clear();
+        outcome?.ok_or(Failure::silent(130))
+    };
+    let mut run = play(&scenario, &daemons).await?;
+    // What leaving bad nodes gains shows only beside a run that stays on them.
+    let moved = run
+        .jobs
+        .iter()
+        .filter(|(_, it)| it.placements.len() > 1)
+        .filter_map(|(name, _)| name.split_once('/'));
+    let staying: Vec<String> = moved
+        .map(|(site, name)| format!("site.{site}.workload.{name}.quorum.reconfigure=false"))
+        .collect();
+    if let (Daemons::Launch(launch), false) = (&daemons, staying.is_empty()) {
+        let daemons = Daemons::Launch(Launch {
+            settings: [&launch.settings[..], &staying].concat(),
+            ..launch.clone()
+        });
+        let mut second = play(&source.with(&staying)?, &daemons).await?;
+        run.jobs.iter_mut().for_each(|(name, it)| {
+            it.without_reconfiguration = second.jobs.remove(name).map(Box::new)
+        });
+    }
     run.warnings.extend(run.predicted.warnings.clone());
     warn(&run.warnings);
     run.warnings.splice(..0, scenario.warnings.clone());

@@ -1,4 +1,4 @@
-//! `fit`, `compare` and `advise`.
+//! `fit`, `compare`, `advise` and `capacity`.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -9,7 +9,9 @@ use sublet_evaluator::{Difference, Prediction, Search};
 use sublet_report::Fitted;
 use sublet_scenario::{Axis, Demand, Scenario, Trace, setting_value, with_settings};
 
-use crate::args::{Advise, Compare, Fit, Objective, Predict, Source};
+use sublet_sizing::{TooLarge, Yardsticks, controlled};
+
+use crate::args::{Advise, Capacity, Compare, Fit, Objective, Predict, Source};
 use crate::failure::Failure;
 use crate::output::{Output, is_another_kind, warn, write_file};
 use crate::plan::{predicting, stamped};
@@ -213,4 +215,26 @@ pub fn advise(args: &Advise, output: Output) -> Result<(), Failure> {
         .map(|(key, value)| (key, setting_value(value)))
         .collect();
     output.show(&stamped(result, Some(options.seed), &scenario), || &report)
+}
+
+pub fn capacity(args: &Capacity, output: Output) -> Result<(), Failure> {
+    let arrivals = sublet_scenario::read_arrivals(&args.file, args.period)?;
+    args.artifacts.check()?;
+    let mut terms = sublet_scenario::Queue::new(args.revenue, args.penalty, args.cost, args.max);
+    (terms.start_cost, terms.start_delay, terms.wait, terms.time_limit) =
+        (args.start_cost, args.start_delay, args.wait, args.time_limit);
+    terms.period = args.period.unwrap_or(terms.period);
+    let (yardsticks, controller) = predicting(|| {
+        rayon::join(|| Yardsticks::new(&terms, &arrivals), || controlled(&terms, &arrivals))
+    });
+    let plan = yardsticks.best_plan.as_ref().ok_or(Failure::input(TooLarge))?;
+    let report =
+        sublet_report::capacity(&args.file.display().to_string(), &terms, &controller, &yardsticks);
+    args.artifacts.write(&report, &[])?;
+    let result = json!({
+        "utility": plan.utility, "capacity": plan.periods.iter().map(|it| it.capacity).collect::<Vec<_>>(), "periods": plan.periods,
+        "controller": controller, "fixed": { "utility": yardsticks.fixed.utility, "capacity": yardsticks.fixed_capacity },
+        "target": { "utility": yardsticks.target.utility, "utilisation": yardsticks.target_utilisation }, "version": env!("CARGO_PKG_VERSION"),
+    });
+    output.show(&result, || &report)
 }

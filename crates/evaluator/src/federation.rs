@@ -48,7 +48,8 @@ pub(crate) struct Workload<'a> {
     pub priority: u32,
     pub penalty: f64,
     pub demand_name: &'a str,
-    pub demand: &'a Demand,
+    /// `None` for a quorum.
+    pub demand: Option<&'a Demand>,
     pub spec: &'a sublet_scenario::Workload,
     site: &'a str,
     /// Some policy may bring it home from a borrowed node.
@@ -61,6 +62,15 @@ impl<'a> Workload<'a> {
     #[inline]
     pub fn fits(&self, site: usize) -> bool {
         !self.unfit.contains(site)
+    }
+
+    /// The seconds between its ticks, if it sizes itself.
+    pub fn period(&self) -> Option<f64> {
+        self.spec.queue.map(|it| it.period).or(self
+            .spec
+            .quorum
+            .as_ref()
+            .map(sublet_sizing::Job::period))
     }
 
     /// As it is while it holds nothing.
@@ -103,8 +113,10 @@ impl<'a> Pool<'a> {
             if let Some(pool) = site.pool(name) {
                 let here = site.workloads.iter().enumerate().filter(|(_, w)| w.pool == name);
                 workloads.extend(here.filter_map(|(at, workload)| {
-                    let (demand_name, demand) =
-                        scenario.demands.get_key_value(workload.demand.as_ref()?)?;
+                    let (demand_name, demand) = match &workload.demand {
+                        Some(name) => (name.as_str(), Some(scenario.demands.get(name)?)),
+                        None => ("", None),
+                    };
                     Some(Workload {
                         id: first_id + at,
                         name: &workload.name,
@@ -148,9 +160,15 @@ impl<'a> Pool<'a> {
             let lenders = lenders_in_order(&borrower.pool.policy, open.map(|lender| lender.name));
             sites[at].lenders = lenders.into_iter().map(|name| index[name]).collect();
         }
-        for workload in workloads.iter_mut().filter(|it| !it.spec.needs.is_empty()) {
-            workload.unfit =
-                (0..sites.len()).filter(|at| !workload.spec.fits(sites[*at].pool)).collect();
+        for workload in
+            workloads.iter_mut().filter(|it| !it.spec.needs.is_empty() || it.spec.quorum.is_some())
+        {
+            workload.unfit = (0..sites.len())
+                .filter(|at| {
+                    !(workload.spec.fits(sites[*at].pool)
+                        && workload.spec.may_run_at(sites[*at].name))
+                })
+                .collect();
         }
         let has_rules = sites.iter().any(|site| site.pool.policy.all_rules().next().is_some());
         let adaptive = (0..sites.len()).filter(|at| sites[*at].decay_steps > 0).collect();

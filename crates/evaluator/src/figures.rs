@@ -93,6 +93,75 @@ pub struct WorkloadFigures {
     pub local_moves: f64,
     /// Borrowed nodes gained per second.
     pub remote_moves: f64,
+    /// If it is a queue.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<QueueFigures>,
+    /// If it has a quorum.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<JobFigures>,
+}
+
+/// A queue's means, per period. Its utility is its own, and no part of the costs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct QueueFigures {
+    /// Revenue, less penalties and the costs of nodes and starts.
+    pub utility: f64,
+    /// The nodes that it held.
+    pub capacity: f64,
+    /// The jobs that it ran.
+    pub run: f64,
+    /// Those that were waiting beyond the agreement.
+    pub late: f64,
+    /// Those that passed the time limit.
+    pub lost: f64,
+}
+
+/// A quorum's means.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct JobFigures {
+    /// The steps that it finishes in a second.
+    pub steps: f64,
+    /// The tasks that it moves in a second.
+    pub replacements: f64,
+}
+
+/// What a workload that sizes itself did, per second.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct WorkRates {
+    /// Periods, and the sums over them of the fields of `QueueFigures`.
+    pub periods: [f64; 6],
+    pub steps: f64,
+    pub replacements: f64,
+}
+
+impl WorkRates {
+    pub fn of_period(it: &sublet_sizing::Period) -> Self {
+        Self {
+            periods: [
+                1.0,
+                it.utility,
+                it.capacity.into(),
+                it.run as f64,
+                it.late as f64,
+                it.lost as f64,
+            ],
+            ..Self::default()
+        }
+    }
+
+    pub fn add(&mut self, other: &Self, weight: f64) {
+        self.periods.iter_mut().zip(other.periods).for_each(|(sum, it)| *sum += weight * it);
+        self.steps += weight * other.steps;
+        self.replacements += weight * other.replacements;
+    }
+
+    fn queue(&self) -> QueueFigures {
+        let [_, utility, capacity, run, late, lost] =
+            self.periods.map(|sum| sum / self.periods[0].max(1e-300));
+        QueueFigures { utility, capacity, run, late, lost }
+    }
 }
 
 /// What one workload had and did, per second.
@@ -108,6 +177,7 @@ pub struct WorkloadUsage {
     /// What it paid its lenders.
     pub rent: f64,
     pub extra: f64,
+    pub work: WorkRates,
     /// Time spent setting nodes up, if it was measured. Otherwise moves take the scenario's times.
     pub moving: Option<f64>,
 }
@@ -124,6 +194,16 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// Counts what a workload did over this many seconds.
+    pub fn add_work(&mut self, workload: usize, work: &crate::replay::Work, seconds: f64) {
+        let rates = &mut self.workloads[workload].work;
+        work.periods.iter().for_each(|it| rates.add(&WorkRates::of_period(it), 1.0 / seconds));
+        rates.steps += work.steps.len() as f64 / seconds;
+        rates.replacements +=
+            work.steps.windows(2).filter(|pair| pair[0].nodes != pair[1].nodes).count() as f64
+                / seconds;
+    }
+
     /// Nothing yet, for this scenario.
     pub fn zero(scenario: &Scenario) -> Self {
         let workloads = scenario.sites.iter().map(|site| site.workloads.len()).sum();
@@ -143,6 +223,7 @@ impl Usage {
             sum.busy_moves += weight * other.busy_moves;
             sum.rent += weight * other.rent;
             sum.extra += weight * other.extra;
+            sum.work.add(&other.work, weight);
         }
         for (sum, other) in
             self.lent.iter_mut().zip(&other.lent).chain(self.running.iter_mut().zip(&other.running))
@@ -182,7 +263,18 @@ impl Usage {
                 sum.borrowed += borrowed;
                 figures.workloads.insert(
                     format!("{}/{}", site.name, workload.name),
-                    WorkloadFigures { costs, short, borrowed, local_moves, remote_moves },
+                    WorkloadFigures {
+                        costs,
+                        short,
+                        borrowed,
+                        local_moves,
+                        remote_moves,
+                        queue: workload.queue.map(|_| usage.work.queue()),
+                        job: workload.quorum.as_ref().map(|_| JobFigures {
+                            steps: usage.work.steps,
+                            replacements: usage.work.replacements,
+                        }),
+                    },
                 );
             }
             figures.sites.insert(site.name.clone(), sum);

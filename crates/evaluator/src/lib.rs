@@ -34,7 +34,7 @@ pub use advise::{Advice, Objective, Search, advise};
 pub use compare::{Difference, compare, crossings};
 pub use distribution::CostRate;
 pub use exact::coalesce::{Coalescing, ImportantState};
-pub use figures::{Costs, Figures, SiteFigures, WorkloadFigures};
+pub use figures::{Costs, Figures, JobFigures, QueueFigures, SiteFigures, WorkloadFigures};
 pub use fit::{Fit, Level, fit, peak_together};
 pub use prediction::{Engine, Error, Intervals, Options, Prediction, predict};
 pub use sensitivity::{Sensitivity, sensitivity};
@@ -45,4 +45,5 @@ pub mod replay {
     pub use crate::figures::{Usage, WorkloadUsage};
     pub use crate::simulate::estimate;
     pub use crate::simulate::script::{Action, Holding, Replay, Script, Step, total_range};
+    pub use crate::simulate::sized::Work;
 }

@@ -10,6 +10,10 @@ pub(crate) trait Observer {
     /// `busy` if the node was taken from another workload.
     fn gained(&mut self, workload: usize, site: usize, busy: bool);
     fn lost(&mut self, _workload: usize, _site: usize) {}
+    /// False if the workload avoids every idle node of the site.
+    fn accepts(&self, _workload: usize, _site: usize) -> bool {
+        true
+    }
     /// Picks among willing lenders with these idle nodes. `None` suspends the settling.
     fn draw_lot(&mut self, workload: usize, idle: &[u32]) -> Option<usize>;
 }
@@ -39,16 +43,16 @@ impl Counts<'_> {
         }
         loop {
             if let Some((workload, node)) =
-                self.short.ones().find_map(|at| Some((at, self.served(at)?)))
+                self.short.ones().find_map(|at| Some((at, self.served(at, observer)?)))
             {
                 self.take_home_node(workload, node, observer);
             } else if let Some((workload, lender, node)) = self.away.ones().find_map(|at| {
-                let node = self.home_node(at, false)?;
+                let node = self.home_node(at, false, observer)?;
                 Some((at, self.last_lender(at)?, node))
             }) {
                 self.lose(workload, lender, observer);
                 self.take_home_node(workload, node, observer);
-            } else if let Some((workload, choice)) = self.first_borrower() {
+            } else if let Some((workload, choice)) = self.first_borrower(observer) {
                 let picked = match choice {
                     Choice::Lender(at) => Some(at),
                     Choice::ByLot => observer.draw_lot(workload, &self.willing_idle),
@@ -94,22 +98,22 @@ impl Counts<'_> {
     }
 
     #[inline]
-    fn served(&self, workload: usize) -> Option<HomeNode> {
-        let node = self.home_node(workload, true)?;
+    fn served(&self, workload: usize, observer: &impl Observer) -> Option<HomeNode> {
+        let node = self.home_node(workload, true, observer)?;
         let borrows = || {
             self.policy(self.pool.workloads[workload].home).borrow_first
-                && self.lenders(workload).next().is_some()
+                && self.lenders(workload, observer).next().is_some()
         };
         (node.is_none() || !borrows()).then_some(node)
     }
 
     #[inline]
-    fn home_node(&self, at: usize, is_short: bool) -> Option<HomeNode> {
+    fn home_node(&self, at: usize, is_short: bool, observer: &impl Observer) -> Option<HomeNode> {
         let workloads = &self.pool.workloads;
         let (site, priority) = (workloads[at].home, workloads[at].priority);
         let weakest = |holders: &FixedBitSet| holders.maximum().map(|it| workloads[it].priority);
         let home = Home {
-            idle: self.supply[site].idle,
+            idle: if observer.accepts(at, site) { self.supply[site].idle } else { 0 },
             weakest_guest: weakest(&self.guests[site]),
             weakest_local: weakest(&self.locals[site]),
         };
@@ -156,7 +160,7 @@ impl Counts<'_> {
 
     /// The sites that would lend it a node now.
     #[inline]
-    fn lenders(&self, at: usize) -> impl Iterator<Item = usize> {
+    fn lenders(&self, at: usize, observer: &impl Observer) -> impl Iterator<Item = usize> {
         let workload = &self.pool.workloads[at];
         let asked =
             if self.has_room(at) { &self.pool.sites[workload.home].lenders[..] } else { &[] };
@@ -166,6 +170,7 @@ impl Counts<'_> {
                 policy::lends_to_priority(rules.donate_threshold, workload.priority).is_ok()
                     && policy::may_lend(rules, self.supply[lender]).is_ok()
                     && workload.fits(lender)
+                    && observer.accepts(at, lender)
                     && policy::rules_let_borrow(self.policy(home), || self.facts(home, at, lender))
                         .is_ok()
                     && policy::rules_let_lend(rules, || self.facts(lender, at, home)).is_ok()
@@ -174,7 +179,7 @@ impl Counts<'_> {
     }
 
     /// The first short workload that finds a lender. Leaves its willing lenders in `willing`.
-    fn first_borrower(&mut self) -> Option<(usize, Choice)> {
+    fn first_borrower(&mut self, observer: &impl Observer) -> Option<(usize, Choice)> {
         if self.idle == 0 || self.short.is_clear() {
             return None;
         }
@@ -183,7 +188,7 @@ impl Counts<'_> {
         let found = self.short.ones().find_map(|at| {
             let home = self.pool.workloads[at].home;
             willing.clear();
-            willing.extend(self.lenders(at));
+            willing.extend(self.lenders(at, observer));
             policy::best_lenders(self.policy(home), &mut willing, |lender| {
                 self.facts(home, at, lender)
             });

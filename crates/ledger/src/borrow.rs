@@ -111,6 +111,9 @@ impl Ledger {
         workload: &Name,
     ) -> Result<&Offer, Obstacle> {
         let (_, offer) = self.may_ask(lender, pool)?;
+        if self.workloads[workload].spec.as_ref().is_some_and(|it| !it.may_run_at(lender)) {
+            return Err(Obstacle::OutsideQuorum);
+        }
         self.workloads[workload]
             .unmet_need(&offer.machine)
             .map_or(Ok(offer), |need| Err(Obstacle::Unfit(need.into())))
@@ -252,6 +255,7 @@ impl Ledger {
                 pool: name.clone(),
                 workload: rank.2,
                 priority: rank.0.0,
+                avoided: Vec::new(),
                 nodes,
             }));
         }
@@ -323,6 +327,11 @@ impl Ledger {
                     workload: request.workload.clone(),
                     priority: request.priority,
                     draws: request.draws.clone(),
+                    avoided: self
+                        .workloads
+                        .get(&request.workload)
+                        .map(|it| it.avoided(lender))
+                        .unwrap_or_default(),
                     observing: self.site.observing,
                     wants: self.peers[lender].declared.clone(),
                 }));

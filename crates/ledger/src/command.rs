@@ -15,6 +15,14 @@ pub enum Command {
         nodes: u32,
         busy: Vec<String>,
     },
+    ReportQueue {
+        workload: String,
+        report: crate::QueueReport,
+    },
+    ReportStep {
+        workload: String,
+        report: crate::StepReport,
+    },
     SetNodeUp {
         node: String,
         up: bool,
@@ -59,6 +67,18 @@ pub enum Rejection {
     NoJobs,
     #[error("{0}")]
     Agreement(String),
+    #[error("{fault}")]
+    BadReport { field: &'static str, fault: String },
+    #[error(
+        "report {number} is late, since {last} has come already; to count afresh, first set the workload's demand to 0"
+    )]
+    LateReport { number: u64, last: u64 },
+    #[error("this workload has no `{0}` table in the scenario")]
+    NotSized(&'static str),
+    #[error(
+        "its tasks do not all have nodes; start the job by setting its demand, and see `sublet why`"
+    )]
+    Unplaced,
 }
 
 fn unknown<'a>(kind: &'static str, name: &str, known: impl Iterator<Item = &'a Name>) -> Rejection {
@@ -108,7 +128,14 @@ impl Ledger {
                     return Err(Rejection::TooMuchDemand(nodes));
                 }
                 self.mark_busy(&workload, &busy);
+                let nodes = self.restart_sizing(&workload, nodes);
                 self.report_demand(&workload, nodes);
+            }
+            Command::ReportQueue { workload, report } => {
+                self.report_queue(&self.workload_named(&workload)?, &report)?
+            }
+            Command::ReportStep { workload, report } => {
+                self.report_step(&self.workload_named(&workload)?, &report)?
             }
             Command::SetNodeUp { node, up } => self.set_node_up(&self.node_named(&node)?, up),
             Command::Drain { node: Some(node), drained } => {
@@ -232,6 +259,7 @@ impl Ledger {
         self.store(Key::Site);
         for name in self.workloads.keys().cloned().collect::<Vec<_>>() {
             self.mark_busy(&name, &[]);
+            self.restart_sizing(&name, 0);
             self.report_demand(&name, 0);
             self.set_draws(&name, Draws::default());
         }

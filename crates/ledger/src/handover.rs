@@ -35,6 +35,10 @@ impl Ledger {
         node.outgoing.is_none() && !self.has_hook(&node.pool, Hook::Release)
     }
 
+    pub(crate) fn is_elastic(&self, pool: &Name) -> bool {
+        self.pools.get(pool).is_some_and(|pool| pool.spec.elastic)
+    }
+
     pub fn address(&self, node: &Node) -> Name {
         let given = self.pools.get(&node.pool).and_then(|p| p.spec.addresses.get(&*node.name));
         given.map_or_else(|| node.name.clone(), |address| address.as_str().into())
@@ -57,7 +61,15 @@ impl Ledger {
         };
         match &node.machine {
             Machine::Unadopted => Some(Hook::Adopt),
+            Machine::Destroying => Some(Hook::Destroy),
+            Machine::Absent | Machine::Creating if node.suspect => Some(Hook::Destroy),
+            Machine::Absent | Machine::Creating if wanted.is_some() => Some(Hook::Create),
+            Machine::Creating => Some(Hook::Destroy),
+            Machine::Absent => None,
             _ if node.suspect => Some(Hook::Release),
+            Machine::Clean if wanted.is_none() && self.is_elastic(&node.pool) => {
+                Some(Hook::Destroy)
+            }
             Machine::Clean if wanted.is_none() => check,
             Machine::Assigned(user) if Some(user) == wanted.as_ref() => check,
             Machine::Clean => Some(Hook::Assign),
@@ -73,7 +85,10 @@ impl Ledger {
         let Some(node) = self.nodes.get(name) else { return };
         let (step, pool, user) = (self.node_step(node), &node.pool, node.user(&self.site.name));
         let gone = node.is_released() || node.machine == Machine::Unadopted;
-        if node.retired && (gone || self.releases_at_once(node)) {
+        let costs_money = node.machine != Machine::Absent
+            && self.is_elastic(pool)
+            && self.has_hook(pool, Hook::Destroy);
+        if node.retired && !costs_money && (gone || self.releases_at_once(node)) {
             let node = node.clone();
             self.index_node(&node, false);
             self.nodes.remove(name);
@@ -84,8 +99,11 @@ impl Ledger {
             (Some(hook), _) if self.has_hook(pool, hook) => {
                 self.hooks.enqueue(hook, Subject::Node(name.clone()));
             }
+            (Some(hook @ (Hook::Create | Hook::Destroy)), _) => self.set_existence(name, hook),
             (Some(Hook::Release | Hook::Adopt), _) => self.finish_release(name),
-            (Some(Hook::Assign), Some(user)) if self.has_hook(pool, Hook::Release) => {
+            (Some(Hook::Assign), Some(user))
+                if self.has_hook(pool, Hook::Release) || self.has_hook(pool, Hook::Create) =>
+            {
                 self.finish_assign(name, user);
             }
             (Some(Hook::Assign), Some(user)) => self.emulate_move(name, user),
@@ -107,6 +125,8 @@ impl Ledger {
                 let user = before.user().cloned();
                 (user.clone(), Machine::Releasing { user, since }, Some(since))
             }
+            (Hook::Create, _) => (wanted, Machine::Creating, None),
+            (Hook::Destroy, _) => (None, Machine::Destroying, None),
             (Hook::Assign, _) => (wanted.clone(), Machine::Assigning(wanted?), None),
             // A quarantined node has lost its holder, but is still set up as it was.
             (_, machine) => (machine.user().cloned(), machine.clone(), None),
@@ -152,6 +172,10 @@ impl Ledger {
             (Hook::Assign, HookOutcome::Done(_), Some(user)) => {
                 self.log(note("ready", "the assign hook succeeded"));
                 self.finish_assign(name, user);
+            }
+            (Hook::Create | Hook::Destroy, HookOutcome::Done(_), _) => {
+                self.log(note(run.hook.name(), "the hook succeeded"));
+                self.set_existence(name, run.hook);
             }
             (Hook::Adopt, HookOutcome::Done(holder), _) => self.adopt(name, holder.trim()),
             (Hook::Check, HookOutcome::Done(_), _) => {
@@ -232,6 +256,13 @@ impl Ledger {
             let due = self.now + micros(self.pools[pool].spec.hooks.check_every);
             self.timers.insert((due, Timer::Check(pool.clone())));
         }
+    }
+
+    fn set_existence(&mut self, name: &Name, hook: Hook) {
+        self.edit_node(name, |node| match hook {
+            Hook::Create => node.machine = Machine::Clean,
+            _ => (node.machine, node.suspect) = (Machine::Absent, false),
+        });
     }
 
     fn finish_release(&mut self, name: &Name) {

@@ -22,6 +22,8 @@ pub enum Hook {
     Adopt,
     Attach,
     Detach,
+    Create,
+    Destroy,
 }
 
 impl Hook {
@@ -33,6 +35,8 @@ impl Hook {
             Self::Adopt => "adopt",
             Self::Attach => "attach",
             Self::Detach => "detach",
+            Self::Create => "create",
+            Self::Destroy => "destroy",
         }
     }
 
@@ -44,6 +48,8 @@ impl Hook {
             Self::Adopt => &hooks.adopt,
             Self::Attach => &hooks.attach,
             Self::Detach => &hooks.detach,
+            Self::Create => &hooks.create,
+            Self::Destroy => &hooks.destroy,
         }
         .as_ref()
     }

@@ -52,6 +52,8 @@ pub struct Ledger {
     pub(crate) pools: BTreeMap<Name, Pool>,
     /// The workload on whose nodes jobs run.
     pub(crate) job_workload: Option<Name>,
+    /// The workloads that have a quorum.
+    pub(crate) quorums: Vec<Name>,
     /// The node of each lease that a borrower may be using.
     pub(crate) lent: BTreeMap<Token, Name>,
     pub(crate) timers: BTreeSet<(Micros, Timer)>,
@@ -83,6 +85,7 @@ impl Ledger {
         self.decided = self.now;
         self.follow_jobs();
         self.settle();
+        self.follow_quorums();
         let wants = self.borrow();
         self.make_offers();
         self.speak(&wants);

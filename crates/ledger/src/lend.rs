@@ -70,7 +70,10 @@ impl Ledger {
             let Ok((priority, left)) = allowed else { break };
             allowed = Ok((priority, left - 1));
             let pool = &self.pools[&borrow.pool];
-            let Some(node) = pool.spare.first().cloned() else { break };
+            let Some(node) = pool.spare.iter().find(|it| !borrow.avoided.contains(it)).cloned()
+            else {
+                break;
+            };
             let reason = format!("it asked at priority {priority}, with {} idle", pool.idle.len());
             let mut lease = Lease {
                 token: 0,
@@ -88,14 +91,19 @@ impl Ledger {
             self.hand_over(&node, reason, |token| Holder::Guest(Lease { token, ..lease }));
             nodes.push(node);
         }
-        if let (Err(Obstacle::Policy(Refusal::LendIf | Refusal::Keep)), Some(peer)) =
-            (&allowed, self.peers.get_mut(site))
+        if let (
+            Err(Obstacle::Policy(Refusal::LendIf | Refusal::Keep) | Obstacle::Avoided),
+            Some(peer),
+        ) = (&allowed, self.peers.get_mut(site))
         {
             // Offers then say when the rule lets it in, so that it need not keep asking.
             if peer.ruled_out.len() >= BATCH {
                 peer.ruled_out.pop_first();
             }
-            peer.ruled_out.insert((borrow.pool.clone(), borrow.workload.clone()), borrow.priority);
+            peer.ruled_out.insert(
+                (borrow.pool.clone(), borrow.workload.clone()),
+                (borrow.priority, borrow.avoided.clone()),
+            );
         }
         if let Err(obstacle) = &allowed {
             let (granted, asked) = (nodes.len(), borrow.draws.len());
@@ -118,14 +126,16 @@ impl Ledger {
         }
         let pool = self.pools.get(&pool).ok_or(Obstacle::NoPool(pool))?;
         let spare = self.admit(pool, site, borrow.priority).and_then(|_| self.spare(pool))?;
-        let priority = self.admit_guest(pool, site, &workload, borrow.priority)?;
+        let priority = self.admit_guest(pool, site, &workload, borrow.priority, &borrow.avoided)?;
         let waiting = self.waiting(pool);
         let ahead = waiting.range(..rank(priority, site.clone(), workload));
         let ahead = ahead.filter(|(rank, _)| rank.1 != *site);
         match ahead.fold(spare, |left, (_, nodes)| left.saturating_sub(*nodes)) {
             0 => Err(Obstacle::Offered(spare)),
             // A rule is asked again after each node.
-            _ if pool.policy().all_rules().next().is_some() => Ok((priority, 1)),
+            _ if pool.policy().all_rules().next().is_some() || !borrow.avoided.is_empty() => {
+                Ok((priority, 1))
+            }
             left => Ok((priority, left)),
         }
     }

@@ -31,6 +31,7 @@ mod pool;
 mod record;
 mod rules;
 mod settle;
+mod sized;
 mod tenancy;
 mod view;
 
@@ -46,6 +47,7 @@ pub use message::{
 pub use node::{Holder, Lease, Machine, Node, Outgoing, User};
 pub use open::{Config, OpenError, Start, prepare_restored};
 pub use record::{Key, Record};
+pub use sized::{QueueReport, StepReport};
 pub use sublet_brokering::{Micros, Name, micros, seconds};
 pub use tenancy::Borrowed;
 pub use view::{Hindrance, PeerView, WorkloadView};

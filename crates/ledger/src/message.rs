@@ -71,6 +71,8 @@ pub struct Borrow {
     pub priority: u32,
     /// One for each node asked for. Random terms are a function of it.
     pub draws: Vec<u64>,
+    /// Nodes that it will not take.
+    pub avoided: Vec<Name>,
     pub observing: bool,
     /// What the sender still wants if this is granted.
     pub wants: Wants,
@@ -124,6 +126,8 @@ pub struct Want {
     pub workload: Name,
     pub priority: u32,
     pub nodes: u32,
+    /// The lender's nodes that it will not take.
+    pub avoided: Vec<Name>,
 }
 
 /// All that an owner could lend to one site.
@@ -152,7 +156,7 @@ pub struct Offer {
     pub lent_seconds: f64,
     /// What each node is.
     pub machine: Arc<BTreeMap<String, String>>,
-    /// The site's workloads that have asked, and that a rule keeps out now.
+    /// The site's workloads that have asked, and that a rule keeps out now or that avoid all its spare nodes.
     pub barred: Vec<Name>,
 }
 

@@ -73,6 +73,10 @@ pub enum Machine {
     Unadopted,
     #[default]
     Clean,
+    /// Only in an elastic pool.
+    Absent,
+    Creating,
+    Destroying,
     Assigning(User),
     Assigned(User),
     Releasing {
@@ -100,7 +104,7 @@ impl Machine {
         match self {
             Self::Assigning(user) | Self::Assigned(user) => Some(user),
             Self::Releasing { user, .. } => user.as_ref(),
-            Self::Unadopted | Self::Clean => None,
+            _ => None,
         }
     }
 }
@@ -134,7 +138,9 @@ impl Node {
 
     /// Whether nobody can still have access to it.
     pub fn is_released(&self) -> bool {
-        self.machine == Machine::Clean && !self.suspect && self.outgoing.is_none()
+        matches!(self.machine, Machine::Clean | Machine::Absent)
+            && !self.suspect
+            && self.outgoing.is_none()
     }
 }
 

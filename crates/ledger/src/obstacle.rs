@@ -51,6 +51,10 @@ pub(crate) enum Obstacle {
     Barred,
     #[error("each node that it could take is shielded by `keep`, or is still being set up")]
     Shielded,
+    #[error("the workload has lately left each of its idle nodes")]
+    Avoided,
+    #[error("its links are not within the bounds of the workload's quorum")]
+    OutsideQuorum,
 }
 
 impl From<Obstacle> for Reason {
@@ -72,6 +76,7 @@ impl From<Obstacle> for Reason {
             Obstacle::Unfit(_) => "needs",
             Obstacle::Barred => "lend_if",
             Obstacle::Shielded => "keep",
+            Obstacle::Avoided | Obstacle::OutsideQuorum => "quorum",
             Obstacle::Shunned => "attach",
             Obstacle::Repeated => "repeat",
             Obstacle::TooManyGuests(_) => "limit",

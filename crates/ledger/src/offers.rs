@@ -20,6 +20,11 @@ impl Ledger {
         if let Some(peer) = self.peers.get_mut(name)
             && peer.wants.as_ref().is_none_or(|known| known.version < wants.version)
         {
+            for want in &wants.list {
+                peer.ruled_out
+                    .entry((want.pool.clone(), want.workload.clone()))
+                    .and_modify(|it| *it = (want.priority, want.avoided.clone()));
+            }
             peer.wants = Some(wants);
         }
     }
@@ -84,7 +89,11 @@ impl Ledger {
         site: &Name,
         workload: &Name,
         claimed: u32,
+        avoided: &[Name],
     ) -> Result<u32, Obstacle> {
+        if !pool.spare.is_empty() && pool.spare.iter().all(|node| avoided.contains(node)) {
+            return Err(Obstacle::Avoided);
+        }
         let guest = rank(self.admit(pool, site, claimed)?, site.clone(), workload.clone());
         rules_let_lend(pool.policy(), || self.facts(pool, &guest, site))?;
         Ok(guest.0.0)
@@ -96,7 +105,9 @@ impl Ledger {
         for (site, peer) in &self.peers {
             let wants = peer.wants.iter().flat_map(|wants| &wants.list);
             for want in wants.filter(|want| *want.pool == pool.spec.name) {
-                if let Ok(priority) = self.admit_guest(pool, site, &want.workload, want.priority) {
+                if let Ok(priority) =
+                    self.admit_guest(pool, site, &want.workload, want.priority, &want.avoided)
+                {
                     waiting.insert(rank(priority, site.clone(), want.workload.clone()), want.nodes);
                 }
             }
@@ -153,9 +164,10 @@ impl Ledger {
             lendable = lendable.min(before.map_or(0, |offer| offer.lendable));
         }
         let (lent, lent_seconds) = self.lent_to(site, name);
-        let is_barred = |((of, workload), claimed): &(&(Name, Name), &u32)| {
-            of == name && self.admit_guest(pool, site, workload, **claimed).is_err()
-        };
+        let is_barred =
+            |((of, workload), (claimed, avoided)): &(&(Name, Name), &(u32, Vec<Name>))| {
+                of == name && self.admit_guest(pool, site, workload, *claimed, avoided).is_err()
+            };
         Offer {
             machine: pool.attributes.clone(),
             barred: peer.ruled_out.iter().filter(is_barred).map(|(key, _)| key.1.clone()).collect(),

@@ -10,7 +10,7 @@ use crate::accounts::Account;
 use crate::ledger::Timer;
 use crate::peer::Peer;
 use crate::pool::{Pool, Workload};
-use crate::record::{Demand, SiteRecord};
+use crate::record::SiteRecord;
 use crate::{
     Decision, Effect, Event, Holder, Hook, Key, Ledger, Machine, Micros, Name, Node, Output,
     Record, Subject,
@@ -85,7 +85,9 @@ impl Ledger {
         start: Start,
     ) -> Result<(Self, Output), OpenError> {
         let mut ledger = Self::empty(config.clone(), start);
-        records.into_iter().for_each(|record| ledger.load(record));
+        let (tasks, others): (Vec<_>, Vec<_>) =
+            records.into_iter().partition(|it| matches!(it, Record::Task(..)));
+        others.into_iter().chain(tasks).for_each(|record| ledger.load(record));
         if *ledger.site.name != config.site.name {
             return Err(OpenError::OtherSite(ledger.site.name));
         }
@@ -159,6 +161,7 @@ impl Ledger {
             statements: BTreeMap::new(),
             book: Default::default(),
             job_workload: None,
+            quorums: Vec::new(),
             pools: BTreeMap::new(),
             lent: BTreeMap::new(),
             timers: BTreeSet::new(),
@@ -180,6 +183,17 @@ impl Ledger {
             Record::Demand(name, demand) => {
                 let unranked = rank(0, Name::default(), name.clone());
                 self.workloads.insert(name, Workload::new(unranked, Name::default(), demand));
+            }
+            Record::Task(name, task, node) => {
+                if let Some(nodes) = self
+                    .workloads
+                    .get_mut(&name)
+                    .map(|it| &mut it.mapping.nodes)
+                    .filter(|_| task < sublet_scenario::limits::TASKS)
+                {
+                    nodes.resize(nodes.len().max(task + 1), None);
+                    nodes[task] = Some(node);
+                }
             }
             Record::Borrowed(lease) => _ = self.borrowed.insert(lease.id(), *lease),
             Record::Peer(name, contact) => {
@@ -268,18 +282,29 @@ impl Ledger {
             }
         }
 
-        let mut demands: BTreeMap<Name, Demand> = std::mem::take(&mut self.workloads)
-            .into_iter()
-            .map(|(name, w)| (name, w.demand))
-            .collect();
+        let mut former = std::mem::take(&mut self.workloads);
+        self.quorums.clear();
         for spec in &site.workloads {
             let name = Name::from(spec.name.as_str());
             let rank = rank(spec.priority, self.site.name.clone(), name.clone());
-            let demand = demands.remove(&name).unwrap_or_default();
+            let (demand, mut mapping) =
+                former.remove(&name).map(|it| (it.demand, it.mapping)).unwrap_or_default();
             let mut workload = Workload::new(rank, spec.pool.as_str().into(), demand);
             workload.spec = Some(Arc::new(spec.clone()));
+            if !spec.quorum.as_ref().is_some_and(|it| mapping.suits(it)) {
+                self.dirty
+                    .extend((0..mapping.nodes.len()).map(|task| Key::Task(name.clone(), task)));
+                let placed = std::mem::replace(
+                    &mut mapping,
+                    spec.quorum.as_ref().map(sublet_sizing::Mapping::new).unwrap_or_default(),
+                )
+                .nodes;
+                mapping.nodes.iter_mut().zip(placed).for_each(|(node, placed)| *node = placed);
+            }
+            workload.mapping = mapping;
+            self.quorums.extend(spec.quorum.is_some().then(|| name.clone()));
             if let Some(pool) = self.pools.get_mut(&workload.pool) {
-                workload.fits_home = spec.fits(&pool.spec);
+                workload.fits_home = spec.fits(&pool.spec) && spec.may_run_at(&site.name);
                 pool.demand += u64::from(workload.demand.nodes.unwrap_or(0));
                 pool.decay_steps = pool.decay_steps.max(sublet_policy::decay_steps(
                     &pool.spec.policy,
@@ -289,7 +314,11 @@ impl Ledger {
             }
             self.workloads.insert(name, workload);
         }
-        demands.into_keys().for_each(|name| self.store(Key::Demand(name)));
+        for (name, gone) in former {
+            self.dirty
+                .extend((0..gone.mapping.nodes.len()).map(|task| Key::Task(name.clone(), task)));
+            self.store(Key::Demand(name));
+        }
 
         self.timers.retain(|(_, timer)| !matches!(timer, Timer::Check(_)));
         self.restart_cycles();
@@ -334,7 +363,11 @@ impl Ledger {
         }
         for (name, pool) in listed {
             let adopts = self.has_hook(&pool, Hook::Adopt);
-            let machine = if adopts { Machine::Unadopted } else { Machine::Clean };
+            let machine = match () {
+                () if self.is_elastic(&pool) => Machine::Absent,
+                () if adopts => Machine::Unadopted,
+                () => Machine::Clean,
+            };
             let node = Node { name: name.clone(), pool, machine, ..Node::default() };
             self.index_node(&node, true);
             self.nodes.insert(name.clone(), node);

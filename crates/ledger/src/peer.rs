@@ -77,8 +77,8 @@ pub(crate) struct Peer {
     pub wants: Option<Wants>,
     pub seen: Serial,
     pub published: Availability,
-    /// By pool: its workloads that a rule has kept out, with the priorities that they claimed.
-    pub ruled_out: BTreeMap<(Name, Name), u32>,
+    /// By pool: its workloads that a rule has kept out, with the priorities that they claimed and the nodes that they avoid.
+    pub ruled_out: BTreeMap<(Name, Name), (u32, Vec<Name>)>,
     /// Nodes held for it, and until when.
     pub offered: u32,
     pub hold_ends: Option<Micros>,
@@ -188,7 +188,12 @@ impl Ledger {
     fn update_wants(&mut self, name: &Name, wants: &[Want]) {
         let asked =
             |want: &&Want| self.would_take(name, &self.pools[&want.pool], &want.workload).is_ok();
-        let list: Vec<Want> = wants.iter().filter(asked).take(BATCH).cloned().collect();
+        let list: Vec<Want> = wants
+            .iter()
+            .filter(asked)
+            .take(BATCH)
+            .map(|it| Want { avoided: self.workloads[&it.workload].avoided(name), ..it.clone() })
+            .collect();
         if list != self.peers[name].declared.list {
             let (version, now) = (self.next_serial(), self.now);
             let Some(peer) = self.peers.get_mut(name) else { return };

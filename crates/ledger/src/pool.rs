@@ -106,6 +106,10 @@ pub(crate) struct Workload {
     pub spec: Option<Arc<sublet_scenario::Workload>>,
     /// Whether the nodes of its home meet its needs.
     pub fits_home: bool,
+    /// Empty unless it has a quorum.
+    pub mapping: sublet_sizing::Mapping,
+    /// In words, for a queue.
+    pub last_sizing: Option<String>,
     /// Whether each is empty, then its name, so that the last is the one to give up.
     pub home_nodes: BTreeSet<(bool, Name)>,
     /// Likewise: whether empty, lender and token.
@@ -122,6 +126,8 @@ impl Workload {
         Self {
             spec: None,
             fits_home: true,
+            mapping: Default::default(),
+            last_sizing: None,
             rank,
             pool,
             demand,

@@ -23,6 +23,8 @@ pub enum Key {
     /// Lender and pool.
     Statement(Name, Name),
     Book(Slot),
+    /// Workload and task.
+    Task(Name, usize),
 }
 
 impl fmt::Display for Key {
@@ -32,6 +34,7 @@ impl fmt::Display for Key {
             Self::Node(node) => write!(f, "node/{node}"),
             Self::Demand(workload) => write!(f, "demand/{workload}"),
             Self::Borrowed(lender, token) => write!(f, "borrowed/{lender}/{token}"),
+            Self::Task(workload, task) => write!(f, "task/{workload}/{task}"),
             Self::Peer(peer) => write!(f, "peer/{peer}"),
             Self::Tally(of) => write!(f, "tally/{}/{}/{}", of.site, of.pool, of.workload),
             Self::Statement(lender, pool) => write!(f, "statement/{lender}/{pool}"),
@@ -53,6 +56,8 @@ pub enum Record {
     Tally(Account, Tally),
     Statement(Name, Name, Statement),
     Book(Slot, Entry),
+    /// Workload, task and node.
+    Task(Name, usize, String),
 }
 
 impl Record {
@@ -62,6 +67,7 @@ impl Record {
             Self::Node(node) => Key::Node(node.name.clone()),
             Self::Demand(workload, _) => Key::Demand(workload.clone()),
             Self::Borrowed(lease) => Key::Borrowed(lease.lender.clone(), lease.token),
+            Self::Task(workload, task, _) => Key::Task(workload.clone(), *task),
             Self::Peer(peer, _) => Key::Peer(peer.clone()),
             Self::Tally(account, _) => Key::Tally(account.clone()),
             Self::Statement(lender, pool, _) => Key::Statement(lender.clone(), pool.clone()),
@@ -107,6 +113,9 @@ pub struct Demand {
     /// What `costs.extra` has come to.
     #[serde(default)]
     pub extra: Meter<f64>,
+    /// For a workload that sizes itself.
+    #[serde(default)]
+    pub reports: crate::sized::Reports,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -130,6 +139,11 @@ impl Ledger {
             Key::Borrowed(lender, token) => {
                 Record::Borrowed(self.borrowed.get(&(lender, token))?.clone().into())
             }
+            Key::Task(name, task) => Record::Task(
+                name.clone(),
+                task,
+                self.workloads.get(&name)?.mapping.nodes.get(task)?.clone()?,
+            ),
             Key::Peer(name) => Record::Peer(name.clone(), self.peers.get(&name)?.contact.clone()),
             Key::Tally(account) => Record::Tally(account.clone(), *self.tallies.get(&account)?),
             Key::Statement(lender, pool) => {

@@ -1,6 +1,6 @@
 //! The first three rules of settling, which need nothing but the site's own state.
 
-use sublet_policy::{Source, Victim, choose_victim, come_home, may_come_home, serve_at_home};
+use sublet_policy::{Home, Source, Victim, choose_victim, come_home, may_come_home, serve_at_home};
 
 use crate::pool::{Pool, Rank, Workload};
 use crate::tenancy::LeaseId;
@@ -97,17 +97,21 @@ impl Ledger {
 
     pub(crate) fn home_node(&self, pool: &Pool, taker: &Rank, is_short: bool) -> Option<HomeNode> {
         let (policy, priority, workload) = (pool.policy(), taker.0.0, &self.workloads[&taker.2]);
+        let avoided = workload.avoided(&self.site.name);
+        let idle = workload
+            .unclaimed
+            .iter()
+            .chain(pool.idle.iter().map(|it| &it.1))
+            .find(|node| !avoided.contains(node));
+        let home = Home { idle: idle.map_or(0, |_| pool.idle.len() as u32), ..pool.home() };
         let source = if is_short {
-            serve_at_home(policy, priority, pool.home())
+            serve_at_home(policy, priority, home)
         } else {
-            come_home(policy, priority, pool.home())
+            come_home(policy, priority, home)
         };
         let source = source.filter(|_| workload.fits_home)?;
         if source == Source::Idle {
-            return Some((
-                workload.unclaimed.first().or(pool.idle.first().map(|it| &it.1))?.clone(),
-                None,
-            ));
+            return Some((idle?.clone(), None));
         }
         let holders = |source: Source| {
             let is_guest = source == Source::WeakestGuest;

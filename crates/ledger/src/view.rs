@@ -20,6 +20,8 @@ pub struct WorkloadView {
     pub local: u32,
     pub borrowed: u32,
     pub short: u32,
+    /// By task, once all of a quorum's have a node.
+    pub tasks: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -48,6 +50,7 @@ impl Node {
             () if self.holder.is_some() => "held",
             () if (self.drained || self.retired) && !self.is_released() => "draining",
             () if self.drained => "drained",
+            () if self.machine == Machine::Absent && self.is_released() => "absent",
             () if self.is_released() => "idle",
             () => "releasing",
         }
@@ -122,13 +125,14 @@ impl Ledger {
         let home = Home { weakest_local: others.map(|rank| rank.0.0), ..pool.home() };
         let mut at_home: Vec<Obstacle> = match workload.unmet_need(&pool.attributes) {
             Some(need) => vec![Obstacle::Unfit(need.into())],
+            None if !workload.fits_home => vec![Obstacle::OutsideQuorum],
             None => why_not_at_home(pool.policy(), priority, home, pool.up)
                 .into_iter()
                 .map(Obstacle::from)
                 .collect(),
         };
         if at_home.is_empty() && self.home_node(pool, &workload.rank, true).is_none() {
-            at_home.push(Obstacle::Shielded);
+            at_home.push(if pool.idle.is_empty() { Obstacle::Shielded } else { Obstacle::Avoided });
         }
         let barred = (self.may_trade(pool))
             .and_then(|()| Ok(borrowing_room(pool.policy(), workload.borrower(pool))?))
@@ -149,7 +153,13 @@ impl Ledger {
     fn why_not_from(&self, lender: &Name, pool: &Pool, workload: &Workload) -> Reason {
         let offer = self.would_take(lender, pool, &workload.rank.2).and_then(|offer| {
             lends_to_priority(offer.donate_threshold, workload.priority())?;
-            if offer.barred.contains(&workload.rank.2) { Err(Obstacle::Barred) } else { Ok(offer) }
+            match offer.barred.contains(&workload.rank.2) {
+                true if workload.avoided(lender).len() >= offer.idle.max(1) as usize => {
+                    Err(Obstacle::Avoided)
+                }
+                true => Err(Obstacle::Barred),
+                false => Ok(offer),
+            }
         });
         match offer {
             Ok(offer) => offer.refusal.clone().unwrap_or_else(|| Obstacle::Asking.into()),
@@ -168,6 +178,12 @@ impl Workload {
             local: self.home_nodes.len() as u32,
             borrowed: self.leases.len() as u32,
             short: self.short(),
+            tasks: self
+                .quorum()
+                .iter()
+                .flat_map(|it| it.tasks.iter().cloned())
+                .zip(self.mapping.placement().unwrap_or_default())
+                .collect(),
         }
     }
 }

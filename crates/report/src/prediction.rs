@@ -68,6 +68,8 @@ pub fn prediction(scenario: &Scenario, file: &str, prediction: &Prediction, seed
         ]
         .into_iter()
         .chain(prediction.coalescing.iter().flat_map(coalescing))
+        .chain(crate::sized::figures(&[("", &prediction.figures)]))
+        .filter(|it| !it.rows.is_empty())
         .collect(),
         plots: vec![costs_by_site(prediction), distribution(prediction)],
         notes: prediction

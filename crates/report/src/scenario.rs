@@ -89,9 +89,12 @@ pub fn scenario(scenario: &Scenario, file: &str) -> Report {
             &hooks.adopt,
             &hooks.attach,
             &hooks.detach,
+            &hooks.create,
+            &hooks.destroy,
         ];
-        let hooks =
-            hooks.into_iter().zip(["release", "assign", "check", "adopt", "attach", "detach"]);
+        let hooks = hooks
+            .into_iter()
+            .zip(["release", "assign", "check", "adopt", "attach", "detach", "create", "destroy"]);
         let hooks: Vec<&str> =
             hooks.filter(|(command, _)| command.is_some()).map(|it| it.1).collect();
         let hooks = (!hooks.is_empty()).then(|| hooks.join(", "));
@@ -111,6 +114,24 @@ pub fn scenario(scenario: &Scenario, file: &str) -> Report {
             .demand
             .as_ref()
             .and_then(|name| Some(demand(name, scenario.demands.get(name)?)));
+        let model = match (&workload.queue, &workload.quorum) {
+            (Some(queue), _) => Some(format!(
+                "a queue of 1 to {} nodes{}",
+                queue.max,
+                model
+                    .map(|it| format!(
+                        "; jobs from {}",
+                        it.replace(" nodes", "").replace("per node", "per job")
+                    ))
+                    .unwrap_or_default()
+            )),
+            (_, Some(it)) => Some(format!(
+                "a quorum for {}, at {}",
+                counted(it.tasks.len(), "task"),
+                it.sites.as_ref().map_or("any site".into(), |it| it.join(", "))
+            )),
+            _ => model,
+        };
         let name = format!("{}/{}", site.name, workload.name);
         row![name, &workload.pool, workload.priority, workload.penalty, model]
     });
@@ -128,7 +149,7 @@ pub fn scenario(scenario: &Scenario, file: &str) -> Report {
     let (costs, lasts) = (&scenario.costs, scenario.recordings.as_ref().map(|it| it.duration));
     let mut notes = vec![format!(
         "A borrowed node costs {} a second. A move takes {} at home and {} elsewhere.",
-        costs.remote_node,
+        crate::table::figure(costs.remote_node),
         format_seconds(costs.local_move),
         format_seconds(costs.remote_move)
     )];

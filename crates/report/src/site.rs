@@ -40,7 +40,10 @@ fn modes(status: &v1::GetStatusResponse) -> Vec<String> {
 
 pub fn status(status: &v1::GetStatusResponse) -> Report {
     let brief = status.nodes.len() > MOST_NODES;
-    let listed = status.nodes.iter().filter(|it| !brief || !["idle", "held"].contains(&&*it.state));
+    let listed = status
+        .nodes
+        .iter()
+        .filter(|it| !brief || !["idle", "held", "absent"].contains(&&*it.state));
     let nodes = listed.map(|it| {
         let ready = it.holder.is_some().then(|| yes_or_no(it.ready));
         row![&it.name, &it.pool, &it.state, it.holder.as_ref(), ready, it.token, it.fault.as_ref()]
@@ -49,7 +52,10 @@ pub fn status(status: &v1::GetStatusResponse) -> Report {
         let count = |chosen: &dyn Fn(&v1::NodeStatus) -> bool| {
             status.nodes.iter().filter(|node| node.pool == *name && chosen(node)).count() as u64
         };
-        let (idle, lent) = (count(&|it| it.state == "idle"), count(&|it| is_lent(status, it)));
+        let (idle, lent) = (
+            count(&|it| ["idle", "absent"].contains(&&*it.state)),
+            count(&|it| is_lent(status, it)),
+        );
         row![
             name,
             count(&|_| true),
@@ -150,6 +156,16 @@ fn standing(name: &str, status: Option<&v1::WorkloadStatus>) -> String {
     format!("{name} needs {needs}, holds {local} at home and {borrowed} elsewhere, and {short}.")
 }
 
+/// The answer to a report of a queue or a step.
+pub fn sized(name: &str, status: Option<&v1::WorkloadStatus>) -> Report {
+    let tasks = status.iter().flat_map(|it| &it.tasks).map(|(task, node)| row![task, node]);
+    Report {
+        title: standing(name, status),
+        tables: vec![Table::new("tasks", "Tasks", &["task", "node"], tasks)],
+        ..Report::default()
+    }
+}
+
 pub fn demand(reply: &v1::SetDemandResponse, dry_run: bool) -> Report {
     let standing = standing(&reply.workload, reply.status.as_ref());
     let mut report = Report { title: standing, ..Report::default() };
@@ -168,6 +184,7 @@ pub fn demand(reply: &v1::SetDemandResponse, dry_run: bool) -> Report {
 pub fn shortage(reply: &v1::ExplainShortageResponse) -> Report {
     let rows = reply.reasons.iter().map(|it| row![&it.site, &it.rule, &it.detail]);
     Report {
+        about: reply.notes.iter().map(|it| format!("- {it}")).collect(),
         title: standing(&reply.workload, reply.status.as_ref()),
         tables: vec![Table::new(
             "reasons",

@@ -16,7 +16,7 @@ pub fn validation(scenario: &Scenario, file: &str, run: &Validation, seed: u64) 
         .collect();
     let timelines = names.iter().enumerate().flat_map(|(at, name)| timelines(run, at, name));
     let (duration, events) = (format_seconds(run.duration), counted(run.events, "event"));
-    Report {
+    let report = Report {
         title: scenario::title(scenario, file),
         about: vec![
             format!("Predicted: {}, {}.", scenario::size(scenario), method(&run.predicted, seed)),
@@ -31,7 +31,8 @@ pub fn validation(scenario: &Scenario, file: &str, run: &Validation, seed: u64) 
         series: vec![holdings(run, &names)],
         notes: notes(run),
         verdict: Some((run.passed, verdict(run))),
-    }
+    };
+    crate::sized::with_runs(report, run)
 }
 
 fn costs(run: &Validation) -> Table {

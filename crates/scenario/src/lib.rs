@@ -36,6 +36,7 @@ mod policy;
 mod read;
 mod rule;
 mod settings;
+mod sizing;
 mod swf;
 mod time;
 mod trace;
@@ -55,9 +56,11 @@ pub use operation::{Daemon, Hooks};
 pub use policy::{LenderChoice, Policy, Reclaim, Renew, Rules, UnderLoad};
 pub use rule::Rule;
 pub use settings::{Axis, setting_value, with_settings};
+pub use sizing::{Bounds, Disturbance, Link, Network, Queue, Quorum};
 pub use swf::{TracedJob, read_jobs};
 pub use time::{Time, format_seconds, parse_seconds};
 pub use trace::Recorded;
+pub use trace::read_arrivals;
 pub use trace::{Recording, Recordings};
 #[doc(hidden)]
 pub use {

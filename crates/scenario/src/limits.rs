@@ -50,3 +50,11 @@ pub const RULE_DEPTH: u16 = 24;
 pub const DECAY_STEPS: u32 = 10_000;
 /// Operators and dots in a rule.
 pub const RULE_OPERATORS: usize = 200;
+/// Periods in a queue's delay, agreement, time limit or horizon.
+pub const PERIODS: u32 = 200;
+/// Jobs that arrive in one period, or that wait.
+pub const JOBS: u64 = 1_000_000_000;
+/// Tasks in a quorum.
+pub const TASKS: usize = 256;
+/// Links between those tasks, or in the network.
+pub const LINKS: usize = 4096;

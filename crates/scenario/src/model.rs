@@ -6,7 +6,8 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::{
-    Agreement, Costs, Daemon, Error, Grid, Hooks, Loader, Policy, Recordings, Time, limits,
+    Agreement, Costs, Daemon, Error, Grid, Hooks, Loader, Network, Policy, Queue, Quorum,
+    Recordings, Time, limits,
 };
 
 /// A federation. Only a [`Loader`] makes one, so its contents have been checked.
@@ -22,6 +23,9 @@ pub struct Scenario {
     pub finish_moves: bool,
     /// How recordings that start apart line up.
     pub align_traces: Option<Alignment>,
+    /// What quorums are held against.
+    #[serde(skip_serializing_if = "Network::is_default")]
+    pub network: Network,
     /// The demand models, by name.
     pub demands: BTreeMap<String, Demand>,
     /// The sites, sorted by name.
@@ -131,6 +135,9 @@ pub struct Trace {
     /// Of a range query's series: `all`, or text in a label of those to sum, as `NAME=VALUE`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub series: Option<String>,
+    /// For a log of jobs: the load is those submitted in each stretch of this many seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count_every: Option<f64>,
 }
 
 /// An owner of nodes and home of workloads.
@@ -186,6 +193,9 @@ pub struct Pool {
     pub policy: Policy,
     /// How each node fails and returns.
     pub failures: Option<Failures>,
+    /// Its nodes exist only while they are held.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub elastic: bool,
     /// When its nodes are taken down on purpose.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub maintenance: Option<Maintenance>,
@@ -272,6 +282,15 @@ pub struct Workload {
     /// What a node must be: at least each number, and just each text and flag.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub needs: BTreeMap<String, Attribute>,
+    /// And at most each of these.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub at_most: BTreeMap<String, f64>,
+    /// It sizes itself to a queue of jobs, and its demand model gives the jobs of each period.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<Queue>,
+    /// It is a parallel job that leaves bad nodes, and needs no demand model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quorum: Option<Quorum>,
     /// Whether the jobs that brokers send to the site run on its nodes.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub jobs: bool,
@@ -291,7 +310,21 @@ impl Workload {
             .needs
             .iter()
             .find(|(key, need)| !attribute(key).is_some_and(|has| is_met(need, has)));
-        unmet.map(|(key, _)| key.as_str())
+        let is_over = |(key, most): &(&String, &f64)| {
+            attribute(key).and_then(|has| has.parse().ok()).is_some_and(|has: f64| has > **most)
+        };
+        unmet
+            .map(|it| it.0)
+            .or(self.at_most.iter().find(is_over).map(|it| it.0))
+            .map(String::as_str)
+    }
+
+    /// Whether its quorum, if it has one, takes in this site.
+    pub fn may_run_at(&self, site: &str) -> bool {
+        self.quorum
+            .as_ref()
+            .and_then(|it| it.sites.as_ref())
+            .is_none_or(|sites| sites.iter().any(|it| it == site))
     }
 
     /// Whether it can run on a pool's nodes.

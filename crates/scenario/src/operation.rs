@@ -51,6 +51,10 @@ pub struct Hooks {
     pub attach: Option<Vec<String>>,
     /// Takes a borrowed node out of the site's workload manager.
     pub detach: Option<Vec<String>>,
+    /// Makes a node of an elastic pool.
+    pub create: Option<Vec<String>>,
+    /// Does away with one.
+    pub destroy: Option<Vec<String>>,
     /// How long one run of a hook may take.
     pub timeout: f64,
     /// How long `release` and `detach` may answer that they are still draining.
@@ -68,6 +72,8 @@ impl Default for Hooks {
             adopt: None,
             attach: None,
             detach: None,
+            create: None,
+            destroy: None,
             timeout: 300.0,
             notice: 3600.0,
             check_every: 300.0,

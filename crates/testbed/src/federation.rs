@@ -115,7 +115,7 @@ impl Federation {
         if let Some(peer) = self.names.iter().find(unheard) {
             return Some(format!("{site} cannot reach {peer}; check that site's --advertise"));
         }
-        let node = status.nodes.iter().find(|node| node.state != "idle")?;
+        let node = status.nodes.iter().find(|node| !["idle", "absent"].contains(&&*node.state))?;
         Some(format!("the node {} of {site} is still {}", node.name, node.state))
     }
 }

@@ -9,6 +9,7 @@ mod health;
 mod measure;
 mod play;
 mod processes;
+mod sized;
 pub mod standing;
 mod validate;
 mod verdict;
@@ -18,6 +19,7 @@ pub use faults::{Fault, FaultKind, Harm};
 pub use federation::Daemons;
 pub use health::{daemon_health, dashboard_health};
 pub use processes::Launch;
+pub use sized::{JobRun, QueueRun};
 pub use validate::{Delay, Options, Progress, Sample, Validation, validate};
 
 #[derive(Debug, thiserror::Error)]

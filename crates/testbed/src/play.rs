@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 
 use crate::Error;
 use crate::federation::Federation;
+use crate::sized::Emulated;
 
 /// A site that has faults counts as away once a cue is this late.
 const AWAY_AFTER: Duration = Duration::from_millis(100);
@@ -36,11 +37,13 @@ pub(crate) struct Heard {
     pub delays: Vec<f64>,
     /// By workload: real node-seconds of demand above what the site had been told, while it was away.
     pub unheard: BTreeMap<String, f64>,
+    /// Its workloads that size themselves.
+    pub emulated: BTreeMap<String, Emulated>,
 }
 
 /// `progress` is told the model seconds played so far. The `faulty` sites may be away for a while.
 pub(crate) async fn play(
-    federation: &Federation,
+    (federation, emulated): (&Federation, Vec<BTreeMap<String, Emulated>>),
     script: &Script,
     sample_times: &[f64],
     speedup: f64,
@@ -69,10 +72,12 @@ pub(crate) async fn play(
             }
         }
     });
-    let sites = federation.names.iter().zip(&federation.sites).zip(receivers);
-    let followers = sites.map(async |((name, site), cues)| {
+    let sites = federation.names.iter().zip(&federation.sites).zip(receivers).zip(emulated);
+    let followers = sites.map(async |(((name, site), cues), emulated)| {
         let back_by = faulty.contains(&name.as_str()).then_some(ends + COMING_BACK);
-        follow(site, cues, back_by).await.map_err(|error| Error::at_site(name, &error))
+        follow(site, cues, back_by, Heard { emulated, ..Heard::default() })
+            .await
+            .map_err(|error| Error::at_site(name, &error))
     });
     let mut followers = std::pin::pin!(try_join_all(followers));
     loop {
@@ -89,8 +94,9 @@ async fn follow(
     site: &Site,
     mut cues: mpsc::Receiver<(Instant, Cue)>,
     back_by: Option<Instant>,
+    mut heard: Heard,
 ) -> Result<Heard, sublet_client::Error> {
-    let (mut heard, mut told) = (Heard::default(), BTreeMap::new());
+    let mut told = BTreeMap::new();
     let (mut missed, mut next) = (BTreeMap::<String, (Instant, u32)>::new(), None);
     loop {
         let Some((due, cue)) = (if next.is_some() { next.take() } else { cues.recv().await })
@@ -159,6 +165,11 @@ impl Heard {
                 drop(site.set_demand(workload, *nodes).await?)
             }
             Cue::Act(Action::Node { node, up }) => site.set_node_up(node, *up).await?,
+            Cue::Act(Action::Tick { workload, jobs }) => {
+                if let Some(it) = self.emulated.get_mut(workload) {
+                    it.tick(site, (*jobs).into()).await?;
+                }
+            }
             Cue::ReadAccounts => self.accounts.push(site.accounts().await?),
             Cue::Sample => {
                 let request = message!(v1::GetStatusRequest { omit_nodes: true });

@@ -1,5 +1,6 @@
 //! One validation, from prediction to verdict.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -12,6 +13,7 @@ use crate::federation::Federation;
 use crate::measure::{self, Readings};
 use crate::play::{Heard, play};
 use crate::processes::Processes;
+use crate::sized::{self, Emulated, JobRun, QueueRun};
 use crate::{Daemons, Error, Harm, Launch, faults, verdict};
 
 const USUAL_DURATION: f64 = 8000.0;
@@ -63,6 +65,11 @@ pub struct Validation {
     /// Events that were moved slightly, in both runs, to keep them apart.
     pub spread_events: usize,
     pub delay: Delay,
+    /// By `site/workload`, for those that size themselves.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub queues: BTreeMap<String, QueueRun>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub jobs: BTreeMap<String, JobRun>,
     /// With faults, these decide the verdict, and `error` does not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub faults: Option<Harm>,
@@ -209,8 +216,16 @@ async fn run(
     let played = |time: f64| progress(Progress::Playing { done: of.min(time / plan.speedup), of });
     let (faulty, began): (Vec<_>, _) =
         (list.iter().map(|it| it.service.as_str()).collect(), Instant::now());
-    let playing =
-        play(&federation, &plan.script, &plan.sample_times, speedup, &faulty, began, &played);
+    let emulated = scenario.sites.iter().map(|site| Emulated::all(site, seed)).collect();
+    let playing = play(
+        (&federation, emulated),
+        &plan.script,
+        &plan.sample_times,
+        speedup,
+        &faulty,
+        began,
+        &played,
+    );
     let start = began + Duration::from_secs_f64(plan.script.start / speedup);
     let breaking = async {
         let Some(testbed) = testbed else { return Ok(()) };
@@ -267,9 +282,21 @@ fn judge(
         }
         _ => Err(Error::Broken(format!("the accounts of {} cover no time", after.site))),
     });
-    let usage = measure::usage(scenario, &readings.collect::<Result<Vec<_>, _>>()?);
+    let mut usage = measure::usage(scenario, &readings.collect::<Result<Vec<_>, _>>()?);
+    let emulated = scenario.sites.iter().zip(heard).flat_map(|(site, heard)| {
+        heard.emulated.iter().map(|(name, it)| (format!("{}/{name}", site.name), it.work.clone()))
+    });
+    let work: BTreeMap<String, _> = emulated.collect();
+    for (at, work) in measure::workload_names(scenario)
+        .enumerate()
+        .filter_map(|(at, name)| Some((at, work.get(&name)?)))
+    {
+        usage.add_work(at, work, plan.duration);
+    }
+    let (queues, jobs) = sized::runs(scenario, &work);
     let (measured, replayed) = (usage.figures(scenario), plan.replay.figures);
     let mut failures = verdict::differences(&measured, &replayed, tolerance);
+    failures.extend(verdict::work_differences(scenario, &measured, &replayed, tolerance));
     failures
         .extend(plan.range.and_then(|range| {
             verdict::outside(&measured.costs, &replayed.costs, range, tolerance)
@@ -297,8 +324,7 @@ fn judge(
     let names: Vec<String> = measure::workload_names(scenario).collect();
     let sample = |(at, (time, replayed)): (usize, (&f64, Vec<Holding>))| {
         let sites = heard.iter().filter_map(|site| site.samples.get(at));
-        let all: std::collections::BTreeMap<_, _> =
-            sites.flat_map(|site| &site.workloads).collect();
+        let all: BTreeMap<_, _> = sites.flat_map(|site| &site.workloads).collect();
         let live = names.iter().map(|name| all.get(name).copied().cloned().unwrap_or_default());
         Sample { time: time - plan.script.start, live: live.collect(), replayed }
     };
@@ -318,6 +344,8 @@ fn judge(
         spread_events: plan.script.spread,
         delay,
         faults: None,
+        queues,
+        jobs,
         samples: plan
             .sample_times
             .iter()

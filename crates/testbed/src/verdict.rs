@@ -1,6 +1,7 @@
 //! The two checks.
 
 use sublet_evaluator::{Costs, Figures};
+use sublet_scenario::Scenario;
 
 /// The differences of the costs together, as a share of the replayed total unless that is 0.
 pub(crate) fn error(measured: &Costs, replayed: &Costs) -> f64 {
@@ -35,6 +36,39 @@ pub(crate) fn differences(measured: &Figures, replayed: &Figures, tolerance: f64
         format!("{cost} differs: measured {ours:.4}, replayed {theirs:.4}, most of all for {worst}")
     };
     parts.into_iter().map(describe).collect()
+}
+
+/// Queues whose utility differs by more than this share of their turnover, and jobs whose pace does.
+pub(crate) fn work_differences(
+    scenario: &Scenario,
+    measured: &Figures,
+    replayed: &Figures,
+    tolerance: f64,
+) -> Vec<String> {
+    let specs = scenario.sites.iter().flat_map(|site| &site.workloads);
+    let differs = |(name, spec): (String, &sublet_scenario::Workload)| {
+        let (ours, theirs) = (measured.workloads.get(&name)?, replayed.workloads.get(&name)?);
+        let (what, ours, theirs, scale) =
+            match (ours.queue.zip(theirs.queue).zip(spec.queue), ours.job.zip(theirs.job)) {
+                (Some(((ours, theirs), terms)), _) => (
+                    "utility in a period",
+                    ours.utility,
+                    theirs.utility,
+                    theirs.utility.abs().max(terms.cost * theirs.capacity),
+                ),
+                (_, Some((ours, theirs))) => (
+                    "steps in an hour",
+                    3600.0 * ours.steps,
+                    3600.0 * theirs.steps,
+                    3600.0 * theirs.steps,
+                ),
+                _ => return None,
+            };
+        ((ours - theirs).abs() > tolerance * scale).then(|| {
+            format!("{name} differs in its {what}: measured {ours:.4}, replayed {theirs:.4}")
+        })
+    };
+    crate::measure::workload_names(scenario).zip(specs).filter_map(differs).collect()
 }
 
 /// The range is the model's, which knows no delay, and may be a single point. So the measured

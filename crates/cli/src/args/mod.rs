@@ -19,7 +19,7 @@ pub use self::serve::{
     Certs, Daemon, Health, Logs, Serve, ServeBroker, ServeDashboard, ServeRegistry, ServeSite,
     ServeSupervisor,
 };
-pub use self::study::{Advise, Compare, Fit, Objective, Study, Sweep};
+pub use self::study::{Advise, Capacity, Compare, Fit, Objective, Study, Sweep};
 pub use self::testbed::{Layout, Of, Testbed};
 use crate::failure::Failure;
 

@@ -46,6 +46,33 @@ pub enum Operate {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Tell a site of a period of a queue, from which it sets the workload's demand
+    #[command(allow_negative_numbers = true)]
+    Queue {
+        #[command(flatten)]
+        at: SiteAddress,
+        workload: String,
+        /// The jobs that have come since the last report
+        #[arg(long, value_name = "JOBS")]
+        arrivals: f64,
+        /// All that wait now, with those
+        #[arg(long, value_name = "JOBS")]
+        waiting: f64,
+        /// Rises with each report [default: the time now, in milliseconds]
+        #[arg(long, value_name = "N")]
+        period: Option<u64>,
+    },
+    /// Tell a site the times of a step of a quorum's job, and learn where its tasks belong
+    Step {
+        #[command(flatten)]
+        at: SiteAddress,
+        workload: String,
+        /// Rises with each step
+        step: u64,
+        /// Of every task and link, as in a=10.2 b=9.8 a:b=0.4
+        #[arg(value_name = "TASK[:TASK]=SECONDS", required = true, value_parser = timing)]
+        times: Vec<(String, f64)>,
+    },
     /// Tell a site that a node has failed, or is back
     Node {
         #[command(flatten)]
@@ -143,4 +170,11 @@ pub enum Operate {
         #[arg(long, value_name = "DIR")]
         data: PathBuf,
     },
+}
+
+fn timing(text: &str) -> Result<(String, f64), String> {
+    let parsed = text
+        .split_once('=')
+        .and_then(|(name, seconds)| Some((name.trim().to_owned(), seconds.trim().parse().ok()?)));
+    parsed.ok_or_else(|| "write TASK=SECONDS, or TASK:TASK=SECONDS for a link".into())
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand, ValueEnum, value_parser};
-use sublet_scenario::Axis;
+use sublet_scenario::{Axis, limits};
 
 use super::{Artifacts, Predict, share, speedup, time};
 
@@ -17,6 +17,8 @@ pub enum Study {
     Sweep(Sweep),
     /// Search for the best settings, and say what they save
     Advise(Advise),
+    /// Plan the capacity of greatest utility for a queue whose arrivals are known
+    Capacity(Capacity),
 }
 
 #[derive(Debug, Args)]
@@ -139,6 +141,50 @@ pub struct Advise {
     pub write: Option<PathBuf>,
     #[command(flatten)]
     pub predict: Predict,
+}
+
+#[derive(Debug, Args)]
+#[command(allow_negative_numbers = true)]
+pub struct Capacity {
+    /// One row for each period, with its new jobs last; or, with --period, a log of jobs
+    #[arg(value_name = "ARRIVALS.csv")]
+    pub file: PathBuf,
+    /// For each job that is run
+    #[arg(long, value_name = "A", value_parser = price)]
+    pub revenue: f64,
+    /// For each job that is left waiting at the end of a period
+    #[arg(long, value_name = "B", value_parser = price)]
+    pub penalty: f64,
+    /// For each node, in each period
+    #[arg(long, value_name = "C", value_parser = price)]
+    pub cost: f64,
+    /// The most nodes; the least is 1
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(limits::DEMAND)))]
+    pub max: u32,
+    /// For each node that is added
+    #[arg(long, value_name = "S", value_parser = price, default_value = "0")]
+    pub start_cost: f64,
+    /// The periods for which a new node is paid for, and runs nothing
+    #[arg(long, value_name = "PERIODS", default_value = "0", value_parser = value_parser!(u32).range(0..=i64::from(limits::PERIODS)))]
+    pub start_delay: u32,
+    /// The periods for which a job may wait with no penalty
+    #[arg(long, value_name = "PERIODS", default_value = "0", value_parser = value_parser!(u32).range(0..=i64::from(limits::PERIODS)))]
+    pub wait: u32,
+    /// The periods after its arrival within which a job must be run, or be lost
+    #[arg(long, value_name = "PERIODS", value_parser = value_parser!(u32).range(1..=i64::from(limits::PERIODS)))]
+    pub time_limit: Option<u32>,
+    /// The length of a period, in which to count the submissions in a .swf or sacct log
+    #[arg(long, value_parser = time, value_name = "TIME")]
+    pub period: Option<f64>,
+    #[command(flatten)]
+    pub artifacts: Artifacts,
+}
+
+pub(super) fn price(text: &str) -> Result<f64, String> {
+    text.parse()
+        .ok()
+        .filter(|it| (0.0..=limits::NUMBER).contains(it))
+        .ok_or_else(|| "write a number from 0 up".into())
 }
 
 fn positive(text: &str) -> Result<f64, String> {

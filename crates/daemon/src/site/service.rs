@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt};
-use sublet_ledger::{BATCH, Command, Event, Ledger};
+use sublet_ledger::{BATCH, Command, Event, Ledger, QueueReport, StepReport};
 use sublet_proto::v1::site_service_server::SiteService;
 use sublet_proto::v1::testbed_service_server::TestbedService;
 use sublet_proto::{message, v1};
@@ -28,6 +28,33 @@ impl Service {
         let (caller, request) = Caller::of(request)?;
         caller.must_have(access, &self.0.name)?;
         Ok((caller, request))
+    }
+
+    fn own_workload(&self, name: &str) -> Result<String, Status> {
+        let own = format!("{}/", self.0.name);
+        let workload =
+            Some(name.strip_prefix(&own).unwrap_or(name)).filter(|it| !it.starts_with(&own));
+        workload
+            .map(Into::into)
+            .ok_or_else(|| invalid("workload", "name it as WORKLOAD or SITE/WORKLOAD"))
+    }
+
+    /// Gives the workload's name and status after a report for it.
+    async fn report(
+        &self,
+        caller: Caller,
+        workload: &str,
+        command: impl FnOnce(String) -> Command,
+    ) -> Result<v1::SetDemandResponse, Status> {
+        let workload = self.own_workload(workload)?;
+        caller.must_have(Access::Report(Some(&workload)), &self.0.name)?;
+        let event = Event::Command(command(workload.clone()));
+        Ok(self
+            .0
+            .engine
+            .submit(caller, event, move |it| demand_reply(it, &workload, Vec::new()))
+            .await?
+            .view)
     }
 
     async fn read<T: Send + 'static>(
@@ -64,11 +91,7 @@ impl SiteService for Service {
         request: Request<v1::SetDemandRequest>,
     ) -> Outcome<v1::SetDemandResponse> {
         let (caller, request) = Caller::of(request)?;
-        let own = format!("{}/", self.0.name);
-        let workload = request.workload.strip_prefix(&own).unwrap_or(&request.workload).to_owned();
-        if workload.starts_with(&own) {
-            return Err(invalid("workload", "name it as WORKLOAD or SITE/WORKLOAD"));
-        }
+        let workload = self.own_workload(&request.workload)?;
         let access = if request.dry_run { Access::Read } else { Access::Report(Some(&workload)) };
         caller.must_have(access, &self.0.name)?;
         let busy = at_most("busy_nodes", request.busy_nodes, limits::POOL_NODES)?;
@@ -90,6 +113,42 @@ impl SiteService for Service {
             output.reply.transpose().map(|_| Response::new(reply))
         };
         tokio::task::spawn_blocking(rehearse).await.map_err(|_| stopped())?.map_err(rejected)
+    }
+
+    async fn report_queue(
+        &self,
+        request: Request<v1::ReportQueueRequest>,
+    ) -> Outcome<v1::ReportQueueResponse> {
+        let (caller, v1::ReportQueueRequest { workload, period, arrivals, waiting, .. }) =
+            Caller::of(request)?;
+        let report = QueueReport { period, arrivals, waiting };
+        let reply = self
+            .report(caller, &workload, |workload| Command::ReportQueue { workload, report })
+            .await?;
+        Ok(Response::new(message!(v1::ReportQueueResponse {
+            workload: reply.workload,
+            status: reply.status
+        })))
+    }
+
+    async fn report_step(
+        &self,
+        request: Request<v1::ReportStepRequest>,
+    ) -> Outcome<v1::ReportStepResponse> {
+        let (caller, v1::ReportStepRequest { workload, step, compute_seconds: compute, links, .. }) =
+            Caller::of(request)?;
+        let communicate = at_most("links", links, limits::LINKS)?
+            .into_iter()
+            .map(|it| ([it.from, it.to], it.seconds))
+            .collect();
+        let report = StepReport { step, compute, communicate };
+        let reply = self
+            .report(caller, &workload, |workload| Command::ReportStep { workload, report })
+            .await?;
+        Ok(Response::new(message!(v1::ReportStepResponse {
+            workload: reply.workload,
+            status: reply.status
+        })))
     }
 
     async fn set_node_up(

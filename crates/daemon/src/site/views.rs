@@ -19,6 +19,7 @@ pub(super) fn workload(view: &WorkloadView) -> v1::WorkloadStatus {
         reported: view.demand.is_some(),
         pool: view.pool.to_string(),
         priority: view.priority,
+        tasks: view.tasks.clone(),
     })
 }
 
@@ -69,6 +70,7 @@ pub(super) fn shortage(ledger: &Ledger, name: &Name) -> v1::ExplainShortageRespo
         workload: full_name(&ledger.site().name, name),
         status: ledger.workload(name).as_ref().map(workload),
         reasons: reasons.collect(),
+        notes: ledger.sizing_notes(name),
     })
 }
 

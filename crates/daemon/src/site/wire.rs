@@ -34,6 +34,17 @@ fn checked(field: &str, text: String, is_valid: fn(&str) -> bool) -> Result<Name
     }
 }
 
+fn texts(names: &[Name]) -> Vec<String> {
+    names.iter().map(ToString::to_string).collect()
+}
+
+fn node_names(all: Vec<String>) -> Result<Vec<Name>, Status> {
+    at_most("avoided", all, BATCH)?
+        .into_iter()
+        .map(|it| checked("avoided", it, is_node_name))
+        .collect()
+}
+
 /// Words for people, cut short and made safe for a terminal or a log.
 fn words(text: &str) -> Name {
     text[..text.floor_char_boundary(REASON_BYTES)].replace(char::is_control, " ").into()
@@ -118,8 +129,9 @@ impl Wire for Want {
     type Form = v1::Want;
 
     fn write(self) -> v1::Want {
-        let Self { pool, workload, priority, nodes } = self;
+        let Self { pool, workload, priority, nodes, avoided } = self;
         message!(v1::Want {
+            avoided: texts(&avoided),
             pool: pool.to_string(),
             workload: workload.to_string(),
             priority,
@@ -135,7 +147,13 @@ impl Wire for Want {
             ));
         }
         let (pool, workload) = (name("pool", form.pool)?, name("workload", form.workload)?);
-        Ok(Self { pool, workload, priority: form.priority, nodes: form.nodes })
+        Ok(Self {
+            pool,
+            workload,
+            priority: form.priority,
+            nodes: form.nodes,
+            avoided: node_names(form.avoided)?,
+        })
     }
 }
 
@@ -164,7 +182,7 @@ impl Wire for Offer {
             lent: self.lent,
             lent_node_seconds: self.lent_seconds,
             machine: (*self.machine).clone(),
-            barred: self.barred.iter().map(ToString::to_string).collect(),
+            barred: texts(&self.barred),
         })
     }
 
@@ -241,6 +259,7 @@ impl Wire for Borrow {
             workload: self.workload.to_string(),
             priority: self.priority,
             draws: self.draws,
+            avoided: texts(&self.avoided),
             observing: self.observing,
             wants: Some(self.wants.write()),
         })
@@ -254,6 +273,7 @@ impl Wire for Borrow {
             workload: name("workload", form.workload)?,
             priority: form.priority,
             draws: at_most("draws", form.draws, BATCH)?,
+            avoided: node_names(form.avoided)?,
             observing: form.observing,
             wants: part(form.wants)?,
         })

@@ -29,6 +29,8 @@ use crate::{Engine, Options, Prediction};
 const WALKS: usize = 16;
 const FIRST_STEPS: u64 = 4000;
 const MOST_STEPS: u64 = 1_000_000;
+/// Fewer visits than this do not say how a merged state is entered.
+const FEWEST_VISITS: u32 = 30;
 const LISTED: usize = 10;
 
 /// What the coalesced engine has left.
@@ -71,7 +73,9 @@ struct Merged {
     usage: Usage,
     cost: f64,
     next_cost: [f64; 2],
-    flows: HashMap<Cell, f64>,
+    visits: u32,
+    /// To each other merged state: the moves that were to be expected, and those that the walk made.
+    flows: HashMap<Cell, [f64; 2]>,
 }
 
 impl Merged {
@@ -82,6 +86,7 @@ impl Merged {
             cost: 0.0,
             next_cost: [f64::INFINITY, 0.0],
             flows: HashMap::new(),
+            visits: 0,
         }
     }
 
@@ -151,8 +156,12 @@ impl Walker<'_> {
             first.keys[words * draw_weighted(&first.rates, dice.random())..][..words].to_vec();
         let (mut expander, mut counts) =
             (Expander::new(self.pool, self.rates, &self.layout), Counts::new(self.pool));
-        let mut merged = BTreeMap::<Cell, Merged>::new();
-        for step in 0..steps {
+        let (mut merged, mut at_end) = (BTreeMap::<Cell, Merged>::new(), 0);
+        // It goes on to a common state, or else the last that it met would have no way out.
+        for step in 0..2 * steps {
+            if step >= steps && merged.get(&at_end).is_some_and(|it| it.visits >= FEWEST_VISITS) {
+                break;
+            }
             if step % 1024 == 0 && self.deadline.is_some_and(|deadline| now() > deadline) {
                 return Err("time is up".into());
             }
@@ -161,6 +170,7 @@ impl Walker<'_> {
             if leaving == 0.0 {
                 merged.clear();
             }
+            let taken = draw_weighted(&next.rates, dice.random());
             if step >= steps / 20 || leaving == 0.0 {
                 let (time, state) = (
                     if leaving > 0.0 { 1.0 / leaving } else { 1.0 },
@@ -171,9 +181,11 @@ impl Walker<'_> {
                 state.cost +=
                     time * count_state(&self.layout, &counts, &next.moves, time, &mut state.usage);
                 let mut next_cost = 0.0;
-                for (to, rate) in next.keys.chunks(words).zip(&next.rates) {
+                state.visits += 1;
+                for (at, (to, rate)) in next.keys.chunks(words).zip(&next.rates).enumerate() {
                     let (to, cost) = self.cell(to);
-                    *state.flows.entry(to).or_default() += time * rate;
+                    let flow = state.flows.entry(to).or_default();
+                    *flow = [flow[0] + time * rate, flow[1] + f64::from(u8::from(at == taken))];
                     next_cost += time * rate * cost;
                 }
                 state.see_next([next_cost; 2]);
@@ -181,9 +193,10 @@ impl Walker<'_> {
             if leaving == 0.0 {
                 break;
             }
-            key.copy_from_slice(
-                &next.keys[words * draw_weighted(&next.rates, dice.random())..][..words],
-            );
+            key.copy_from_slice(&next.keys[words * taken..][..words]);
+            if step + 1 >= steps {
+                at_end = self.cell(&key).0;
+            }
         }
         Ok(merged)
     }
@@ -193,13 +206,19 @@ impl Walker<'_> {
 fn solve(merged: BTreeMap<Cell, Merged>) -> Result<Vec<(Cell, Merged, f64)>, String> {
     let (cells, mut chain): (Vec<Cell>, _) = (merged.keys().copied().collect(), Chain::default());
     for (from, state) in &merged {
-        // A flow to where the walk never was is left out, like the time that would be spent there.
+        // Rare states count by the moves that were made, so that those met stand in for those missed.
         let mut flows: Vec<_> = state
             .flows
             .iter()
             .filter(|(to, _)| *to != from)
-            .filter_map(|(to, flow)| Some((cells.binary_search(to).ok()?, *flow)))
+            .filter_map(|(to, flow)| {
+                Some((
+                    cells.binary_search(to).ok()?,
+                    flow[usize::from(merged[to].visits < FEWEST_VISITS)],
+                ))
+            })
             .collect();
+        flows.retain(|(_, flow)| *flow > 0.0);
         flows.sort_by_key(|(to, _)| *to);
         flows.into_iter().for_each(|(to, flow)| chain.push(to as u32, flow / state.time));
         chain.end_state();

@@ -60,7 +60,10 @@ impl<'a> Rates<'a> {
         let mut demands = Vec::new();
         for workload in &pool.workloads {
             let name = workload.demand_name;
-            let Demand::Levels(levels) = workload.demand else {
+            if workload.period().is_some() {
+                return Err(format!("the workload `{}` sizes itself", workload.name));
+            }
+            let Some(Demand::Levels(levels)) = workload.demand else {
                 return Err(format!("demand `{name}` replays a recording"));
             };
             if !chains.contains_key(name) {

@@ -18,8 +18,23 @@ use crate::federation::Federation;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Event {
-    Demand { pool: usize, workload: usize, nodes: u32 },
-    Node { pool: usize, site: usize, node: usize, up: bool },
+    Demand {
+        pool: usize,
+        workload: usize,
+        nodes: u32,
+    },
+    Node {
+        pool: usize,
+        site: usize,
+        node: usize,
+        up: bool,
+    },
+    /// A period of a workload that sizes itself begins. A queue gets these jobs.
+    Tick {
+        pool: usize,
+        workload: usize,
+        jobs: u32,
+    },
 }
 
 /// The order of events at one instant.
@@ -29,6 +44,7 @@ enum Kind {
     Failure,
     Fall,
     Rise,
+    Tick,
 }
 
 struct LevelDraws<'a> {
@@ -55,6 +71,7 @@ enum Pattern<'a> {
     /// An index into `Sources::levels`.
     Levels(usize),
     Steps(&'a [(f64, u32)]),
+    Ticks(Micros),
     /// A node that is up and down by turns. `first` is its first time up, if that differs.
     Failures {
         up: Sampler,
@@ -68,7 +85,8 @@ struct Source<'a> {
     first: Event,
     pattern: Pattern<'a>,
     luck: Luck,
-    /// How far off the other source is that takes the same node down, if there is one.
+    /// How far off its partner is, if it has one: the other source that takes the same node down, or a
+    /// queue's ticks and the model that gives their jobs.
     twin: isize,
 }
 
@@ -76,15 +94,17 @@ struct Source<'a> {
 pub(super) struct Sources<'a> {
     sources: Vec<Source<'a>>,
     levels: Vec<LevelDraws<'a>>,
+    /// By pool and workload: the first demand of one that sizes itself.
+    opening: BTreeMap<(usize, usize), u32>,
 }
 
 impl<'a> Sources<'a> {
     pub fn new(federation: &Federation<'a>, luck: Luck) -> Self {
         let (mut ranked, mut levels, mut known) = (Vec::new(), Vec::new(), BTreeMap::new());
-        let mut nodes = Vec::new();
+        let (mut nodes, mut opening) = (Vec::new(), BTreeMap::new());
         for (pool, members) in federation.pools.iter().enumerate() {
             for (at, workload) in members.workloads.iter().enumerate() {
-                let (pattern, first) = if let Demand::Levels(model) = workload.demand {
+                let (pattern, first) = if let Some(Demand::Levels(model)) = workload.demand {
                     let index = *known.entry(workload.demand_name).or_insert_with(|| {
                         levels.push(LevelDraws::new(model));
                         levels.len() - 1
@@ -99,10 +119,22 @@ impl<'a> Sources<'a> {
                 let site = members.sites[workload.home].name;
                 let first = Event::Demand { pool, workload: at, nodes: first };
                 let luck = luck.of("demand").of(site).of(workload.name);
-                ranked.push((
+                let (rank, twin) = (
                     rank(workload.priority, site, workload.name),
-                    Source { first, pattern, luck, twin: 0 },
-                ));
+                    isize::from(workload.period().is_some()),
+                );
+                ranked.push((rank, Source { first, pattern, luck, twin }));
+                if let Some(period) = workload.period() {
+                    let first = Event::Tick { pool, workload: at, jobs: 0 };
+                    ranked.push((
+                        rank,
+                        Source { first, pattern: Pattern::Ticks(span(period)), luck, twin: -1 },
+                    ));
+                    opening.insert(
+                        (pool, at),
+                        workload.spec.quorum.as_ref().map_or(1, |it| it.tasks.len() as u32),
+                    );
+                }
             }
             for (at, site) in members.sites.iter().enumerate() {
                 let luck = luck.of("failures").of(site.name);
@@ -139,15 +171,20 @@ impl<'a> Sources<'a> {
         Self {
             sources: ranked.into_iter().map(|(_, source)| source).chain(nodes).collect(),
             levels,
+            opening,
         }
     }
 
     /// Each workload's first demand, in rank order.
     pub fn first_demands(&self) -> impl Iterator<Item = Event> {
-        self.sources
-            .iter()
-            .map(|source| source.first)
-            .filter(|first| matches!(first, Event::Demand { .. }))
+        self.sources.iter().filter_map(|source| match source.first {
+            Event::Demand { pool, workload, nodes } => Some(Event::Demand {
+                pool,
+                workload,
+                nodes: *self.opening.get(&(pool, workload)).unwrap_or(&nodes),
+            }),
+            _ => None,
+        })
     }
 
     pub fn start(&self, run: u64) -> Load<'_> {
@@ -155,6 +192,7 @@ impl<'a> Sources<'a> {
             .map(|source| Cursor {
                 event: source.first,
                 place: 0,
+                level: if let Event::Demand { nodes, .. } = source.first { nodes } else { 0 },
                 stream: source.luck.nth(run).stream(),
             })
             .collect();
@@ -173,6 +211,8 @@ struct Cursor {
     event: Event,
     /// The level or the step of that event.
     place: usize,
+    /// For a queue's model, the jobs that a period now gets.
+    level: u32,
     stream: Xoshiro256PlusPlus,
 }
 
@@ -185,6 +225,10 @@ impl Cursor {
                 let dwell = levels.dwell[self.place].sample(&mut self.stream);
                 self.place = self.stream.sample(levels.next[self.place].as_ref()?);
                 (now.saturating_add(span(dwell)), levels.nodes[self.place])
+            }
+            Pattern::Ticks(period) => {
+                self.place += 1;
+                (if self.place == 1 { now } else { now.saturating_add(*period) }, 0)
             }
             Pattern::Steps(steps) => {
                 self.place += 1;
@@ -210,6 +254,7 @@ impl Cursor {
                     Kind::Rise
                 }
             }
+            Event::Tick { .. } => Kind::Tick,
             Event::Node { up, .. } => {
                 *up = !*up;
                 if *up { Kind::Return } else { Kind::Failure }
@@ -238,15 +283,18 @@ impl Load<'_> {
                 Some(due) => *top = due,
                 None => drop(PeekMut::pop(top)),
             }
-            // A node that has failed and is in maintenance is down for as long as either lasts.
             let twin = self.sources.sources[at].twin;
-            if twin == 0
-                || !matches!(
-                    self.cursors[at.wrapping_add_signed(twin)].event,
-                    Event::Node { up: true, .. }
-                )
-            {
+            if twin == 0 {
                 return Some((time, event));
+            }
+            match (event, &self.cursors[at.wrapping_add_signed(twin)]) {
+                (Event::Demand { nodes, .. }, _) => self.cursors[at].level = nodes,
+                (Event::Tick { pool, workload, .. }, model) => {
+                    return Some((time, Event::Tick { pool, workload, jobs: model.level }));
+                }
+                // A node that has failed and is in maintenance is down for as long as either lasts.
+                (_, Cursor { event: Event::Node { up: true, .. }, .. }) => {}
+                _ => return Some((time, event)),
             }
         }
     }

@@ -1,11 +1,12 @@
 //! Adds up, over time, what workloads lack and borrow.
 
+use super::sized::Done;
 use super::{Micros, seconds};
 use crate::distribution::Histogram;
 
 use crate::counts::{Change, Counts};
 use crate::federation::{Federation, Pool, Workload};
-use crate::figures::{Usage, WorkloadUsage};
+use crate::figures::{Usage, WorkRates, WorkloadUsage};
 
 /// A count and its integral over time, kept without rounding.
 #[derive(Debug, Clone, Copy, Default)]
@@ -33,6 +34,7 @@ struct Account {
     borrowed: Integral,
     /// Local, remote and busy.
     moves: [u64; 3],
+    work: WorkRates,
     /// These two are in the meter's units.
     penalty: i64,
     rent: Integral,
@@ -135,6 +137,21 @@ impl Meter {
         }
     }
 
+    pub fn count_work(&mut self, workload_id: usize, done: &Done) {
+        let work = &mut self.accounts[workload_id].work;
+        match done {
+            Done::Period(period) => work.add(&WorkRates::of_period(period), 1.0),
+            Done::Step(_, moved) => work.add(
+                &WorkRates {
+                    steps: 1.0,
+                    replacements: u8::from(*moved).into(),
+                    ..WorkRates::default()
+                },
+                1.0,
+            ),
+        }
+    }
+
     pub fn count_busy_move(&mut self, workload_id: usize) {
         self.accounts[workload_id].moves[2] += 1;
     }
@@ -147,7 +164,10 @@ impl Meter {
         let usage = |account: &mut Account| {
             let [local_moves, remote_moves, busy_moves] =
                 std::mem::take(&mut account.moves).map(|moves| moves as f64 / seconds(elapsed));
+            let mut work = WorkRates::default();
+            work.add(&std::mem::take(&mut account.work), 1.0 / seconds(elapsed));
             WorkloadUsage {
+                work,
                 short: account.short.take(now) / elapsed as f64,
                 borrowed: account.borrowed.take(now) / elapsed as f64,
                 local_moves,

@@ -9,6 +9,7 @@ mod nodes;
 mod pace;
 mod run;
 pub(crate) mod script;
+pub(crate) mod sized;
 
 use rand::RngExt;
 use rayon::prelude::*;

@@ -48,6 +48,7 @@ struct Node {
     /// Numbers its hand-over. Zero while it is idle.
     lease: u64,
     unready: bool,
+    since: Micros,
 }
 
 struct Holder {
@@ -56,6 +57,8 @@ struct Holder {
     leases: Vec<(usize, usize)>,
     luck: Luck,
     draws: Draws,
+    /// Sites and nodes that it will not take.
+    avoided: Vec<(usize, usize)>,
 }
 
 pub(super) struct Nodes<'a> {
@@ -76,6 +79,7 @@ impl<'a> Nodes<'a> {
             leases: Vec::new(),
             luck: luck.borrowing(pool.sites[workload.home].name, workload.name),
             draws: Draws::default(),
+            avoided: Vec::new(),
         };
         Self {
             index,
@@ -100,6 +104,44 @@ impl<'a> Nodes<'a> {
 
     pub fn set_up(&mut self, site: usize, node: usize, up: bool) {
         self.idle[site].set(node, up);
+    }
+
+    /// Its sites and nodes, each with when it got it.
+    pub fn held(&self, workload: usize) -> impl Iterator<Item = (usize, usize, Micros)> {
+        let (holder, home) = (&self.holders[workload], self.pool.workloads[workload].home);
+        let all = holder
+            .home_nodes
+            .ones()
+            .map(move |node| (home, node))
+            .chain(holder.leases.iter().copied());
+        all.map(|(site, node)| (site, node, self.nodes[site][node].since))
+    }
+
+    /// As `site/node`.
+    pub fn name(&self, site: usize, node: usize) -> String {
+        format!("{}/{}", self.pool.sites[site].name, self.pool.sites[site].pool.nodes[node])
+    }
+
+    pub fn avoid<'n>(&mut self, workload: usize, names: impl Iterator<Item = &'n str>) {
+        let find = |name: &str| {
+            let (site, node) = name.split_once('/')?;
+            let site = self.pool.sites.iter().position(|it| it.name == site)?;
+            Some((
+                site,
+                self.pool.sites[site]
+                    .pool
+                    .nodes
+                    .binary_search_by(|it| it.as_str().cmp(node))
+                    .ok()?,
+            ))
+        };
+        self.holders[workload].avoided = names.filter_map(find).collect();
+    }
+
+    /// The first idle node that it does not avoid.
+    #[inline]
+    fn acceptable(&self, workload: usize, site: usize) -> Option<usize> {
+        self.idle[site].ones().find(|node| !self.holders[workload].avoided.contains(&(site, *node)))
     }
 
     pub fn is_unready(&self, site: usize, node: usize) -> bool {
@@ -168,14 +210,23 @@ pub(super) struct Follower<'a, 'b> {
 }
 
 impl Observer for Follower<'_, '_> {
+    #[inline]
+    fn accepts(&self, workload: usize, site: usize) -> bool {
+        self.nodes.holders[workload].avoided.is_empty()
+            || self.nodes.acceptable(workload, site).is_some()
+    }
+
     fn gained(&mut self, workload: usize, site: usize, busy: bool) {
         let (nodes, now) = (&mut *self.nodes, self.meter.now);
-        let node = nodes.idle[site].minimum().expect("the counts had an idle node here");
+        let node = nodes
+            .acceptable(workload, site)
+            .or(nodes.idle[site].minimum())
+            .expect("the counts had an idle node here");
         nodes.idle[site].remove(node);
         self.terms.granted += 1;
         let (lease, unready, taker) =
             (self.terms.granted, nodes.pool.finish_moves, &nodes.pool.workloads[workload]);
-        nodes.nodes[site][node] = Node { holder: Some(workload), lease, unready };
+        nodes.nodes[site][node] = Node { holder: Some(workload), lease, unready, since: now };
         let start =
             TermEnd { time: now, lease, pool: nodes.index, site, node, ..TermEnd::default() };
         if busy {

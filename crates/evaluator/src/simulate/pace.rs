@@ -24,7 +24,16 @@ impl Pace {
         let mut level_rates = std::collections::BTreeMap::new();
         for pool in &federation.pools {
             for workload in &pool.workloads {
-                if let Demand::Levels(levels) = workload.demand {
+                if let Some(period) = workload.period() {
+                    pace.events_per_second += 1.0 / period;
+                    pace.random |= workload.spec.quorum.as_ref().is_some_and(|it| it.noise > 0.0);
+                    pace.note(
+                        Time::Fixed(period),
+                        10.0 * period,
+                        period * workload.spec.quorum.as_ref().map_or(10, |it| it.steps) as f64,
+                    );
+                }
+                if let Some(Demand::Levels(levels)) = workload.demand {
                     let rate = level_rates
                         .entry(workload.demand_name)
                         .or_insert_with(|| pace.note_levels(levels));

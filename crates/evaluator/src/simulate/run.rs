@@ -1,6 +1,7 @@
 //! One run of the federation: events in, and a settling after each.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use sublet_policy::Luck;
 
@@ -8,6 +9,7 @@ use super::Micros;
 use super::load::{Event, Load};
 use super::meter::Meter;
 use super::nodes::{Ending, Follower, Nodes, Terms};
+use super::sized::{Done, Sized, Work};
 use crate::counts::{Change, Counts};
 use crate::federation::Federation;
 use crate::figures::Usage;
@@ -19,6 +21,10 @@ pub(super) struct Run<'a> {
     changes: Vec<Change>,
     pub meter: Meter,
     pub events: u64,
+    /// By workload, for those that size themselves.
+    sized: BTreeMap<usize, Sized>,
+    /// What they have done, while that is wanted.
+    pub work: Option<BTreeMap<usize, Work>>,
 }
 
 impl<'a> Run<'a> {
@@ -32,6 +38,11 @@ impl<'a> Run<'a> {
             changes: Vec::new(),
             meter: Meter::new(federation),
             events: 0,
+            sized: pools()
+                .flat_map(|pool| &pool.workloads)
+                .filter_map(|it| Some((it.id, Sized::new(it, luck)?)))
+                .collect(),
+            work: None,
         };
         for (at, pool) in pools().enumerate() {
             (0..pool.sites.len())
@@ -126,6 +137,7 @@ impl<'a> Run<'a> {
                 self.meter.review(&self.counts[pool], workload);
                 Some(pool)
             }
+            Event::Tick { pool, workload, jobs } => self.tick(pool, workload, jobs),
             Event::Node { pool, site, node, up } => {
                 self.vacate(pool, site, node);
                 self.nodes[pool].set_up(site, node, up);
@@ -133,6 +145,26 @@ impl<'a> Run<'a> {
                 Some(pool)
             }
         }
+    }
+
+    fn tick(&mut self, pool: usize, at: usize, jobs: u32) -> Option<usize> {
+        let workload = &self.counts[pool].pool.workloads[at];
+        let ticked = self.sized.get_mut(&workload.id)?.tick(
+            at,
+            workload,
+            jobs.into(),
+            &mut self.nodes[pool],
+            self.meter.now,
+        )?;
+        ticked.done.iter().for_each(|done| self.meter.count_work(workload.id, done));
+        match (self.work.as_mut().map(|all| all.entry(workload.id).or_default()), ticked.done) {
+            (Some(work), Some(Done::Period(period))) => work.periods.push(period),
+            (Some(work), Some(Done::Step(step, _))) => work.steps.push(step),
+            _ => {}
+        }
+        self.take_effect(Event::Demand { pool, workload: at, nodes: ticked.demand });
+        ticked.leave.into_iter().for_each(|(site, node)| self.vacate(pool, site, node));
+        Some(pool)
     }
 
     fn vacate(&mut self, pool: usize, site: usize, node: usize) {

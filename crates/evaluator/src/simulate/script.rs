@@ -22,6 +22,7 @@ const MOST_GAPS_MOVED: Micros = 8;
 pub enum Action {
     Demand { workload: String, nodes: u32 },
     Node { node: String, up: bool },
+    Tick { workload: String, jobs: u32 },
 }
 
 /// One event of the load.
@@ -73,6 +74,8 @@ pub struct Replay {
     pub figures: Figures,
     /// For each time asked for, every workload in the scenario's order.
     pub holdings: Vec<Vec<Holding>>,
+    /// By a workload's place in the scenario, for those that size themselves.
+    pub work: BTreeMap<usize, super::sized::Work>,
 }
 
 /// Places events at least a gap apart, following the model to know where terms end.
@@ -116,7 +119,8 @@ fn opening(federation: &Federation<'_>, first_demands: &[Event]) -> Vec<Event> {
         let Event::Demand { pool, workload, nodes } = event else { continue };
         let taker = &federation.pools[pool].workloads[workload];
         let idle = &mut idle[pool][taker.home];
-        let share = if taker.fits(taker.home) { nodes.min(*idle) } else { 0 };
+        let share =
+            if taker.fits(taker.home) && taker.period().is_none() { nodes.min(*idle) } else { 0 };
         *idle -= share;
         at_home.extend((share > 0).then_some(Event::Demand { pool, workload, nodes: share }));
         elsewhere.extend((share < nodes).then_some(event));
@@ -132,6 +136,14 @@ fn step(federation: &Federation<'_>, time: Micros, event: Event) -> Step {
             (
                 pool.sites[workload.home].id,
                 Action::Demand { workload: workload.name.to_owned(), nodes },
+            )
+        }
+        Event::Tick { pool, workload, jobs } => {
+            let (pool, workload) =
+                (&federation.pools[pool], &federation.pools[pool].workloads[workload]);
+            (
+                pool.sites[workload.home].id,
+                Action::Tick { workload: workload.name.to_owned(), jobs },
             )
         }
         Event::Node { pool, site, node, up } => {
@@ -158,7 +170,7 @@ impl Script {
             Event::Demand { pool, workload, nodes } => {
                 std::mem::replace(&mut demands[pool][workload], nodes) != nodes
             }
-            Event::Node { .. } => true,
+            _ => true,
         };
         first_demands.iter().for_each(|event| _ = changes(event));
         let mut load = simulator.sources.start(0);
@@ -213,6 +225,7 @@ impl Script {
         marks.extend(times.iter().map(|time| (time.min(self.end), Mark::Look)));
         marks.sort_by(|a, b| a.0.total_cmp(&b.0));
         let (mut run, mut holdings) = (Run::new(&federation, Luck(self.seed)), Vec::new());
+        run.work = Some(BTreeMap::new());
         for (time, mark) in marks {
             run.advance(micros(time));
             match mark {
@@ -222,7 +235,11 @@ impl Script {
             }
         }
         run.advance(micros(self.end));
-        Ok(Replay { figures: run.meter.take().figures(scenario), holdings })
+        Ok(Replay {
+            figures: run.meter.take().figures(scenario),
+            holdings,
+            work: run.work.unwrap_or_default(),
+        })
     }
 }
 

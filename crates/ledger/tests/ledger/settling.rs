@@ -97,6 +97,7 @@ fn compare(seed: u64, counts_only: bool, verbose: bool) -> (usize, Option<Differ
                 Command::SetDemand { workload, nodes, busy: Vec::new() }
             }
             Action::Node { node, up } => Command::SetNodeUp { node, up },
+            Action::Tick { .. } => unreachable!("no workload here sizes itself"),
         };
         world.command(&scenario.sites[step.site].name, command);
         world.run(0.001);

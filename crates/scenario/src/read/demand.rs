@@ -17,6 +17,7 @@ const TRACE_KEYS: &[&str] = &[
     "decimal",
     "step",
     "series",
+    "count_every",
 ];
 
 pub(super) fn demand(table: &Field<'_>) -> Result<Demand, Error> {
@@ -127,5 +128,6 @@ fn trace(table: &Field<'_>) -> Result<Trace, Error> {
         decimal: table.optional("decimal", |field| field.choice(&[(".", '.'), (",", ',')]))?,
         step: table.optional("step", Field::seconds)?,
         series: table.optional("series", Field::text)?,
+        count_every: table.optional("count_every", Field::seconds)?,
     })
 }

@@ -7,6 +7,8 @@ mod jobs;
 
 mod operation;
 mod policy;
+mod queue;
+mod quorum;
 mod site;
 
 use std::collections::BTreeMap;
@@ -29,6 +31,7 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
         "grid",
         "load",
         "finish_moves",
+        "network",
     ])?;
     let mut demands = BTreeMap::new();
     for (name, table) in root.optional("demand", Field::entries)?.unwrap_or_default() {
@@ -45,7 +48,11 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
     }
     let mut peers = Vec::new();
     let mut lenders = Vec::new();
+    let network =
+        root.optional("network", |table| quorum::network(table, &mut lenders))?.unwrap_or_default();
     let mut context = site::Context {
+        network: &network,
+        disturbed: Vec::new(),
         costs: costs::overlay(&Costs::default(), root, true, &mut lenders)?,
         lenders,
         policy: policy::overlay(&Policy::default(), root, &mut peers)?,
@@ -71,6 +78,10 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
         sites.push(site);
     }
 
+    quorum::check_nodes(&sites, &context.disturbed)?;
+    if sites.iter().flat_map(|site| &site.workloads).any(|it| it.quorum.is_some()) {
+        quorum::choose_sites(&mut sites);
+    }
     let peers = context.peers.iter().map(|peer| Ok((peer.name()?, peer.clone())));
     let undescribed = undescribed_peer(
         &peers.chain(context.lenders.into_iter().map(Ok)).collect::<Result<Vec<_>, Error>>()?,
@@ -85,6 +96,7 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
     Ok(Scenario {
         name: root.optional("name", Field::text)?,
         costs: context.costs,
+        network: network.clone(),
         finish_moves: root.optional("finish_moves", Field::flag)?.unwrap_or(false),
         align_traces: root.optional("align_traces", |field| {
             field.choice(&[("clock", Alignment::Clock), ("start", Alignment::Start)])

@@ -52,6 +52,8 @@ pub(super) fn hooks(base: &Hooks, owner: &Field<'_>) -> Result<Hooks, Error> {
         ("adopt", &mut hooks.adopt),
         ("attach", &mut hooks.attach),
         ("detach", &mut hooks.detach),
+        ("create", &mut hooks.create),
+        ("destroy", &mut hooks.destroy),
     ];
     let keys = commands.iter().map(|(key, _)| *key).chain(["timeout", "notice", "check_every"]);
     table.allow_keys(&keys.collect::<Vec<_>>())?;

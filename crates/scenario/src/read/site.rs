@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Field, costs, jobs, named_tables, operation, policy};
+use super::{Field, costs, jobs, named_tables, operation, policy, queue, quorum};
 use crate::document::Value;
 use crate::error::{quote, suggest};
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
 
 const DEFAULT_POOL: &str = "default";
 /// Keys of a pool, which a site may give for its own `nodes`.
-const POOL_KEYS: [&str; 10] = [
+const POOL_KEYS: [&str; 11] = [
     "name",
     "nodes",
     "machine",
@@ -23,6 +23,7 @@ const POOL_KEYS: [&str; 10] = [
     "address",
     "costs",
     "maintenance",
+    "elastic",
 ];
 
 /// What sites need from the rest of the file, and what they leave to be checked against it.
@@ -32,6 +33,9 @@ pub(super) struct Context<'a, 'b> {
     pub daemon: Daemon,
     pub agreements: jobs::Filed<'a>,
     pub demands: &'b BTreeMap<String, Demand>,
+    pub network: &'b crate::Network,
+    /// Every node that a disturbance names.
+    pub disturbed: Vec<(String, Field<'a>)>,
     /// Every pool that some site declares.
     pub pools: BTreeSet<String>,
     /// Every mention of a peer.
@@ -45,7 +49,9 @@ pub(super) struct Context<'a, 'b> {
 pub(super) fn declared_pools(table: &Field<'_>) -> Vec<String> {
     let pools = table.get("pool").map(|pools| pools.one_or_many()).unwrap_or_default();
     let named = pools.iter().filter_map(|pool| pool.get("name")?.name().ok());
-    named.chain(table.get("nodes").map(|_| DEFAULT_POOL.to_owned())).collect()
+    named
+        .chain(table.get("nodes").or(table.get("elastic")).map(|_| DEFAULT_POOL.to_owned()))
+        .collect()
 }
 
 pub(super) fn site<'a>(
@@ -63,12 +69,13 @@ pub(super) fn site<'a>(
         maintenance: table.optional("maintenance", maintenance)?,
         costs: costs::overlay(&context.costs, table, true, &mut context.lenders)?,
         lendable: None,
+        elastic: false,
         addresses: BTreeMap::new(),
         hooks: operation::hooks(&Hooks::default(), table)?,
     };
     let mut taken = BTreeSet::new();
     let mut pools = Vec::new();
-    if let Some(field) = table.get("nodes") {
+    if let Some(field) = size(table)? {
         let pool = Pool { nodes: nodes(&field, &name, &mut taken)?, ..shared.clone() };
         pools.push(with_node_details(pool, table)?);
     } else if let Some(field) = table.get("lendable").or(table.get("address")) {
@@ -85,7 +92,11 @@ pub(super) fn site<'a>(
             if pool_name == DEFAULT_POOL { name.clone() } else { format!("{name}-{pool_name}") };
         let mut pool = Pool {
             name: pool_name,
-            nodes: nodes(&table.require("nodes", "16")?, &stem, &mut taken)?,
+            nodes: nodes(
+                &size(&table)?.map_or_else(|| table.require("nodes", "16"), Ok)?,
+                &stem,
+                &mut taken,
+            )?,
             policy: policy::overlay(&shared.policy, &table, &mut context.peers)?,
             hooks: operation::hooks(&shared.hooks, &table)?,
             costs: costs::overlay(&shared.costs, &table, true, &mut context.lenders)?,
@@ -140,8 +151,36 @@ pub(super) fn site<'a>(
     })
 }
 
+/// The key that says which nodes a pool has or, if it is elastic, can have.
+fn size<'a>(table: &Field<'a>) -> Result<Option<Field<'a>>, Error> {
+    match (table.get("nodes"), table.get("elastic")) {
+        (Some(nodes), Some(_)) => {
+            Err(nodes
+                .error("an elastic pool has `max` in place of `nodes`; remove one or the other"))
+        }
+        (_, Some(elastic)) => elastic
+            .allow_keys(&["max", "price"])
+            .and_then(|()| elastic.require("max", "20"))
+            .map(Some),
+        (nodes, _) => Ok(nodes),
+    }
+}
+
 /// Reads the keys that name a pool's own nodes.
 fn with_node_details(mut pool: Pool, table: &Field<'_>) -> Result<Pool, Error> {
+    if let Some(elastic) = table.get("elastic") {
+        pool.elastic = true;
+        elastic.update("price", &mut pool.costs.busy_node, Field::price)?;
+    } else if let Some(field) = table
+        .get("hooks")
+        .and_then(|hooks| hooks.get("create").or(hooks.get("destroy")))
+        .filter(|_| table.get("pool").is_none())
+    {
+        return Err(field.error(
+            "this is for an elastic pool; write elastic = { max = N } in place of `nodes`",
+        ));
+    }
+
     table.update("address", &mut pool.addresses, |f| operation::addresses(f, &pool.nodes))?;
     if let Some(field) = table.get("lendable") {
         if matches!(field.value(), Value::Number(_)) {
@@ -157,11 +196,11 @@ fn with_node_details(mut pool: Pool, table: &Field<'_>) -> Result<Pool, Error> {
     Ok(pool)
 }
 
-fn workload(
+fn workload<'a>(
     name: String,
-    table: &Field<'_>,
+    table: &Field<'a>,
     own_pools: &[String],
-    context: &mut Context<'_, '_>,
+    context: &mut Context<'a, '_>,
 ) -> Result<Workload, Error> {
     table.allow_keys(&[
         "name",
@@ -174,7 +213,20 @@ fn workload(
         "costs",
         "max_borrow",
         "needs",
+        "queue",
+        "quorum",
     ])?;
+    let sources = ["quorum", "queue", "jobs", "demand_command"]
+        .into_iter()
+        .chain(table.get("quorum").map(|_| "demand"));
+    if let [first, second, ..] =
+        sources.filter(|key| table.get(key).is_some()).collect::<Vec<_>>()[..]
+        && first != "jobs"
+    {
+        return Err(table.error(format!(
+            "`{first}` sets its demand, so it cannot have `{second}` too; remove one"
+        )));
+    }
     let demand = table.optional("demand", |field| {
         let demand = field.text()?;
         if context.demands.contains_key(&demand) {
@@ -186,7 +238,7 @@ fn workload(
             quote(&demand)
         )))
     })?;
-    if demand.is_none() && context.without_demand.is_none() {
+    if demand.is_none() && table.get("quorum").is_none() && context.without_demand.is_none() {
         let message = "`demand` is missing, and a prediction needs it; name a [demand] table";
         context.without_demand = Some(table.error(message));
     }
@@ -213,7 +265,8 @@ fn workload(
     let demand_command = table.optional("demand_command", operation::command)?.flatten();
     let max_borrow = table.optional("max_borrow", Field::limit)?.flatten();
     let (needs, costs) = (table.optional("needs", machine)?.unwrap_or_default(), Costs::default());
-    Ok(Workload {
+    let (queue, at_most) = (table.optional("queue", queue::queue)?, BTreeMap::new());
+    let mut workload = Workload {
         name,
         demand,
         pool,
@@ -222,9 +275,17 @@ fn workload(
         costs,
         max_borrow,
         needs,
+        at_most,
+        queue,
+        quorum: None,
         jobs,
         demand_command,
-    })
+    };
+    if let Some(table) = table.get("quorum") {
+        workload.quorum =
+            Some(quorum::quorum(&table, &mut workload, context.network, &mut context.disturbed)?);
+    }
+    Ok(workload)
 }
 
 /// A count, a list of names or a host list. `taken` holds the site's names so far.

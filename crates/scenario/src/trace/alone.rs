@@ -34,6 +34,7 @@ impl Trace {
             decimal,
             step,
             series: None,
+            count_every: None,
         }
     }
 

@@ -35,7 +35,7 @@ pub(super) fn read(
         let spans = read_jobs(path)?.into_iter().filter_map(|job| {
             Some((job.submitted?, job.submitted? + job.run_time?, f64::from(job.cpus?)))
         });
-        from_spans(spans.collect())
+        from_spans(spans.collect(), trace)
     } else {
         let text = read_text(path, limits::TRACE_BYTES).map_err(unreadable)?;
         match sacct(&text, &file, trace) {
@@ -115,7 +115,13 @@ fn sacct(text: &str, file: &str, trace: &Trace) -> Option<Result<Series, Error>>
             (submitted, submitted + end - start, f64::from(count))
         }))
     };
-    Some(lines.map(span).filter_map(Result::transpose).collect::<Result<_, _>>().map(from_spans))
+    Some(
+        lines
+            .map(span)
+            .filter_map(Result::transpose)
+            .collect::<Result<_, _>>()
+            .map(|spans| from_spans(spans, trace)),
+    )
 }
 
 fn from_changes(mut changes: Vec<(f64, f64)>) -> Series {
@@ -131,7 +137,12 @@ fn from_changes(mut changes: Vec<(f64, f64)>) -> Series {
 }
 
 /// Each is a start, an end and a load. Nobody waits in it, so it is demand and not use.
-fn from_spans(spans: Vec<(f64, f64, f64)>) -> Series {
+fn from_spans(mut spans: Vec<(f64, f64, f64)>, trace: &Trace) -> Series {
+    if let Some(every) = trace.count_every {
+        let first = spans.iter().map(|span| span.0).fold(f64::INFINITY, f64::min);
+        let edge = |time: f64, more: f64| first + (((time - first) / every).floor() + more) * every;
+        spans.iter_mut().for_each(|span| *span = (edge(span.0, 0.0), edge(span.0, 1.0), 1.0));
+    }
     let spans = spans.into_iter().filter(|(start, end, _)| end > start);
     from_changes(spans.flat_map(|(start, end, load)| [(start, load), (end, -load)]).collect())
 }

@@ -1,6 +1,7 @@
 //! Recordings: read, lined up with each other, and cut to the time that they share.
 
 mod alone;
+mod arrivals;
 mod formats;
 mod series;
 mod table;
@@ -11,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 pub use alone::Recorded;
+pub use arrivals::read_arrivals;
 use serde::Serialize;
 pub(crate) use times::zone;
 

@@ -25,7 +25,7 @@ const SEARCHED_ROWS: usize = 10_000;
 
 type Record = (usize, Vec<String>);
 
-fn records(text: &str, separator: u8) -> impl Iterator<Item = Record> + '_ {
+pub(super) fn records(text: &str, separator: u8) -> impl Iterator<Item = Record> + '_ {
     let (mut counted, mut line) = (0, 1);
     csv::ReaderBuilder::new()
         .delimiter(separator)
@@ -48,7 +48,7 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = Record> + '_ {
         .filter(|(_, cells)| cells.iter().any(|cell| !cell.is_empty()))
 }
 
-fn starts_as_number(cell: &str) -> bool {
+pub(super) fn starts_as_number(cell: &str) -> bool {
     cell.trim_start_matches(['-', '+', '.', ',']).starts_with(|c: char| c.is_ascii_digit())
 }
 

@@ -1,0 +1,21 @@
+//! Workloads that size themselves and leave bad nodes.
+//!
+//! Internal to sublet. [`Controller`] and [`Mapping`] decide, in the daemons and in the simulator alike.
+//! [`Backlog`] and [`Job`] stand in for the work itself, in the simulator and in a live run.
+
+mod backlog;
+mod controller;
+mod job;
+mod mapping;
+mod plan;
+mod yardsticks;
+
+pub use backlog::{Backlog, Period};
+pub use controller::Controller;
+pub use job::{Job, Step};
+pub use mapping::{Held, Mapping, Times};
+pub use plan::{TooLarge, best_plan};
+pub use yardsticks::{Outcome, Yardsticks, controlled, outcome};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,124 @@
+use rand::RngExt;
+use sublet_policy::Luck;
+use sublet_scenario::{Loader, Queue, Quorum};
+
+use crate::*;
+
+fn planned(terms: &Queue, arrivals: &[u64]) -> Outcome {
+    let plan = best_plan(terms, arrivals).unwrap();
+    outcome(terms, arrivals, |at, _, _| plan[at])
+}
+
+#[test]
+fn the_plan_is_as_good_as_trying_every_one() {
+    for seed in 0..3000 {
+        let dice = &mut Luck(seed).stream();
+        let mut price = |most: u32| {
+            f64::from(dice.random_range(0..=most)) * f64::from(u8::from(dice.random_bool(0.85)))
+        };
+        let (revenue, penalty, cost, start_cost) = (price(60), price(12), price(40), price(50));
+        let mut terms = Queue::new(revenue, penalty, cost, dice.random_range(1..=4));
+        (terms.start_cost, terms.start_delay, terms.wait) =
+            (start_cost, dice.random_range(0..=2), dice.random_range(0..=2));
+        terms.time_limit = dice.random_bool(0.3).then(|| dice.random_range(1..=3));
+        let arrivals: Vec<u64> = (0..dice.random_range(1..=6))
+            .map(|_| dice.random_range(0..=9_u64).saturating_sub(3))
+            .collect();
+        let nth = |plan: u32| {
+            outcome(&terms, &arrivals, |at, _, _| 1 + plan / terms.max.pow(at as u32) % terms.max)
+                .utility
+        };
+        let best = (0..terms.max.pow(arrivals.len() as u32)).map(nth).fold(f64::MIN, f64::max);
+        assert_eq!(planned(&terms, &arrivals).utility, best, "{terms:?} {arrivals:?}");
+    }
+}
+
+#[test]
+fn with_the_papers_parameters_the_plan_and_the_controller_are_the_backlog_clamped() {
+    let arrivals = [12, 9, 3, 0, 0, 5, 8, 2, 1, 14, 0, 3];
+    for terms in [Queue::new(50.0, 1.0, 30.0, 8), Queue::new(50.0, 20.0, 30.0, 7)] {
+        let clamped =
+            outcome(&terms, &arrivals, |_, _, waiting| waiting.clamp(1, terms.max.into()) as u32)
+                .utility;
+        assert!(planned(&terms, &arrivals).utility >= clamped);
+        assert_eq!(controlled(&terms, &arrivals).utility, clamped);
+    }
+}
+
+#[test]
+fn a_period_charges_starts_delays_lateness_and_losses() {
+    let mut terms = Queue::new(10.0, 1.0, 2.0, 5);
+    (terms.start_cost, terms.start_delay, terms.wait, terms.time_limit) = (3.0, 1, 1, Some(2));
+    let periods = outcome(&terms, &[9, 1, 0], |_, _, _| 3).periods;
+    let found: Vec<_> = periods.iter().map(|it| (it.run, it.late, it.lost, it.utility)).collect();
+    assert_eq!(
+        found,
+        [(1, 0, 0, 10.0 - 6.0 - 6.0), (3, 5, 5, 30.0 - 5.0 - 6.0), (1, 0, 0, 10.0 - 6.0)]
+    );
+}
+
+#[test]
+fn the_controller_beats_a_fixed_size_and_a_target_on_bursts() {
+    let (dice, mut level) = (&mut Luck(3).stream(), 2);
+    let arrivals: Vec<u64> = (0..1500)
+        .map(|_| {
+            level =
+                if dice.random_bool(0.04) { [0, 4, 30][dice.random_range(0..3)] } else { level };
+            dice.random_range(0..=2 * level)
+        })
+        .collect();
+    let mut terms = Queue::new(50.0, 1.0, 30.0, 60);
+    (terms.start_cost, terms.start_delay) = (20.0, 1);
+    let (ours, theirs) =
+        (controlled(&terms, &arrivals).utility, Yardsticks::new(&terms, &arrivals));
+    let best = theirs.best_plan.unwrap().utility;
+    assert!(
+        ours > theirs.fixed.utility.max(theirs.target.utility)
+            && (0.8 * best..best).contains(&ours),
+        "{ours} of {best}"
+    );
+}
+
+fn quorum(more: &str) -> Quorum {
+    let text = format!(
+        "site = [{{ name = 's', nodes = 9, workload = [{{ name = 'w', quorum = {{ tasks = ['a', 'b', 'c'], links = [['a', 'b'], ['b', 'c']], compute = 10, \
+         transfer = '100MB', node.free = 0.5, link.bandwidth = '400Mbit', steps = 100000, {more} }} }}] }}]"
+    );
+    Loader::new().parse(&text, "test.toml").unwrap().sites[0].workloads[0].quorum.clone().unwrap()
+}
+
+/// Each new placement with its first step. The next node by number is always there to be had.
+fn placements(quorum: &Quorum, steps: u64) -> Vec<(u64, String)> {
+    let (mut mapping, mut job, mut held, mut given, mut seen) =
+        (Mapping::new(quorum), Job::new(Luck(1), "s", "w"), Vec::new(), 0, Vec::new());
+    loop {
+        while held.len() < mapping.demand() as usize {
+            given += 1;
+            held.push(Held { node: format!("s/s-{given}"), is_home: true, ready: true });
+        }
+        mapping.follow(quorum, &held);
+        job.start(quorum, mapping.placement());
+        let step = std::iter::repeat_with(|| job.tick(quorum)).flatten().next().unwrap();
+        seen.push((step.number, step.nodes.concat().replace("s/s-", "")));
+        seen.dedup_by(|new, old| new.1 == old.1);
+        let left = mapping.step(quorum, &step.times, &held);
+        held.retain(|it| !left.contains(&it.node));
+        if step.number == steps {
+            return seen;
+        }
+    }
+}
+
+#[test]
+fn noise_alone_moves_nothing() {
+    assert_eq!(placements(&quorum("noise = 0.3"), 20_000), [(1, "123".into())]);
+}
+
+#[test]
+fn a_long_healthy_run_delays_no_move_and_nodes_go_before_links() {
+    let both = "noise = 0, disturbances = [{ step = 5000, link = ['s/s-2', 's/s-3'], bandwidth = '1Mbit' }, { step = 5000, node = 's/s-1', free = 0.01 }]";
+    assert_eq!(
+        placements(&quorum(both), 5100),
+        [(1, "123".into()), (5005, "423".into()), (5007, "425".into())]
+    );
+}
