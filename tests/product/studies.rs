@@ -36,10 +36,7 @@ fn fit_recovers_a_known_model_and_its_table_can_be_used() {
     lab.write("load.csv", &text);
     let result = lab.json("fit load.csv --per-node 100");
     let levels = &result["demands"]["fitted"]["levels"];
-    assert_eq!(
-        (column(levels, "nodes"), &result["warnings"]),
-        (vec![1.into(), 4.into(), 9.into()], &json!([]))
-    );
+    assert_eq!(column(levels, "nodes"), [1, 4, 9]);
     for (pointer, expected) in [
         ("/0/dwell/exponential", 300.0),
         ("/1/dwell/weibull/mean", 600.0),

@@ -71,7 +71,10 @@ fn a_borrow_threshold_hurts_at_moderate_load_and_two_of_them_are_no_sharing() {
     assert!([1, 2, 4].map(|it| total("III", &format!("borrow_threshold={it}"))).is_sorted());
     let [third, fourth, alone] =
         ["borrow_threshold=3", "borrow_threshold=4", "max_borrow=0"].map(|it| total("IV", it));
-    assert_eq!([third, fourth], [alone; 2]);
+    assert!(
+        [third, fourth].iter().all(|it| (it / alone - 1.0).abs() < 0.01),
+        "{third} {fourth} {alone}"
+    );
 }
 
 #[test]

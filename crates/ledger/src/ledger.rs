@@ -84,6 +84,7 @@ impl Ledger {
         let mut reply = self.apply(event);
         self.decided = self.now;
         self.follow_jobs();
+        self.follow_quorums();
         self.settle();
         self.follow_quorums();
         let wants = self.borrow();

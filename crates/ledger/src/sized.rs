@@ -172,7 +172,12 @@ impl Ledger {
             self.store_tasks(name);
         }
         self.set_demand(name, demand);
-        for (owner, node) in left.iter().filter_map(|it| it.split_once('/')) {
+        self.give_up(&left);
+        Ok(())
+    }
+
+    fn give_up(&mut self, nodes: &[String]) {
+        for (owner, node) in nodes.iter().filter_map(|it| it.split_once('/')) {
             let lease = self
                 .borrowed
                 .values()
@@ -182,7 +187,6 @@ impl Ledger {
                 None => self.vacate(&node.into(), "no task runs on it"),
             }
         }
-        Ok(())
     }
 
     /// A report of demand starts a quorum's job, or with 0 ends it. With 0 it also starts a queue's numbers afresh.
@@ -233,11 +237,13 @@ impl Ledger {
                 workload.mapping.demand(),
                 workload.demand.nodes != Some(workload.mapping.demand()),
             );
+            let unused = workload.mapping.unused(&held);
             if workload.mapping.nodes != before {
                 self.store_tasks(&name);
             }
             if is_stale {
                 self.set_demand(&name, demand);
+                self.give_up(&unused);
                 self.settle();
             }
         }

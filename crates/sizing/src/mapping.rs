@@ -151,10 +151,17 @@ impl Mapping {
             self.replacing =
                 self.trouble(quorum, &nodes, &estimates.iter().map(|it| it.0).collect::<Vec<_>>());
         }
-        let unused = held.iter().map(|it| &it.node).filter(|node| {
-            self.replacing.is_none() && !self.nodes.iter().flatten().any(|it| it == *node)
-        });
-        unused.cloned().collect()
+        self.unused(held)
+    }
+
+    /// The nodes that it has no use for, once every task has one.
+    pub fn unused(&self, held: &[Held]) -> Vec<String> {
+        let is_settled = self.replacing.is_none() && self.nodes.iter().all(Option::is_some);
+        held.iter()
+            .map(|it| &it.node)
+            .filter(|node| is_settled && !self.nodes.iter().flatten().any(|it| it == *node))
+            .cloned()
+            .collect()
     }
 
     /// Nodes come first, since a loaded one may be why its links seem slow.
