@@ -20,6 +20,8 @@ fn the_reference_has_a_working_line_for_each_call() {
         read("docs/sizing.md").split("```toml").nth(1).unwrap().split("```").next().unwrap(),
     );
     let sized = other.site("east", "");
+    other.write("market.toml", &read("scenarios/market.toml"));
+    let market = other.serve("market market.toml --data bank");
     // The made-up east is given an address of this test's own.
     let reference = read("docs/grpc-reference.md").replace("127.0.0.1:7101", &registry.address);
     let mut lines: Vec<&str> =
@@ -29,6 +31,7 @@ fn the_reference_has_a_working_line_for_each_call() {
         ("REGISTRY", &registry.address),
         ("BROKER", &broker.address),
         ("SIZED", &sized.address),
+        ("MARKET", &market.address),
     ];
     for line in &lines {
         let output = lab.shell(line).envs(variables).output().unwrap();

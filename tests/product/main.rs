@@ -9,6 +9,7 @@ mod hooks;
 #[path = "../lab.rs"]
 pub mod lab;
 mod limits;
+mod market;
 mod planning;
 mod security;
 mod sizing;

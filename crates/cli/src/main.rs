@@ -3,6 +3,7 @@
 mod args;
 mod failure;
 mod jobs;
+mod market;
 mod operate;
 mod output;
 mod plan;
@@ -53,6 +54,8 @@ async fn run(command: Command, output: Output) -> Result<(), Failure> {
         Command::Serve(Serve::Dashboard(args)) => serve::dashboard(args, output).await,
         Command::Testbed(command) => testbed::run(command, output).await,
         Command::Health(args) => serve::health(args, output).await,
+        Command::Trade(command) => market::run(command, output).await,
+        Command::Serve(Serve::Market(args)) => serve::market(args, output).await,
         Command::Jobs(command) => jobs::run(command, output).await,
         Command::Operate(command) => operate::run(command, output).await,
         Command::Certs(args) => serve::certs(args, output),

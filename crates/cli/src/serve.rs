@@ -96,6 +96,8 @@ pub async fn site(args: ServeSite, output: Output) -> Result<(), Failure> {
         name: args.name,
         data: args.data,
         advertise: args.advertise,
+        market: args.market,
+        bids: args.bid,
         registries: args.registries,
         observe_only: args.observe_only,
         testbed: args.testbed,
@@ -109,6 +111,20 @@ pub async fn site(args: ServeSite, output: Output) -> Result<(), Failure> {
     let outcome = serve.await;
     throwaway.inspect(|folder| _ = std::fs::remove_dir_all(folder));
     outcome
+}
+
+pub async fn market(args: crate::args::ServeMarket, output: Output) -> Result<(), Failure> {
+    let (stop, scenario) = (
+        args.daemon.prepare()?,
+        crate::plan::loader(&args.settings).for_daemon().load(&args.file)?,
+    );
+    let terms = scenario.market.as_ref().ok_or_else(|| {
+        Failure::input(format!("{}: has no [market] table; add one", args.file.display()))
+    })?;
+    let listener = args.daemon.network()?.bind(&Identity::Market).await?;
+    let daemon = sublet_daemon::MarketDaemon::open(&scenario, terms, &args.data, stop)?;
+    announce("The market", &listener, output)?;
+    Ok(daemon.serve(listener).await?)
 }
 
 pub async fn broker(args: ServeBroker, output: Output) -> Result<(), Failure> {
@@ -171,10 +187,22 @@ pub async fn dashboard(args: ServeDashboard, output: Output) -> Result<(), Failu
     }
     let title = scenario.name.clone().unwrap_or("Federation".into());
     let server = sublet_daemon::Dashboard::bind(&args.listen, args.insecure).await?;
+    let market = args
+        .market
+        .as_ref()
+        .map(|it| sublet_client::Market::connect_lazily(it, tls.as_ref()))
+        .transpose()?;
     let (mut watcher, listen) =
         (Watcher::new(scenario, args.window, &args.registries, tls)?, server.address);
-    let mut render =
-        async || sublet_report::dashboard(&title, &watcher.look().await).map_err(Failure::failed);
+    let mut render = async || {
+        let asked = market
+            .as_ref()
+            .map(|it| tokio::time::timeout(Duration::from_secs(3), crate::market::overview(it)));
+        let told = futures_util::future::OptionFuture::from(asked).await.map(|told| {
+            told.map_err(|it| it.to_string())?.map(|it| it.1).map_err(|it| it.to_string())
+        });
+        sublet_report::dashboard(&title, &watcher.look().await, told).map_err(Failure::failed)
+    };
     let (latest, page) = tokio::sync::watch::channel(render().await?);
     output.show_next(&serde_json::json!({ "listen": listen }), || {
         format!("The dashboard is at http://{listen}")
@@ -207,7 +235,9 @@ pub fn certs(args: Certs, output: Output) -> Result<(), Failure> {
     let mut identities = args.identities.clone();
     if let Some(file) = args.scenario() {
         identities.push(Identity::Registry);
-        for site in Loader::new().for_daemon().load(file)?.sites {
+        let scenario = Loader::new().for_daemon().load(file)?;
+        identities.extend(scenario.market.map(|_| Identity::Market));
+        for site in scenario.sites {
             let name = || site.name.clone();
             identities.extend([Identity::Site(name()), Identity::Operator(Some(name()))]);
             identities.extend([Identity::Manager(name(), None), Identity::Reader(Some(name()))]);

@@ -14,6 +14,9 @@ pub const REGISTRY: &str = "registry.sublet";
 /// The name in every broker's certificate.
 pub const BROKER: &str = "broker.sublet";
 
+/// The name in a market's certificate.
+pub const MARKET: &str = "market.sublet";
+
 /// A role, written as in `operator/east`. A certificate carries it as the URI `sublet:operator/east`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -32,6 +35,8 @@ pub enum Identity {
     Broker(String),
     /// May run this organisation's jobs, and divide its share.
     Organisation(String),
+    /// A market.
+    Market,
 }
 
 impl Identity {
@@ -40,7 +45,7 @@ impl Identity {
         match self {
             Self::Site(site) | Self::Manager(site, _) => Some(site),
             Self::Operator(site) | Self::Reader(site) => site.as_deref(),
-            Self::Registry | Self::Broker(_) | Self::Organisation(_) => None,
+            Self::Market | Self::Registry | Self::Broker(_) | Self::Organisation(_) => None,
         }
     }
 }
@@ -54,6 +59,7 @@ impl FromStr for Identity {
         match parts[..] {
             _ if !parts.iter().all(|part| sublet_scenario::is_name(part)) => None,
             ["registry"] => Some(Self::Registry),
+            ["market"] => Some(Self::Market),
             ["site", site] => Some(Self::Site(site.to_owned())),
             ["broker", name] => Some(Self::Broker(name.to_owned())),
             ["org", name] => Some(Self::Organisation(name.to_owned())),
@@ -72,6 +78,7 @@ impl fmt::Display for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (role, last) = match self {
             Self::Registry => ("registry", None),
+            Self::Market => ("market", None),
             Self::Site(_) => ("site", None),
             Self::Operator(_) => ("operator", None),
             Self::Manager(_, workload) => ("manager", workload.as_deref()),

@@ -15,6 +15,7 @@ mod broker;
 mod error;
 mod grid;
 mod identity;
+mod market;
 mod registry;
 mod site;
 mod tls;
@@ -25,6 +26,7 @@ pub use broker::Broker;
 pub use error::Error;
 pub use grid::{Grid, GridOptions, Placement};
 pub use identity::Identity;
+pub use market::Market;
 pub use registry::Registry;
 pub use site::Site;
 pub use sublet_proto::v1;
@@ -35,7 +37,7 @@ pub use tls::Tls;
 pub mod internal {
     pub use crate::address::endpoint;
     pub use crate::error::root_cause;
-    pub use crate::identity::{ANY_SITE, BROKER, REGISTRY, identity_of, server_name};
+    pub use crate::identity::{ANY_SITE, BROKER, MARKET, REGISTRY, identity_of, server_name};
     pub use crate::tls::{FILES, server_config};
     pub use crate::wire::*;
 }

@@ -84,6 +84,7 @@ fn sign(
     let names = match identity {
         Identity::Site(site) => [&[server_name(site), ANY_SITE.to_owned()], hosts].concat(),
         Identity::Registry => [&[REGISTRY.to_owned()], hosts].concat(),
+        Identity::Market => [&[sublet_client::internal::MARKET.to_owned()], hosts].concat(),
         Identity::Broker(_) => [&[BROKER.to_owned()], hosts].concat(),
         _ => Vec::new(),
     };

@@ -1,4 +1,4 @@
-//! Calling a registry for as long as a daemon runs.
+//! Calling a registry or a market for as long as a daemon runs.
 
 use std::time::Duration;
 
@@ -24,9 +24,18 @@ pub(crate) async fn keep<F: Future<Output = Result<Duration, sublet_client::Erro
         Ok(registry) => registry,
         Err(error) => return tracing::error!(registry = %address, "{error}"),
     };
+    keep_calling("registry", address, || refresh(registry.clone())).await;
+}
+
+/// `call` gives the time until it is due again.
+pub(crate) async fn keep_calling<F: Future<Output = Result<Duration, sublet_client::Error>>>(
+    whom: &str,
+    address: Address,
+    mut call: impl FnMut() -> F,
+) {
     let (mut pause, mut last) = (FIRST_PAUSE, None);
     loop {
-        let outcome = match timeout(PATIENCE, refresh(registry.clone())).await {
+        let outcome = match timeout(PATIENCE, call()).await {
             Ok(outcome) => outcome.map_err(|error| error.to_string()),
             Err(_) => Err(format!("no answer in {PATIENCE:?}")),
         };
@@ -34,9 +43,9 @@ pub(crate) async fn keep<F: Future<Output = Result<Duration, sublet_client::Erro
         let fault = outcome.err();
         if last.replace(fault.clone()).as_ref() != Some(&fault) {
             match fault {
-                None => tracing::info!(registry = %address, "the registry answers"),
+                None => tracing::info!(%address, "the {whom} answers"),
                 Some(cause) => {
-                    tracing::warn!(registry = %address, "cannot register, and will keep trying: {cause}")
+                    tracing::warn!(%address, "the {whom} does not take its call, and it will keep trying: {cause}")
                 }
             }
         }

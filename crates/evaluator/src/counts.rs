@@ -35,6 +35,8 @@ pub(crate) struct Counts<'a> {
     holding: Vec<u32>,
     /// Those of them that are still being set up. Empty unless moves must finish.
     unready: Vec<u32>,
+    /// What the market has sold, indexed like `holding`. Empty if there is none.
+    pub tickets: Vec<u32>,
     pub site_borrowed: Vec<u32>,
     site_demand: Vec<u64>,
     /// For each site, the cycles for which its borrow threshold has decayed.
@@ -83,6 +85,7 @@ impl<'a> Counts<'a> {
             away: nobody,
             unready: vec![0; if pool.finish_moves { workloads * sites } else { 0 }],
             site_demand: vec![0; sites],
+            tickets: vec![0; if pool.has_market { workloads * sites } else { 0 }],
             decayed: vec![0; sites],
             trades: vec![Trade::default(); if pool.has_rules { sites * sites } else { 0 }],
             hour: 0.0,
@@ -93,7 +96,7 @@ impl<'a> Counts<'a> {
         }
     }
 
-    fn cell(&self, workload: usize, site: usize) -> usize {
+    pub fn cell(&self, workload: usize, site: usize) -> usize {
         workload * self.pool.sites.len() + site
     }
 
@@ -185,6 +188,11 @@ impl<'a> Counts<'a> {
     pub fn ready(&self, workload: usize, site: usize) -> u32 {
         let cell = self.cell(workload, site);
         self.holding[cell] - self.unready.get(cell).unwrap_or(&0)
+    }
+
+    #[inline]
+    pub fn bought(&self, workload: usize, site: usize) -> u32 {
+        *self.tickets.get(self.cell(workload, site)).unwrap_or(&0)
     }
 
     /// Only where moves must finish.

@@ -23,6 +23,7 @@ pub(crate) struct Pool<'a> {
     /// In rank order, so that a lower index always goes first.
     pub workloads: Vec<Workload<'a>>,
     pub has_rules: bool,
+    pub has_market: bool,
     pub finish_moves: bool,
     /// The sites whose borrow threshold decays.
     pub adaptive: Vec<usize>,
@@ -170,9 +171,16 @@ impl<'a> Pool<'a> {
                 })
                 .collect();
         }
-        let has_rules = sites.iter().any(|site| site.pool.policy.all_rules().next().is_some());
+        let has_rules = sites.iter().any(|site| site.pool.policy.has_rules());
         let adaptive = (0..sites.len()).filter(|at| sites[*at].decay_steps > 0).collect();
-        Self { sites, workloads, has_rules, finish_moves: scenario.finish_moves, adaptive }
+        Self {
+            sites,
+            workloads,
+            has_rules,
+            has_market: scenario.market.is_some(),
+            finish_moves: scenario.finish_moves,
+            adaptive,
+        }
     }
 
     /// What a node held at a site costs per second: its rent, if it is borrowed, and its running.
@@ -215,6 +223,7 @@ impl<'a> Pool<'a> {
             // Short of a rule or a limit that moves, only a short workload of its own makes it decline.
             let may = |it: &Policy| {
                 it.rules.renew_if.is_some()
+                    || it.max_imbalance.is_some()
                     || it.max_lend != usual.max_lend
                     || (hosts[at] && it.renew != Renew::Always)
             };

@@ -24,6 +24,9 @@ type HomeNode = Option<usize>;
 impl Counts<'_> {
     pub fn renews(&self, guest: usize, site: usize) -> bool {
         let (workloads, rules) = (&self.pool.workloads, self.policy(site));
+        if self.bought(guest, site) >= self.holding(guest, site) {
+            return true;
+        }
         let short =
             self.short.ones().map(|at| &workloads[at]).find(|w| w.home == site && w.fits(site));
         let strongest = short.map(|workload| workload.priority);
@@ -85,16 +88,33 @@ impl Counts<'_> {
     fn gives_back(&self, workload: usize) -> Option<usize> {
         let (home, demand) = (self.pool.workloads[workload].home, self.demand[workload]);
         let at_home = || {
-            (self.holding(workload, home) > demand && self.ready(workload, home) > 0)
+            (self.held[workload] - self.moving_in(workload) > demand
+                && self.ready(workload, home) > 0)
                 .then_some(home)
         };
         (self.held[workload] > demand).then(|| self.last_lender(workload).or_else(at_home))?
     }
 
+    /// Its borrowed nodes that are still being set up.
+    fn moving_in(&self, workload: usize) -> u32 {
+        let elsewhere =
+            (0..self.pool.sites.len()).filter(|site| *site != self.pool.workloads[workload].home);
+        if self.pool.finish_moves {
+            elsewhere.map(|site| self.holding(workload, site) - self.ready(workload, site)).sum()
+        } else {
+            0
+        }
+    }
+
+    /// What it has paid for, it keeps.
     fn last_lender(&self, workload: usize) -> Option<usize> {
         let home = self.pool.workloads[workload].home;
         let sites = if self.borrowed[workload] > 0 { self.pool.sites.len() } else { 0 };
-        (0..sites).rfind(|site| *site != home && self.ready(workload, *site) > 0)
+        (0..sites).rfind(|site| {
+            *site != home
+                && self.ready(workload, *site) > 0
+                && self.holding(workload, *site) > self.bought(workload, *site)
+        })
     }
 
     #[inline]
@@ -147,7 +167,7 @@ impl Counts<'_> {
     }
 
     #[inline]
-    fn has_room(&self, at: usize) -> bool {
+    pub fn has_room(&self, at: usize) -> bool {
         let home = self.pool.workloads[at].home;
         let now = Borrower {
             borrowed: self.borrowed[at],
@@ -170,6 +190,8 @@ impl Counts<'_> {
                 policy::lends_to_priority(rules.donate_threshold, workload.priority).is_ok()
                     && policy::may_lend(rules, self.supply[lender]).is_ok()
                     && workload.fits(lender)
+                    && (rules.reserve_price.is_none()
+                        || self.holding(at, lender) < self.bought(at, lender))
                     && observer.accepts(at, lender)
                     && policy::rules_let_borrow(self.policy(home), || self.facts(home, at, lender))
                         .is_ok()

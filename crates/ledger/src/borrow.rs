@@ -232,10 +232,44 @@ impl Ledger {
         let now = self.now;
         self.requests
             .retain(|_, request| request.lane.tries < MOST_TRIES || request.lane.due > now);
+        self.collect_purchases();
         let needy = self.pools.iter().filter(|(_, pool)| !pool.short.is_empty());
         let needy = needy.filter(|(_, pool)| self.may_trade(pool).is_ok());
         let pools: Vec<Name> = needy.map(|(name, _)| name.clone()).collect();
         pools.iter().flat_map(|pool| self.borrow_for(pool)).collect()
+    }
+
+    /// Asks each seller for what has been bought from it and has yet to come.
+    fn collect_purchases(&mut self) {
+        for ticket in self
+            .tickets
+            .iter()
+            .filter(|it| it.holding.buyer == self.config.site.name)
+            .cloned()
+            .collect::<Vec<_>>()
+        {
+            let (seller, name): (Name, Name) =
+                (ticket.holding.seller.into(), ticket.holding.workload.into());
+            let Some(workload) =
+                self.workloads.get(&name).filter(|_| self.peers.contains_key(&seller))
+            else {
+                continue;
+            };
+            let (pool, coming) = (
+                &self.pools[&workload.pool],
+                self.expected(|it| it.lender == seller && it.workload == name),
+            );
+            let room = self
+                .may_trade(pool)
+                .ok()
+                .and(borrowing_room(pool.policy(), workload.borrower(pool)).ok())
+                .unwrap_or(0);
+            let missing = (self.owed(workload, &seller).unwrap_or(0).min(room.into())
+                - i64::from(coming))
+            .max(0) as u32;
+            let mut prospects = Vec::from_iter(self.prospect(&seller, pool));
+            self.ask(&workload.pool.clone(), &workload.rank.clone(), missing, &mut prospects);
+        }
     }
 
     fn borrow_for(&mut self, name: &Name) -> Vec<Want> {

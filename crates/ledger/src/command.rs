@@ -40,6 +40,8 @@ pub enum Command {
         id: String,
     },
     Publish(Agreement),
+    /// All that a market has sold to or for this site. Each `until` is a span from now.
+    SetTickets(Vec<sublet_market::Ticket>),
     Withdraw {
         provider: String,
         to: String,
@@ -147,6 +149,7 @@ impl Ledger {
                 self.forget(&found.ok_or_else(|| unknown("peer", &peer, self.peers.keys()))?);
             }
             Command::FinishJob { organisation, id } => self.finish_job(&organisation, &id)?,
+            Command::SetTickets(tickets) => self.take_tickets(tickets),
             Command::Publish(agreement) => self.publish_agreement(agreement)?,
             Command::Withdraw { provider, to } => self.withdraw_agreement(&provider, &to),
             Command::Reconfigure(config) => {

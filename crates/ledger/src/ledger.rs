@@ -28,6 +28,8 @@ pub(crate) enum Timer {
     Check(Name),
     /// A cycle of a pool's policy is over.
     Cycle(Name),
+    /// A ticket of the market is over.
+    Tickets,
 }
 
 #[derive(Debug, Clone)]
@@ -47,6 +49,7 @@ pub struct Ledger {
     /// By lender and pool.
     pub(crate) statements: BTreeMap<(Name, Name), Statement>,
     pub(crate) book: sublet_brokering::Book,
+    pub(crate) tickets: Vec<sublet_market::Ticket>,
 
     // Indexes, which are rebuilt from the records above.
     pub(crate) pools: BTreeMap<Name, Pool>,
@@ -123,6 +126,7 @@ impl Ledger {
                 Timer::Moved(node, token) => self.finish_emulated_move(&node, token),
                 Timer::Tenancy(lender, token) => self.tend_tenancy(&(lender, token)),
                 Timer::Poll(subject) => self.hooks.wake(subject),
+                Timer::Tickets => self.set_tickets(self.tickets.clone()),
                 Timer::Check(pool) => self.start_checks(&pool),
                 Timer::Cycle(pool) => self.end_cycle(&pool, due),
             }

@@ -92,7 +92,11 @@ impl Ledger {
             nodes.push(node);
         }
         if let (
-            Err(Obstacle::Policy(Refusal::LendIf | Refusal::Keep) | Obstacle::Avoided),
+            Err(
+                Obstacle::Policy(Refusal::LendIf | Refusal::Keep | Refusal::MaxImbalance { .. })
+                | Obstacle::Avoided
+                | Obstacle::Unsold,
+            ),
             Some(peer),
         ) = (&allowed, self.peers.get_mut(site))
         {
@@ -133,7 +137,10 @@ impl Ledger {
         match ahead.fold(spare, |left, (_, nodes)| left.saturating_sub(*nodes)) {
             0 => Err(Obstacle::Offered(spare)),
             // A rule is asked again after each node.
-            _ if pool.policy().all_rules().next().is_some() || !borrow.avoided.is_empty() => {
+            _ if pool.policy().has_rules()
+                || pool.policy().reserve_price.is_some()
+                || !borrow.avoided.is_empty() =>
+            {
                 Ok((priority, 1))
             }
             left => Ok((priority, left)),
@@ -225,7 +232,9 @@ impl Ledger {
         if !pool.spec.lendable.as_ref().is_none_or(listed) {
             return Err(Obstacle::Unlisted);
         }
-        if self.config.finish_moves && !node.ready {
+        if (self.config.finish_moves && !node.ready)
+            || self.ticketed(&lease.site, &lease.workload, &self.site.name, &node.pool) > 0
+        {
             return Ok(());
         }
         let strongest_short =

@@ -21,6 +21,7 @@ mod hook;
 mod jobs;
 mod ledger;
 mod lend;
+mod market;
 mod message;
 mod node;
 mod obstacle;

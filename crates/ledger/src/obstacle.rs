@@ -47,7 +47,9 @@ pub(crate) enum Obstacle {
     NoPeers,
     #[error("its machines do not meet the workload's need for {0}")]
     Unfit(Name),
-    #[error("its lend_if or its `keep` is false for the workload")]
+    #[error(
+        "it keeps the workload out, by lend_if, keep or max_imbalance, or since it only sells its nodes"
+    )]
     Barred,
     #[error("each node that it could take is shielded by `keep`, or is still being set up")]
     Shielded,
@@ -55,6 +57,8 @@ pub(crate) enum Obstacle {
     Avoided,
     #[error("its links are not within the bounds of the workload's quorum")]
     OutsideQuorum,
+    #[error("it only sells its nodes, and the market has sold the workload no more")]
+    Unsold,
 }
 
 impl From<Obstacle> for Reason {
@@ -76,6 +80,7 @@ impl From<Obstacle> for Reason {
             Obstacle::Unfit(_) => "needs",
             Obstacle::Barred => "lend_if",
             Obstacle::Shielded => "keep",
+            Obstacle::Unsold => "reserve_price",
             Obstacle::Avoided | Obstacle::OutsideQuorum => "quorum",
             Obstacle::Shunned => "attach",
             Obstacle::Repeated => "repeat",

@@ -95,6 +95,12 @@ impl Ledger {
             return Err(Obstacle::Avoided);
         }
         let guest = rank(self.admit(pool, site, claimed)?, site.clone(), workload.clone());
+        let held = pool.guests.get(&guest).map_or(0, |nodes| nodes.len() as u32);
+        if pool.spec.policy.reserve_price.is_some()
+            && held >= self.ticketed(site, workload, &self.site.name, &pool.spec.name)
+        {
+            return Err(Obstacle::Unsold);
+        }
         rules_let_lend(pool.policy(), || self.facts(pool, &guest, site))?;
         Ok(guest.0.0)
     }

@@ -160,6 +160,7 @@ impl Ledger {
             tallies: BTreeMap::new(),
             statements: BTreeMap::new(),
             book: Default::default(),
+            tickets: Vec::new(),
             job_workload: None,
             quorums: Vec::new(),
             pools: BTreeMap::new(),
@@ -195,6 +196,7 @@ impl Ledger {
                     nodes[task] = Some(node);
                 }
             }
+            Record::Ticket(_, ticket) => self.tickets.push(ticket),
             Record::Borrowed(lease) => _ = self.borrowed.insert(lease.id(), *lease),
             Record::Peer(name, contact) => {
                 self.peers.insert(name, Peer { contact, ..Peer::default() });
@@ -257,6 +259,7 @@ impl Ledger {
         self.configure_jobs();
         self.rebuild_indexes();
         self.fit_nodes();
+        self.set_tickets(self.tickets.clone());
         for lease in self.borrowed.values().cloned().collect::<Vec<_>>() {
             if self.workloads.get(&lease.workload).is_none_or(|w| w.pool != lease.pool) {
                 self.leave(&lease.id(), "its workload has left the pool");

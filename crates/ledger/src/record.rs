@@ -25,6 +25,7 @@ pub enum Key {
     Book(Slot),
     /// Workload and task.
     Task(Name, usize),
+    Ticket(usize),
 }
 
 impl fmt::Display for Key {
@@ -35,6 +36,7 @@ impl fmt::Display for Key {
             Self::Demand(workload) => write!(f, "demand/{workload}"),
             Self::Borrowed(lender, token) => write!(f, "borrowed/{lender}/{token}"),
             Self::Task(workload, task) => write!(f, "task/{workload}/{task}"),
+            Self::Ticket(at) => write!(f, "ticket/{at}"),
             Self::Peer(peer) => write!(f, "peer/{peer}"),
             Self::Tally(of) => write!(f, "tally/{}/{}/{}", of.site, of.pool, of.workload),
             Self::Statement(lender, pool) => write!(f, "statement/{lender}/{pool}"),
@@ -58,6 +60,7 @@ pub enum Record {
     Book(Slot, Entry),
     /// Workload, task and node.
     Task(Name, usize, String),
+    Ticket(usize, sublet_market::Ticket),
 }
 
 impl Record {
@@ -68,6 +71,7 @@ impl Record {
             Self::Demand(workload, _) => Key::Demand(workload.clone()),
             Self::Borrowed(lease) => Key::Borrowed(lease.lender.clone(), lease.token),
             Self::Task(workload, task, _) => Key::Task(workload.clone(), *task),
+            Self::Ticket(at, _) => Key::Ticket(*at),
             Self::Peer(peer, _) => Key::Peer(peer.clone()),
             Self::Tally(account, _) => Key::Tally(account.clone()),
             Self::Statement(lender, pool, _) => Key::Statement(lender.clone(), pool.clone()),
@@ -144,6 +148,7 @@ impl Ledger {
                 task,
                 self.workloads.get(&name)?.mapping.nodes.get(task)?.clone()?,
             ),
+            Key::Ticket(at) => Record::Ticket(at, self.tickets.get(at)?.clone()),
             Key::Peer(name) => Record::Peer(name.clone(), self.peers.get(&name)?.contact.clone()),
             Key::Tally(account) => Record::Tally(account.clone(), *self.tallies.get(&account)?),
             Key::Statement(lender, pool) => {

@@ -38,7 +38,22 @@ impl Ledger {
     fn last_lease(&self, workload: &Workload) -> Option<(bool, LeaseId)> {
         let leases =
             workload.leases.iter().map(|(empty, lender, token)| (*empty, (lender.clone(), *token)));
-        leases.rev().find(|(_, id)| !self.config.finish_moves || self.borrowed[id].ready)
+        // What it has paid for, it keeps.
+        leases
+            .rev()
+            .filter(|(_, id)| self.owed(workload, &id.0).is_none_or(|owed| owed < 0))
+            .find(|(_, id)| !self.config.finish_moves || self.borrowed[id].ready)
+    }
+
+    /// Its borrowed nodes that are still being set up, where moves must finish.
+    fn moving_in(&self, workload: &Workload) -> u32 {
+        workload
+            .leases
+            .iter()
+            .filter(|(_, lender, token)| {
+                self.config.finish_moves && !self.borrowed[&(lender.clone(), *token)].ready
+            })
+            .count() as u32
     }
 
     fn last_home_node<'a>(&self, workload: &'a Workload) -> Option<&'a (bool, Name)> {
@@ -55,7 +70,7 @@ impl Ledger {
                 Some((empty, lease)) if empty || !home.is_some_and(|it| it.0) => {
                     Some((demand, Ok(lease)))
                 }
-                None if workload.home_nodes.len() as u32 <= demand => None,
+                None if workload.held() - self.moving_in(workload) <= demand => None,
                 _ => Some((demand, Err(home?.1.clone()))),
             }
         });

@@ -41,6 +41,10 @@ pub enum Refusal {
     RenewIf,
     #[error("the move would make `keep` false")]
     Keep,
+    #[error(
+        "it has lent the site more node-hours than it has had back, by its max_imbalance of {most}"
+    )]
+    MaxImbalance { most: f64 },
 }
 
 impl Refusal {
@@ -56,6 +60,7 @@ impl Refusal {
             Self::LendIf => "lend_if",
             Self::RenewIf => "renew_if",
             Self::Keep => "keep",
+            Self::MaxImbalance { .. } => "max_imbalance",
             Self::LendTo => "lend_to",
             Self::DonateThreshold { .. } => "donate_threshold",
             Self::Reserve { .. } => "reserve",

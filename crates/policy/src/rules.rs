@@ -13,6 +13,17 @@ fn check<'a>(
     if rule.as_ref().is_none_or(|rule| rule.holds(&facts())) { Ok(()) } else { Err(refusal) }
 }
 
+#[inline]
+fn balanced<'a>(policy: &Policy, facts: impl FnOnce() -> Facts<'a>) -> Result<(), Refusal> {
+    let Some(most) = policy.max_imbalance else { return Ok(()) };
+    let peer = facts().peer;
+    if peer.lent_hours - peer.borrowed_hours < most {
+        Ok(())
+    } else {
+        Err(Refusal::MaxImbalance { most })
+    }
+}
+
 /// `change` makes the facts those after the move.
 fn kept<'a>(
     policy: &Policy,
@@ -37,6 +48,7 @@ pub fn rules_let_borrow<'a>(policy: &Policy, facts: impl Fn() -> Facts<'a>) -> R
 
 #[inline]
 pub fn rules_let_lend<'a>(policy: &Policy, facts: impl Fn() -> Facts<'a>) -> Result<(), Refusal> {
+    balanced(policy, &facts)?;
     check(&policy.rules.lend_if, &facts, Refusal::LendIf)?;
     kept(policy, facts, |it| {
         (it.site.idle, it.site.lent) = (it.site.idle.saturating_sub(1), it.site.lent + 1);
@@ -46,6 +58,7 @@ pub fn rules_let_lend<'a>(policy: &Policy, facts: impl Fn() -> Facts<'a>) -> Res
 
 #[inline]
 pub fn rules_let_renew<'a>(policy: &Policy, facts: impl Fn() -> Facts<'a>) -> Result<(), Refusal> {
+    balanced(policy, &facts)?;
     check(&policy.rules.renew_if, facts, Refusal::RenewIf)
 }
 

@@ -1,6 +1,6 @@
 //! How a policy changes of itself: with the load, and cycle by cycle.
 
-use sublet_scenario::{Policy, Rule, limits};
+use sublet_scenario::{Policy, limits};
 
 use crate::Luck;
 
@@ -36,7 +36,7 @@ pub fn decay_steps(policy: &Policy, priorities: impl Iterator<Item = u32>) -> u3
 
 /// Whether the end of a cycle can change a decision.
 pub fn has_cycles(policy: &Policy, decay_steps: u32) -> bool {
-    decay_steps > 0 || policy.all_rules().any(Rule::remembers)
+    decay_steps > 0 || policy.remembers()
 }
 
 /// Its terms are the lengths of a pool's cycles.

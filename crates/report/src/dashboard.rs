@@ -55,6 +55,7 @@ struct Chart {
 #[derive(Template)]
 #[template(path = "dashboard.html")]
 struct Page<'a> {
+    market: Option<Result<crate::Report, String>>,
     title: &'a str,
     now: &'a Snapshot,
     totals: [(&'static str, usize); 4],
@@ -160,7 +161,12 @@ impl Page<'_> {
     }
 }
 
-pub fn dashboard(title: &str, now: &Snapshot) -> std::io::Result<String> {
+/// `market` is what a market says, or why it does not.
+pub fn dashboard(
+    title: &str,
+    now: &Snapshot,
+    market: Option<Result<crate::Report, String>>,
+) -> std::io::Result<String> {
     let views = || now.sites.iter().flat_map(|(_, view)| view);
     // Each lease as its owner has it.
     let mut leases: Vec<_> = views()
@@ -174,6 +180,7 @@ pub fn dashboard(title: &str, now: &Snapshot) -> std::io::Result<String> {
     let most = lent.values().max().copied().unwrap_or(1);
     let nodes = || views().flat_map(|view| &view.status.nodes);
     let page = Page {
+        market,
         title,
         now,
         totals: [

@@ -8,6 +8,7 @@ mod export;
 mod fit;
 mod grid;
 pub mod jobs;
+pub mod market;
 mod page;
 mod plot;
 mod prediction;

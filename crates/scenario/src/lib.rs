@@ -30,6 +30,7 @@ mod hostlist;
 pub mod limits;
 mod load;
 mod loader;
+mod market;
 mod model;
 mod operation;
 mod policy;
@@ -48,6 +49,7 @@ pub use costs::Costs;
 pub use error::Error;
 pub use grid::Grid;
 pub use loader::Loader;
+pub use market::{Economy, Market, Mechanism};
 pub use model::{
     Alignment, Attribute, Demand, Failures, Levels, Maintenance, Pool, Scenario, Site, Trace,
     Workload,
@@ -65,7 +67,7 @@ pub use trace::{Recording, Recordings};
 #[doc(hidden)]
 pub use {
     error::{quote, suggest},
-    loader::read_scenario,
+    loader::{read_scenario, read_text},
     model::{is_address, is_name, is_node_name},
     rule::{Facts, PeerFacts, SiteFacts, WorkloadFacts},
 };

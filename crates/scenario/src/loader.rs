@@ -90,7 +90,8 @@ pub fn read_scenario(path: &Path) -> Result<String, Error> {
     })
 }
 
-pub(crate) fn read_text(path: &Path, limit: u64) -> Result<String, String> {
+#[doc(hidden)]
+pub fn read_text(path: &Path, limit: u64) -> Result<String, String> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))

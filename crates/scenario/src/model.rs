@@ -30,6 +30,12 @@ pub struct Scenario {
     pub demands: BTreeMap<String, Demand>,
     /// The sites, sorted by name.
     pub sites: Vec<Site>,
+    /// Where pools with a `reserve_price` sell their nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub market: Option<crate::Market>,
+    /// What `sublet economy` simulates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub economy: Option<crate::Economy>,
     /// What `sublet grid` emulates.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grid: Option<Grid>,
@@ -68,7 +74,7 @@ impl Scenario {
     /// The same federation with no sharing.
     #[must_use]
     pub fn alone(&self) -> Self {
-        let mut alone = self.clone();
+        let mut alone = Self { market: None, ..self.clone() };
         for pool in alone.sites.iter_mut().flat_map(|site| &mut site.pools) {
             pool.policy.limit(|policy| policy.max_borrow = Some(0));
         }

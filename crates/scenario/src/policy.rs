@@ -44,6 +44,12 @@ pub struct Policy {
     pub lease: Time,
     /// What it does at the end of a term.
     pub renew: Renew,
+    /// Credits for a node-hour. With it, the pool lends only what the market has sold.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reserve_price: Option<f64>,
+    /// The most node-hours by which its loans to a peer may pass the peer's to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_imbalance: Option<f64>,
     /// The rules that were written as expressions.
     #[serde(flatten)]
     pub rules: Rules,
@@ -62,6 +68,8 @@ impl Default for Policy {
             cycle: Time::Fixed(60.0),
             rules: Rules::default(),
             under_load: None,
+            reserve_price: None,
+            max_imbalance: None,
             repatriate: false,
             break_cycles: false,
             borrow_threshold: 0,
@@ -91,8 +99,18 @@ impl Policy {
         self.under_load.iter_mut().for_each(|it| change(&mut it.policy));
     }
 
+    /// Whether a decision reads the node-hours traded, which grow without end.
+    pub fn remembers(&self) -> bool {
+        self.max_imbalance.is_some() || self.all_rules().any(Rule::remembers)
+    }
+
+    /// Whether a decision reads more than the pool's own counts.
+    pub fn has_rules(&self) -> bool {
+        self.max_imbalance.is_some() || self.all_rules().next().is_some()
+    }
+
     /// Every rule of every variant.
-    pub fn all_rules(&self) -> impl Iterator<Item = &Rule> {
+    fn all_rules(&self) -> impl Iterator<Item = &Rule> {
         let all = self.variants().map(|it| &it.rules);
         all.flat_map(|it| {
             [&it.borrow_if, &it.lend_if, &it.renew_if, &it.keep, &it.lender_score, &it.victim_score]

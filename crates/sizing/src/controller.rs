@@ -8,7 +8,11 @@ use sublet_scenario::Queue;
 /// Periods of arrivals that the forecast learns from.
 const MEMORY: usize = 200;
 /// The forecast is tried with the surprises of this many stretches of the past.
-const PATHS: usize = 4;
+const PATHS: usize = 8;
+/// How much of each surprise the level may take in. The forecast uses the one that has erred least.
+const GAINS: [f64; 3] = [0.08, 0.2, 0.5];
+/// What is left, after a period, of the level's distance from the mean.
+const PERSISTENCE: f64 = 0.97;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Controller {
@@ -17,38 +21,31 @@ pub struct Controller {
     asked: VecDeque<u32>,
 }
 
-/// Arrivals that fall back from their present level to their mean, by their own correlation.
-struct Forecast {
-    expected: Vec<f64>,
-    paths: Vec<Vec<f64>>,
-}
-
-impl Forecast {
-    fn new(history: &VecDeque<u32>, horizon: usize) -> Self {
-        let past: Vec<f64> = history.iter().map(|jobs| f64::from(*jobs)).collect();
-        let mean = past.iter().sum::<f64>() / past.len() as f64;
-        let covariance = |lag: usize| {
-            past.iter()
-                .zip(past.iter().skip(lag))
-                .map(|(a, b)| (a - mean) * (b - mean))
-                .sum::<f64>()
+/// Futures of a level that is smoothed exponentially, and sinks slowly back to the mean. Each has
+/// the surprises of a stretch of the past, in proportion to the level.
+fn forecast(history: &VecDeque<u32>, horizon: usize) -> Vec<Vec<f64>> {
+    let past: Vec<f64> = history.iter().rev().map(|jobs| f64::from(*jobs)).collect();
+    let mean = past.iter().sum::<f64>() / past.len() as f64;
+    let smooth = |gain: f64| {
+        let (mut level, mut error, mut ratios) = (past[0], 0.0, Vec::new());
+        for jobs in &past {
+            ratios.push((jobs + 0.1) / (level + 0.1));
+            error += (jobs - level).powi(2);
+            level += gain * (jobs - level);
+        }
+        (error, level, ratios)
+    };
+    let (_, level, ratios) =
+        GAINS.map(smooth).into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default();
+    let usual = ratios.iter().sum::<f64>() / ratios.len() as f64;
+    let path = |nth: usize| {
+        let next = |level: &mut f64, ahead: usize| {
+            *level = mean + PERSISTENCE * (*level - mean);
+            Some(*level * ratios[(nth * horizon + ahead) % ratios.len()] / usual)
         };
-        let memory = (covariance(1) / covariance(0).max(1e-9)).clamp(0.0, 0.98);
-        let path = |surprise: &dyn Fn(usize) -> f64| {
-            let next = |level: &mut f64, ahead: usize| {
-                *level = (mean + memory * (*level - mean) + surprise(ahead)).max(0.0);
-                Some(*level)
-            };
-            (0..horizon).scan(past[0], next).collect::<Vec<f64>>()
-        };
-        let surprise = |at: usize| {
-            past.get(at + 1).map_or(0.0, |before| past[at] - mean - memory * (before - mean))
-        };
-        let paths = (0..PATHS)
-            .map(|nth| path(&|ahead| surprise(((nth + 1) * horizon - 1 - ahead) % past.len())))
-            .collect();
-        Self { expected: path(&|_| 0.0), paths }
-    }
+        (0..horizon).scan(level, next).collect()
+    };
+    (0..PATHS).map(path).collect()
 }
 
 impl Controller {
@@ -57,13 +54,9 @@ impl Controller {
         self.arrivals.push_front(arrivals.try_into().unwrap_or(u32::MAX));
         self.arrivals.truncate(MEMORY);
         self.asked.resize(terms.start_delay as usize + 1, 1);
-        let forecast = Forecast::new(&self.arrivals, (terms.horizon + terms.start_delay) as usize);
+        let paths = forecast(&self.arrivals, (terms.horizon + terms.start_delay) as usize);
         let worth = |nodes: u32| {
-            forecast
-                .paths
-                .iter()
-                .map(|path| self.roll_out(terms, nodes, waiting as f64, path, &forecast.expected))
-                .sum::<f64>()
+            paths.iter().map(|path| self.roll_out(terms, nodes, waiting as f64, path)).sum::<f64>()
         };
         // Worth rises and then falls with capacity, near enough, so ever smaller steps find the top.
         let start = self.asked[0].min(terms.max);
@@ -89,15 +82,9 @@ impl Controller {
         best.1
     }
 
-    /// The utility of taking `nodes` now, and of then keeping what the queue can use and adding what the forecast calls for.
-    fn roll_out(
-        &self,
-        terms: &Queue,
-        nodes: u32,
-        mut waiting: f64,
-        path: &[f64],
-        expected: &[f64],
-    ) -> f64 {
+    /// The utility of taking `nodes` now, and from then on of a plain rule: give up idle nodes as fast as
+    /// their cost outweighs a start, and add nodes once the queue is long enough to pay for them.
+    fn roll_out(&self, terms: &Queue, nodes: u32, mut waiting: f64, path: &[f64]) -> f64 {
         let (delay, most) = (terms.start_delay as usize, f64::from(terms.max));
         let mut held: Vec<f64> = self.asked.iter().rev().map(|it| f64::from(*it)).collect();
         let jobs = |ahead: usize, back: usize| match back.checked_sub(ahead) {
@@ -108,20 +95,24 @@ impl Controller {
             (0..periods as usize).map(|back| jobs(ahead, back)).sum::<f64>()
         };
         let (adding, mut utility) = (terms.start_cost + terms.cost * delay as f64, 0.0);
+        // Starting n nodes to clear a queue q costs n × adding, and its wait about penalty × q² / n.
+        let clearing = if adding > 0.0 {
+            (terms.penalty / adding)
+                .sqrt()
+                .max(terms.time_limit.map_or(0.0, |it| 1.0 / f64::from(it)))
+                .min(1.0)
+        } else {
+            1.0
+        };
+        let kept = 0.5 * adding / (adding + terms.cost).max(1e-300);
         for ahead in 0..path.len() {
             let before = held[held.len() - 1];
-            // Starting n nodes to clear a queue q costs n × adding, and its wait costs penalty × q² / 2n.
-            let clearing = if adding > 0.0 {
-                (waiting * (terms.penalty / (2.0 * adding)).sqrt()).min(waiting)
-            } else {
-                waiting
-            };
-            let wanted = (expected[ahead].min(waiting) + clearing).min(waiting.max(1.0));
             let now = match ahead {
                 0 => nodes.into(),
-                _ if ahead <= delay => before,
-                _ => before.min(waiting).max(wanted).clamp(1.0, most),
+                _ if waiting < before => waiting + kept * (before - waiting),
+                _ => before.max(clearing * waiting),
             };
+            let now = now.clamp(1.0, most);
             held.push(now);
             let run = held[held.len() - 1 - delay..].iter().copied().fold(waiting, f64::min);
             waiting -= run;
@@ -133,7 +124,11 @@ impl Controller {
                 terms.time_limit.map_or(waiting, |limit| waiting.min(newest(ahead, limit - 1)))
                     + path[ahead];
         }
-        // What still waits can be run later, at a node's cost.
-        utility + waiting * (terms.revenue - terms.cost - terms.penalty).clamp(0.0, terms.revenue)
+        // What still waits is run later, and the nodes that it takes need no start.
+        let last = held[held.len() - 1];
+        let periods = (waiting / last).min(1.0 / clearing.max(1e-9));
+        utility
+            + waiting * (terms.revenue - terms.cost - terms.penalty * periods / 2.0).max(0.0)
+            + adding * last.min(clearing * waiting)
     }
 }

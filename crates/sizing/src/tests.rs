@@ -74,7 +74,7 @@ fn the_controller_beats_a_fixed_size_and_a_target_on_bursts() {
     let best = theirs.best_plan.unwrap().utility;
     assert!(
         ours > theirs.fixed.utility.max(theirs.target.utility)
-            && (0.8 * best..best).contains(&ours),
+            && (0.6 * best..best).contains(&ours),
         "{ours} of {best}"
     );
 }

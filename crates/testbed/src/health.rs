@@ -33,7 +33,10 @@ pub async fn daemon_health(address: &Address, tls: Option<&Tls>) -> Result<(), S
     };
     let any_kind = async {
         let Err(cause) = ask(ANY_SITE).await else { return Ok(()) };
-        for other in [REGISTRY, BROKER].into_iter().filter(|_| tls.is_some()) {
+        for other in [REGISTRY, BROKER, sublet_client::internal::MARKET]
+            .into_iter()
+            .filter(|_| tls.is_some())
+        {
             if ask(other).await.is_ok() {
                 return Ok(());
             }

@@ -177,6 +177,9 @@ async fn run(
     progress: &impl Fn(Progress),
     processes: &mut Processes,
 ) -> Result<Validation, Error> {
+    if scenario.market.is_some() {
+        return Err(Error::Mismatch("a live run has no market yet; predict this scenario, or run `sublet serve market` beside its sites".into()));
+    }
     let plan = async |speedup: f64| {
         progress(Progress::Predicting);
         let (scenario, options) = (scenario.clone(), options.clone());

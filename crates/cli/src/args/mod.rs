@@ -1,6 +1,7 @@
 //! The command line. Scripts rely on every name here.
 
 mod jobs;
+mod market;
 mod operate;
 mod plan;
 mod serve;
@@ -13,6 +14,7 @@ use clap::{Args, Parser, Subcommand};
 use sublet_client::Tls;
 
 pub use self::jobs::{Agreement, Grid, Jobs, Mesh, Parties, Place, Where};
+pub use self::market::{Market, MarketAddress, ServeMarket, Trade};
 pub use self::operate::{Operate, SiteAddress, Target};
 pub use self::plan::{Artifacts, Engine, Method, Predict, Source, Validate};
 pub use self::serve::{
@@ -72,6 +74,8 @@ pub enum Command {
     Operate(Operate),
     #[command(flatten)]
     Jobs(Jobs),
+    #[command(flatten)]
+    Trade(Trade),
     /// Exit with 0 if a daemon serves, and with 1 if not
     Health(Health),
     /// Make a certificate authority, and certificates for mutual TLS

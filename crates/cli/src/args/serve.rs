@@ -15,6 +15,8 @@ pub enum Serve {
     Site(Box<ServeSite>),
     /// A decision point, which says where jobs should run
     Broker(ServeBroker),
+    /// A market, at which sites sell their spare nodes
+    Market(super::ServeMarket),
     /// Starts and retires brokers, by their load and faults
     Supervisor(ServeSupervisor),
     /// A live, read-only web page of the federation
@@ -80,6 +82,12 @@ pub struct ServeSite {
     /// Override a key of the scenario, as in policy.reserve=1; may repeat
     #[arg(long = "set", value_name = "KEY=VALUE")]
     pub settings: Vec<String>,
+    /// Sell and buy nodes at this market
+    #[arg(long, value_name = "ADDR", conflicts_with = "observe_only")]
+    pub market: Option<Address>,
+    /// Bid there for its short workloads, by their penalties
+    #[arg(long, requires = "market")]
+    pub bid: bool,
     /// Decide and log, but run no hook, and trade only with sites that do the same
     #[arg(long)]
     pub observe_only: bool,
@@ -165,6 +173,9 @@ pub struct ServeDashboard {
     /// Allow the page on an address that is not loopback, and under any host name
     #[arg(long)]
     pub insecure: bool,
+    /// Also show this market
+    #[arg(long, value_name = "ADDR")]
+    pub market: Option<Address>,
     /// The model time over which the cost is averaged
     #[arg(long, value_name = "TIME", default_value = "2h", value_parser = time)]
     pub window: f64,
@@ -176,7 +187,7 @@ pub struct ServeDashboard {
 
 #[derive(Debug, Args)]
 pub struct Health {
-    /// A site, a broker or a registry
+    /// A site, a broker, a market or a registry
     #[arg(value_name = "ADDR")]
     pub address: Address,
     /// It is a dashboard
@@ -192,7 +203,7 @@ fn name(text: &str) -> Result<String, &'static str> {
 
 #[derive(Debug, Args)]
 pub struct Certs {
-    /// Each is registry, site/SITE, broker/NAME, org/ORG, operator[/SITE], manager/SITE[/WORKLOAD] or reader[/SITE]
+    /// Each is registry, market, site/SITE, broker/NAME, org/ORG, operator[/SITE], manager/SITE[/WORKLOAD] or reader[/SITE]
     #[arg(value_name = "IDENTITY")]
     pub identities: Vec<Identity>,
     /// Also the registry, and the daemon, operator, manager and reader of each site in this file

@@ -121,7 +121,7 @@ impl Caller {
         let allowed = |identity: &Identity| {
             identity.site().is_none_or(|own| own == site)
                 && match (identity, access) {
-                    (Identity::Registry, _) => false,
+                    (Identity::Registry | Identity::Market, _) => false,
                     (Identity::Operator(_), _) | (_, Access::Survey) => true,
                     (Identity::Organisation(own), Access::Run(of) | Access::Divide(of)) => {
                         own == of

@@ -50,8 +50,8 @@ impl Reading {
     }
 }
 
-/// Only for numbers that must rise even when the records are lost.
-pub(super) fn wall_micros() -> u64 {
+/// For a market, and for numbers that must rise even when the records are lost.
+pub(crate) fn wall_micros() -> u64 {
     jiff::Timestamp::now().as_microsecond().max(0) as u64
 }
 

@@ -17,6 +17,7 @@ mod node_lock;
 mod peer_service;
 mod polling;
 mod service;
+mod trading;
 mod views;
 mod watch;
 mod wire;
@@ -37,6 +38,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::{Code, Status};
 
+pub(crate) use clock::wall_micros;
 pub(crate) use journal::restored;
 
 use self::committer::{Committer, Stepped};
@@ -60,6 +62,9 @@ pub struct SiteOptions {
     pub network: Network,
     pub advertise: Option<Address>,
     pub registries: Vec<Address>,
+    pub market: Option<Address>,
+    /// Whether the market bids for its short workloads.
+    pub bids: bool,
     pub observe_only: bool,
     pub testbed: bool,
     pub speedup: Option<f64>,
@@ -177,6 +182,15 @@ impl SiteDaemon {
             let refresh =
                 move |registry| membership::refresh(site.clone(), registry, instance.clone());
             tokio::spawn(crate::member::keep(registry.clone(), tls, refresh));
+        }
+        if let Some(address) = &site.options.market {
+            let (site, market) = (
+                site.clone(),
+                sublet_client::Market::connect_lazily(address, listener.tls.as_ref())?,
+            );
+            tokio::spawn(crate::member::keep_calling("market", address.clone(), move || {
+                trading::trade(site.clone(), market.clone())
+            }));
         }
         tokio::spawn(reload_on(hangups, site.clone()));
         if !site.options.testbed {

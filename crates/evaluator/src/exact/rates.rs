@@ -51,7 +51,9 @@ fn level_chain(levels: &Levels, name: &str) -> Result<Chain, String> {
 
 impl<'a> Rates<'a> {
     pub fn new(pool: &Pool<'a>) -> Result<Self, String> {
-        if pool.finish_moves {
+        if pool.has_market {
+            return Err("its market remembers balances and prices".into());
+        } else if pool.finish_moves {
             return Err(
                 "its moves take a fixed time, which finish_moves makes part of its state".into()
             );
@@ -87,7 +89,7 @@ impl<'a> Rates<'a> {
             }
             if site.pool.maintenance.is_some() {
                 return Err(format!("maintenance at `{}` follows the clock", site.name));
-            } else if site.pool.policy.all_rules().any(sublet_scenario::Rule::remembers) {
+            } else if site.pool.policy.remembers() {
                 return Err(format!(
                     "a rule at `{}` reads node-hours, which grow without end",
                     site.name

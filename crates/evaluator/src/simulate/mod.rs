@@ -10,6 +10,7 @@ mod pace;
 mod run;
 pub(crate) mod script;
 pub(crate) mod sized;
+mod trade;
 
 use rand::RngExt;
 use rayon::prelude::*;

@@ -21,6 +21,7 @@ pub(super) enum Ending {
     #[default]
     Term,
     Cycle,
+    Clearing,
 }
 
 /// The end of a term, a move or a cycle. Those of one instant sort oldest lease first.
@@ -40,6 +41,12 @@ pub(super) struct TermEnd {
 pub(super) struct Terms {
     pub queue: BinaryHeap<Reverse<TermEnd>>,
     granted: u64,
+}
+
+impl Terms {
+    pub fn clear_at(&mut self, time: Micros) {
+        self.queue.push(Reverse(TermEnd { time, what: Ending::Clearing, ..TermEnd::default() }));
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -190,6 +197,11 @@ impl<'a> Nodes<'a> {
     pub fn guest(&self, end: &TermEnd) -> Option<usize> {
         let node = self.nodes[end.site][end.node];
         node.holder.filter(|_| node.lease == end.lease)
+    }
+
+    /// Its newest lease at a site.
+    pub fn last_lease(&self, workload: usize, site: usize) -> Option<usize> {
+        self.holders[workload].leases.iter().rfind(|lease| lease.0 == site).map(|lease| lease.1)
     }
 
     /// Queues the end of the term that starts at `start.time`.

@@ -4,6 +4,9 @@ use sublet_scenario::{Demand, LenderChoice, Levels, Time};
 
 use crate::federation::Federation;
 
+/// A clearing takes about as long as this many other events.
+pub(super) const CLEARING_EVENTS: f64 = 20.0;
+
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Pace {
     /// Roughly, and erring high.
@@ -21,6 +24,14 @@ pub(super) struct Pace {
 impl Pace {
     pub fn of(federation: &Federation<'_>) -> Self {
         let mut pace = Self::default();
+        if let Some(market) = &federation.scenario.market {
+            pace.events_per_second += CLEARING_EVENTS / market.clear_every;
+            pace.note(
+                Time::Fixed(market.term),
+                market.term,
+                market.term.max(market.renew_every / 10.0),
+            );
+        }
         let mut level_rates = std::collections::BTreeMap::new();
         for pool in &federation.pools {
             for workload in &pool.workloads {

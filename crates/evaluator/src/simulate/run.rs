@@ -10,6 +10,7 @@ use super::load::{Event, Load};
 use super::meter::Meter;
 use super::nodes::{Ending, Follower, Nodes, Terms};
 use super::sized::{Done, Sized, Work};
+use super::trade::Trading;
 use crate::counts::{Change, Counts};
 use crate::federation::Federation;
 use crate::figures::Usage;
@@ -21,6 +22,7 @@ pub(super) struct Run<'a> {
     changes: Vec<Change>,
     pub meter: Meter,
     pub events: u64,
+    trading: Option<Trading>,
     /// By workload, for those that size themselves.
     sized: BTreeMap<usize, Sized>,
     /// What they have done, while that is wanted.
@@ -38,12 +40,14 @@ impl<'a> Run<'a> {
             changes: Vec::new(),
             meter: Meter::new(federation),
             events: 0,
+            trading: Trading::new(federation),
             sized: pools()
                 .flat_map(|pool| &pool.workloads)
                 .filter_map(|it| Some((it.id, Sized::new(it, luck)?)))
                 .collect(),
             work: None,
         };
+        run.trading.iter().for_each(|it| run.terms.clear_at(it.0.head.next_clearing));
         for (at, pool) in pools().enumerate() {
             (0..pool.sites.len())
                 .for_each(|site| run.nodes[at].start_cycle(site, None, &mut run.terms));
@@ -92,7 +96,7 @@ impl<'a> Run<'a> {
     #[inline]
     pub fn next_term_end(&mut self) -> Option<Micros> {
         while let Some(Reverse(end)) = self.terms.queue.peek() {
-            if end.what == Ending::Cycle || self.nodes[end.pool].guest(end).is_some() {
+            if end.what >= Ending::Cycle || self.nodes[end.pool].guest(end).is_some() {
                 return Some(end.time);
             }
             self.terms.queue.pop();
@@ -105,6 +109,9 @@ impl<'a> Run<'a> {
         let Some(Reverse(end)) = self.terms.queue.pop() else { return };
         self.meter.advance(end.time);
         self.events += 1;
+        if end.what == Ending::Clearing {
+            return self.trade(end.time);
+        }
         let (nodes, counts) = (&mut self.nodes[end.pool], &mut self.counts[end.pool]);
         counts.hour = hours(end.time);
         if end.what == Ending::Cycle {
@@ -145,6 +152,38 @@ impl<'a> Run<'a> {
                 Some(pool)
             }
         }
+    }
+
+    /// Ends what has run out, clears, and sees what is delivered.
+    fn trade(&mut self, now: Micros) {
+        let Some(mut trading) = self.trading.take() else { return };
+        self.events += super::pace::CLEARING_EVENTS as u64;
+        for clears in [false, true] {
+            trading.report(&self.counts, now);
+            if clears {
+                trading.clear();
+            }
+            for pool in 0..self.counts.len() {
+                trading.issue(&mut self.counts[pool]);
+                let members = self.counts[pool].pool;
+                for site in (0..members.sites.len())
+                    .filter(|site| members.sites[*site].pool.policy.reserve_price.is_some())
+                {
+                    for guest in self.counts[pool].guests[site].ones().collect::<Vec<_>>() {
+                        while self.counts[pool].holding(guest, site)
+                            > self.counts[pool].bought(guest, site)
+                            && let Some(node) = self.nodes[pool].last_lease(guest, site)
+                        {
+                            self.vacate(pool, site, node);
+                        }
+                    }
+                }
+                self.settle(pool);
+            }
+        }
+        trading.report(&self.counts, now);
+        self.terms.clear_at(trading.0.head.next_clearing);
+        self.trading = Some(trading);
     }
 
     fn tick(&mut self, pool: usize, at: usize, jobs: u32) -> Option<usize> {

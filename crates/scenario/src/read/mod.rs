@@ -5,6 +5,7 @@ mod demand;
 mod field;
 mod jobs;
 
+mod market;
 mod operation;
 mod policy;
 mod queue;
@@ -32,6 +33,8 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
         "load",
         "finish_moves",
         "network",
+        "market",
+        "economy",
     ])?;
     let mut demands = BTreeMap::new();
     for (name, table) in root.optional("demand", Field::entries)?.unwrap_or_default() {
@@ -41,7 +44,8 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
     let tables = named_tables(root, "site", "[[site]]")?;
     let agreements = jobs::agreements(&Vec::new(), root)?;
     let grid = root.optional("grid", |table| jobs::grid(table, jobs::plain(agreements.clone())))?;
-    let made_up = grid.as_ref().is_some_and(|grid| grid.sites.is_some());
+    let economy = root.optional("economy", market::economy)?;
+    let made_up = economy.is_some() || grid.as_ref().is_some_and(|grid| grid.sites.is_some());
     if !(usize::from(!made_up)..=limits::SITES).contains(&tables.len()) {
         let (found, most) = (tables.len(), limits::SITES);
         return Err(root.error(format!("has {found} sites; give from 1 to {most} [[site]] tables")));
@@ -50,6 +54,7 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
     let mut lenders = Vec::new();
     let network =
         root.optional("network", |table| quorum::network(table, &mut lenders))?.unwrap_or_default();
+    let market = root.optional("market", |table| market::market(table, &mut lenders))?;
     let mut context = site::Context {
         network: &network,
         disturbed: Vec::new(),
@@ -82,6 +87,15 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
     if sites.iter().flat_map(|site| &site.workloads).any(|it| it.quorum.is_some()) {
         quorum::choose_sites(&mut sites);
     }
+    if market.is_none()
+        && let Some(site) = sites
+            .iter()
+            .find(|site| site.pools.iter().any(|pool| pool.policy.reserve_price.is_some()))
+    {
+        return Err(tables[&site.name].error(
+            "it has a reserve_price, and so only sells; add a [market] table, or remove that key",
+        ));
+    }
     let peers = context.peers.iter().map(|peer| Ok((peer.name()?, peer.clone())));
     let undescribed = undescribed_peer(
         &peers.chain(context.lenders.into_iter().map(Ok)).collect::<Result<Vec<_>, Error>>()?,
@@ -90,13 +104,17 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
     let unpredictable = match undescribed {
         // Only a file for one daemon leaves its peers out. In any other it is a slip.
         Some(error) if sites.len() > 1 && !for_daemon => return Err(error),
-        _ if sites.is_empty() => Some(root.error("has only a [grid]; run it with `sublet grid`")),
+        _ if sites.is_empty() => {
+            Some(root.error("has no sites; run it with `sublet grid` or `sublet economy`"))
+        }
         _ => undescribed.or(context.without_demand),
     };
     Ok(Scenario {
         name: root.optional("name", Field::text)?,
         costs: context.costs,
         network: network.clone(),
+        market,
+        economy,
         finish_moves: root.optional("finish_moves", Field::flag)?.unwrap_or(false),
         align_traces: root.optional("align_traces", |field| {
             field.choice(&[("clock", Alignment::Clock), ("start", Alignment::Start)])

@@ -20,6 +20,8 @@ pub(super) const KEYS: &[&str] = &[
     "lend_to",
     "lease",
     "renew",
+    "reserve_price",
+    "max_imbalance",
     "borrow_first",
     "threshold_decay",
     "cycle",
@@ -33,8 +35,17 @@ pub(super) const KEYS: &[&str] = &[
 ];
 
 /// What leases and links are built on, and so cannot change from one event to the next.
-const STEADY_KEYS: &[&str] =
-    &["borrow_from", "lend_to", "lender", "lease", "threshold_decay", "cycle", "under_load"];
+const STEADY_KEYS: &[&str] = &[
+    "borrow_from",
+    "lend_to",
+    "lender",
+    "lease",
+    "reserve_price",
+    "max_imbalance",
+    "threshold_decay",
+    "cycle",
+    "under_load",
+];
 
 /// `base` under the `policy` table of `owner`. Each peer that it names is added to `peers`.
 pub(super) fn overlay<'a>(
@@ -119,6 +130,10 @@ fn apply<'a>(
         let factor = field.number().ok().filter(|factor| *factor <= 1.0);
         factor.ok_or_else(|| field.expected("a factor from 0 to 1, where 1 is no decay"))
     })?;
+    let unless_none =
+        |field: &Field<'_>| (!field.is_word("none")).then(|| field.number()).transpose();
+    table.update("reserve_price", &mut policy.reserve_price, unless_none)?;
+    table.update("max_imbalance", &mut policy.max_imbalance, unless_none)?;
     table.update("cycle", &mut policy.cycle, Field::time)?;
     table.update("preempt_local", &mut policy.preempt_local, Field::flag)?;
     table.update("reclaim", &mut policy.reclaim, |field| match field.flag() {

@@ -1,0 +1,160 @@
+//! `MarketService`: each call's role, and its change or view.
+
+use sublet_market::{Bundle, Exchange, Order, Refusal, State};
+use sublet_proto::v1::market_service_server::MarketService;
+use sublet_proto::{message, v1};
+use tonic::{Code, Request, Response, Status};
+
+use super::{MarketDaemon, wire};
+use crate::server::{Access, Caller, Outcome, invalid, refusal};
+
+fn refused(why: Refusal) -> Status {
+    match why {
+        Refusal::Invalid { field, fault } => invalid(field, fault),
+        Refusal::Unknown(message) => refusal(Code::NotFound, "UNKNOWN_NAME", message),
+        Refusal::BeyondBalance { .. } => {
+            refusal(Code::FailedPrecondition, "BEYOND_BALANCE", why.to_string())
+        }
+        Refusal::Conflict(message) => refusal(Code::FailedPrecondition, "BID_CONFLICT", message),
+    }
+}
+
+/// Whoever may read at some site may see the market.
+fn must_read(caller: &Caller) -> Result<(), Status> {
+    caller.must_have(
+        Access::Read,
+        caller.identity.as_ref().and_then(|it| it.site()).unwrap_or("SITE"),
+    )
+}
+
+fn overview(exchange: &mut Exchange) -> v1::GetMarketResponse {
+    let accounts = exchange.accounts.iter().map(|(name, it)| {
+        (name.clone(), message!(v1::Balance { balance: it.balance, held: it.held }))
+    });
+    let offers = exchange.supply().into_iter().map(|(name, (nodes, reserve_price))| {
+        (name, message!(v1::MarketOffer { nodes, reserve_price }))
+    });
+    let prices = exchange.prices.values().map(|it| {
+        message!(v1::Price {
+            time: it.time as f64 / 1e6,
+            pool: it.pool.clone(),
+            price: it.price,
+            offered: it.offered,
+            sold: it.sold
+        })
+    });
+    message!(v1::GetMarketResponse {
+        mechanism: serde_json::json!(exchange.terms.mechanism).as_str().unwrap_or_default().into(),
+        seconds_to_clearing: exchange.head.next_clearing.saturating_sub(exchange.head.now) as f64
+            / 1e6,
+        accounts: accounts.collect(),
+        treasury: exchange.head.treasury,
+        offers: offers.collect(),
+        prices: prices.collect(),
+    })
+}
+
+#[tonic::async_trait]
+impl MarketService for MarketDaemon {
+    async fn place_bid(
+        &self,
+        request: Request<v1::PlaceBidRequest>,
+    ) -> Outcome<v1::PlaceBidResponse> {
+        let (caller, v1::PlaceBidRequest { account, id, workload, seconds, bundles, .. }) =
+            Caller::of(request)?;
+        caller.must_have(Access::Report(Some(&workload)), &account)?;
+        let bundles =
+            bundles.into_iter().map(|it| Bundle { value: it.value, nodes: it.nodes }).collect();
+        let order = Order { account, id, workload, seconds, bundles };
+        let bid = self
+            .with(|it| it.place(order).map(|bid| wire::bid(&bid, it.head.now)))
+            .await?
+            .map_err(refused)?;
+        Ok(Response::new(message!(v1::PlaceBidResponse { bid: Some(bid) })))
+    }
+
+    async fn cancel_bid(
+        &self,
+        request: Request<v1::CancelBidRequest>,
+    ) -> Outcome<v1::CancelBidResponse> {
+        let (caller, request) = Caller::of(request)?;
+        let cancel = move |it: &mut Exchange| {
+            let workload =
+                it.find(&request.account, &request.id).map(|bid| bid.order.workload.as_str());
+            caller.must_have(Access::Report(workload), &request.account)?;
+            it.cancel(&request.account, &request.id)
+                .map(|bid| wire::bid(&bid, it.head.now))
+                .map_err(refused)
+        };
+        Ok(Response::new(message!(v1::CancelBidResponse { bid: Some(self.with(cancel).await??) })))
+    }
+
+    async fn list_bids(
+        &self,
+        request: Request<v1::ListBidsRequest>,
+    ) -> Outcome<v1::ListBidsResponse> {
+        let (caller, request) = Caller::of(request)?;
+        must_read(&caller)?;
+        let list = move |it: &mut Exchange| {
+            let shown = |bid: &sublet_market::Bid| {
+                let (mut shown, is_sealed) = (
+                    wire::bid(bid, it.head.now),
+                    caller.must_have(Access::Read, &bid.order.account).is_err(),
+                );
+                shown
+                    .bundles
+                    .iter_mut()
+                    .filter(|_| is_sealed)
+                    .for_each(|bundle| bundle.value = 0.0);
+                (!is_sealed || bid.state != State::Open).then_some(shown)
+            };
+            it.bids
+                .values()
+                .filter(|bid| request.account.is_empty() || bid.order.account == request.account)
+                .filter_map(shown)
+                .collect()
+        };
+        Ok(Response::new(message!(v1::ListBidsResponse { bids: self.with(list).await? })))
+    }
+
+    async fn get_market(
+        &self,
+        request: Request<v1::GetMarketRequest>,
+    ) -> Outcome<v1::GetMarketResponse> {
+        must_read(&Caller::of(request)?.0)?;
+        self.with(overview).await.map(Response::new)
+    }
+
+    async fn trade(&self, request: Request<v1::TradeRequest>) -> Outcome<v1::TradeResponse> {
+        let (caller, request) = Caller::of(request)?;
+        caller.must_be_site(&request.site)?;
+        let (site, position) = (request.site.clone(), wire::read_position(request)?);
+        let trade = move |it: &mut Exchange| {
+            if !it.accounts.contains_key(&site) {
+                return Err(Refusal::Unknown(format!(
+                    "the market has no account {}; add the site to its scenario",
+                    sublet_scenario::quote(&site)
+                )));
+            }
+            it.report(&site, position);
+            let own = it
+                .tickets()
+                .into_iter()
+                .filter(|ticket| [&ticket.holding.buyer, &ticket.holding.seller].contains(&&site));
+            Ok(own
+                .map(|ticket| {
+                    wire::ticket(
+                        ticket.holding,
+                        ticket.nodes,
+                        ticket.until.saturating_sub(it.head.now),
+                    )
+                })
+                .collect())
+        };
+        let tickets = self.with(trade).await?.map_err(refused)?;
+        Ok(Response::new(message!(v1::TradeResponse {
+            tickets,
+            pause_seconds: self.pause.as_secs_f64()
+        })))
+    }
+}

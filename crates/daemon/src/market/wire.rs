@@ -1,0 +1,120 @@
+//! Between the market's types and their protobuf form. What comes in is checked here.
+
+use sublet_market::{Bid, Holding, Micros, Offer, Position, Shortage, Ticket};
+use sublet_proto::{message, v1};
+use sublet_scenario::limits;
+use tonic::Status;
+
+use crate::server::{at_most, invalid, name};
+
+const MOST_TICKETS: usize = 10_000;
+
+pub(super) fn bid(bid: &Bid, now: Micros) -> v1::Bid {
+    let order = bid.order.clone();
+    message!(v1::Bid {
+        account: order.account,
+        id: order.id,
+        workload: order.workload,
+        seconds: order.seconds,
+        bundles: order
+            .bundles
+            .into_iter()
+            .map(|it| message!(v1::Bundle { value: it.value, nodes: it.nodes }))
+            .collect(),
+        state: bid.state.name(),
+        bundle: bid.bundle.map(|at| at as u32),
+        credits: bid.credits,
+        seconds_left: if bid.state.is_live() {
+            bid.until.saturating_sub(now) as f64 / 1e6
+        } else {
+            0.0
+        },
+    })
+}
+
+pub(super) fn ticket(
+    Holding { buyer, workload, seller, pool }: Holding,
+    nodes: u32,
+    remaining_micros: Micros,
+) -> v1::Ticket {
+    message!(v1::Ticket { buyer, workload, seller, pool, nodes, remaining_micros })
+}
+
+fn amount(field: &str, nodes: u32, price: f64) -> Result<(), Status> {
+    match nodes <= limits::DEMAND && (0.0..=limits::NUMBER).contains(&price) {
+        true => Ok(()),
+        false => Err(invalid(field, "its nodes or its price are out of range")),
+    }
+}
+
+pub(crate) fn read_tickets(all: Vec<v1::Ticket>) -> Result<Vec<Ticket>, Status> {
+    let read = |it: v1::Ticket| {
+        amount("tickets", it.nodes, 0.0)?;
+        let holding = Holding {
+            buyer: name("buyer", it.buyer)?,
+            workload: name("workload", it.workload)?,
+            seller: name("seller", it.seller)?,
+            pool: name("pool", it.pool)?,
+        };
+        Ok(Ticket { holding, nodes: it.nodes, until: it.remaining_micros })
+    };
+    at_most("tickets", all, MOST_TICKETS)?.into_iter().map(read).collect()
+}
+
+pub(crate) fn position(site: &str, it: Position) -> v1::TradeRequest {
+    let shortage = |Shortage { workload, pool, nodes, penalty, sellers }| {
+        message!(v1::Shortage { workload, pool, nodes, penalty, sellers })
+    };
+    message!(v1::TradeRequest {
+        site: site.into(),
+        offers: it
+            .offers
+            .into_iter()
+            .map(|it| (
+                it.pool,
+                message!(v1::MarketOffer { nodes: it.nodes, reserve_price: it.reserve_price })
+            ))
+            .collect(),
+        shortages: it.shortages.into_iter().map(shortage).collect(),
+        workloads: it.workloads,
+        holdings: it
+            .holdings
+            .into_iter()
+            .map(|(holding, nodes)| ticket(holding, nodes, 0))
+            .collect(),
+    })
+}
+
+pub(super) fn read_position(it: v1::TradeRequest) -> Result<Position, Status> {
+    let offer = |(pool, it): (String, v1::MarketOffer)| {
+        amount("offers", it.nodes, it.reserve_price)?;
+        Ok(Offer { pool: name("pool", pool)?, nodes: it.nodes, reserve_price: it.reserve_price })
+    };
+    let shortage = |short: v1::Shortage| {
+        amount("shortages", short.nodes, short.penalty)?;
+        let sellers: std::collections::BTreeSet<String> =
+            at_most("sellers", short.sellers, limits::SITES)?
+                .into_iter()
+                .filter(|seller| *seller != it.site)
+                .collect();
+        Ok(Shortage {
+            workload: name("workload", short.workload)?,
+            pool: name("pool", short.pool)?,
+            nodes: short.nodes,
+            penalty: short.penalty,
+            sellers: sellers.into_iter().collect(),
+        })
+    };
+    Ok(Position {
+        offers: at_most("offers", it.offers.into_iter().collect(), limits::POOLS)?
+            .into_iter()
+            .map(offer)
+            .collect::<Result<_, Status>>()?,
+        shortages: at_most("shortages", it.shortages, limits::WORKLOADS)?
+            .into_iter()
+            .map(shortage)
+            .collect::<Result<_, Status>>()?,
+        workloads: it.workloads,
+        holdings: read_tickets(it.holdings)?.into_iter().map(|it| (it.holding, it.nodes)).collect(),
+    })
+}

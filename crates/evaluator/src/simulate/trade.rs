@@ -1,0 +1,109 @@
+//! A market in the simulator. Each site tells it what its daemon would, once for each clearing.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use sublet_market::{Exchange, Holding, Offer, Position, Shortage};
+
+use super::Micros;
+use crate::counts::Counts;
+use crate::federation::Federation;
+
+/// In place of a time limit, which would make a run depend on the machine.
+const MOST_SEARCH_STEPS: u32 = 100_000;
+
+pub(super) struct Trading(pub Exchange);
+
+impl Trading {
+    pub fn new(federation: &Federation<'_>) -> Option<Self> {
+        let mut exchange = Exchange::open(federation.scenario.market.clone()?, [], 0);
+        federation.scenario.sites.iter().for_each(|site| exchange.open_account(&site.name));
+        Some(Self(exchange))
+    }
+
+    pub fn report(&mut self, pools: &[Counts<'_>], now: Micros) {
+        let mut positions = std::collections::BTreeMap::<&str, Position>::new();
+        for counts in pools {
+            let (sites, pool) = (&counts.pool.sites, || counts.pool.sites[0].pool.name.clone());
+            for (at, site) in sites.iter().enumerate() {
+                let offer = |reserve_price| Offer {
+                    pool: pool(),
+                    nodes: sublet_policy::lendable(counts.policy(at), counts.supply[at]),
+                    reserve_price,
+                };
+                positions
+                    .entry(site.name)
+                    .or_default()
+                    .offers
+                    .extend(site.pool.policy.reserve_price.map(offer));
+            }
+            for (at, workload) in counts.pool.workloads.iter().enumerate() {
+                let (home, nodes) =
+                    (&sites[workload.home], counts.demand[at].saturating_sub(counts.held[at]));
+                if nodes > 0 && counts.has_room(at) {
+                    let takes = |it: &&usize| {
+                        workload.fits(**it)
+                            && counts.policy(**it).donate_threshold <= workload.priority
+                    };
+                    let sellers = home
+                        .lenders
+                        .iter()
+                        .filter(takes)
+                        .map(|it| sites[*it].name.to_owned())
+                        .collect();
+                    positions.entry(home.name).or_default().shortages.push(Shortage {
+                        workload: workload.name.into(),
+                        pool: pool(),
+                        nodes,
+                        penalty: workload.penalty,
+                        sellers,
+                    });
+                }
+                for (site, seller) in
+                    sites.iter().enumerate().filter(|(site, _)| counts.bought(at, *site) > 0)
+                {
+                    let holding = Holding {
+                        buyer: home.name.into(),
+                        workload: workload.name.into(),
+                        seller: seller.name.into(),
+                        pool: pool(),
+                    };
+                    [home.name, seller.name].into_iter().for_each(|name| {
+                        _ = positions
+                            .entry(name)
+                            .or_default()
+                            .holdings
+                            .insert(holding.clone(), counts.holding(at, site))
+                    });
+                }
+            }
+        }
+        self.0.advance(now);
+        positions.into_iter().for_each(|(site, position)| self.0.report(site, position));
+    }
+
+    pub fn clear(&mut self) {
+        let steps = AtomicU32::new(0);
+        self.0.clear(&|| steps.fetch_add(1, Ordering::Relaxed) < MOST_SEARCH_STEPS);
+        self.0.take_writes();
+    }
+
+    /// Brings a pool's tickets into line with the market's.
+    pub fn issue(&self, counts: &mut Counts<'_>) {
+        let pool = counts.pool;
+        counts.tickets.fill(0);
+        for ticket in
+            self.0.tickets().iter().filter(|it| it.holding.pool == pool.sites[0].pool.name)
+        {
+            let buyer = pool.workloads.iter().position(|it| {
+                it.name == ticket.holding.workload
+                    && pool.sites[it.home].name == ticket.holding.buyer
+            });
+            if let Some((buyer, seller)) =
+                buyer.zip(pool.sites.iter().position(|it| it.name == ticket.holding.seller))
+            {
+                let cell = counts.cell(buyer, seller);
+                counts.tickets[cell] += ticket.nodes;
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! What the site tells a market, and what it does about the tickets that it gets back.
+//!
+//! A pool with a reserve price lends only against a ticket, and recalls what a ticket no longer covers. A buyer
+//! asks for what it has bought, needed or not, and keeps it. In all else these are ordinary leases.
+
+use std::collections::BTreeMap;
+
+use sublet_market::{Holding, Offer, Position, Shortage, Ticket};
+use sublet_policy::borrowing_room;
+
+use crate::ledger::Timer;
+use crate::pool::Workload;
+use crate::{Key, Ledger, Name};
+
+impl Ledger {
+    /// Each ticket's `until` is a span from now.
+    pub(crate) fn take_tickets(&mut self, mut tickets: Vec<Ticket>) {
+        tickets
+            .retain(|it| [&it.holding.buyer, &it.holding.seller].contains(&&self.config.site.name));
+        tickets.iter_mut().for_each(|it| it.until = it.until.saturating_add(self.now));
+        let is_same = |(old, new): (&Ticket, &Ticket)| {
+            (&old.holding, old.nodes) == (&new.holding, new.nodes)
+                && old.until.abs_diff(new.until) < self.patience()
+        };
+        if tickets.len() != self.tickets.len() || !self.tickets.iter().zip(&tickets).all(is_same) {
+            self.set_tickets(tickets);
+        }
+    }
+
+    pub(crate) fn set_tickets(&mut self, tickets: Vec<Ticket>) {
+        (0..tickets.len().max(self.tickets.len())).for_each(|at| self.store(Key::Ticket(at)));
+        self.tickets = tickets.into_iter().filter(|it| it.until > self.now).collect();
+        self.timers.retain(|(_, timer)| *timer != Timer::Tickets);
+        self.timers.extend(self.tickets.iter().map(|it| (it.until, Timer::Tickets)).min());
+        let mut unsold = Vec::new();
+        for (name, pool) in
+            self.pools.iter().filter(|(_, pool)| pool.spec.policy.reserve_price.is_some())
+        {
+            for ((_, site, workload), nodes) in &pool.guests {
+                unsold.extend(
+                    nodes
+                        .values()
+                        .skip(self.ticketed(site, workload, &self.site.name, name) as usize)
+                        .cloned(),
+                );
+            }
+        }
+        unsold.iter().for_each(|node| self.vacate(node, "the market's ticket for it is over"));
+    }
+
+    pub(crate) fn ticketed(&self, buyer: &str, workload: &str, seller: &str, pool: &str) -> u32 {
+        let is_for = |it: &Holding| {
+            (&*it.buyer, &*it.workload, &*it.seller, &*it.pool) == (buyer, workload, seller, pool)
+        };
+        self.tickets
+            .iter()
+            .filter(|it| is_for(&it.holding))
+            .fold(0, |sum, it| it.nodes.saturating_add(sum))
+    }
+
+    /// How many more nodes it has bought from a seller than it holds there, or how many fewer.
+    pub(crate) fn owed(&self, workload: &Workload, seller: &Name) -> Option<i64> {
+        let bought = Some(self.ticketed(&self.site.name, &workload.rank.2, seller, &workload.pool))
+            .filter(|it| *it > 0)?;
+        Some(i64::from(bought) - workload.leases.iter().filter(|it| it.1 == *seller).count() as i64)
+    }
+
+    pub fn position(&self) -> Position {
+        let (site, mut holdings) = (&self.site.name, BTreeMap::new());
+        let mut count = |names: [&Name; 4]| {
+            let [buyer, workload, seller, pool] = names.map(ToString::to_string);
+            *holdings.entry(Holding { buyer, workload, seller, pool }).or_default() += 1;
+        };
+        self.lent().filter(|node| node.ready).for_each(|node| {
+            node.guest()
+                .into_iter()
+                .for_each(|it| count([&it.site, &it.workload, site, &node.pool]))
+        });
+        self.borrowed()
+            .filter(|it| it.is_usable(self.now))
+            .for_each(|it| count([site, &it.workload, &it.lender, &it.pool]));
+        holdings.retain(|holding, _| self.tickets.iter().any(|it| it.holding == *holding));
+        let offers = self.pools.iter().filter_map(|(name, pool)| {
+            Some(Offer {
+                pool: name.to_string(),
+                reserve_price: pool.spec.policy.reserve_price?,
+                nodes: self.spare(pool).unwrap_or(0),
+            })
+        });
+        let short =
+            self.pools.values().filter(|pool| self.may_trade(pool).is_ok()).flat_map(|pool| {
+                pool.short.iter().map(move |rank| (pool, &self.workloads[&rank.2]))
+            });
+        let shortages = short.filter_map(|(pool, it)| {
+            let takes = |seller: &&Name| {
+                self.would_take(seller, pool, &it.rank.2).is_ok_and(|offer| {
+                    offer.lendable > 0 && offer.donate_threshold <= it.priority()
+                })
+            };
+            let (nodes, sellers) = (
+                it.short().min(borrowing_room(pool.policy(), it.borrower(pool)).ok()?),
+                self.peers.keys().filter(takes).map(ToString::to_string).collect(),
+            );
+            Some(Shortage {
+                workload: it.rank.2.to_string(),
+                pool: it.pool.to_string(),
+                nodes,
+                penalty: it.spec.as_ref()?.penalty,
+                sellers,
+            })
+        });
+        let workloads = self
+            .workloads
+            .iter()
+            .map(|(name, it)| (name.to_string(), it.pool.to_string()))
+            .collect();
+        Position { offers: offers.collect(), shortages: shortages.collect(), workloads, holdings }
+    }
+}

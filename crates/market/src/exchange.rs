@@ -1,0 +1,511 @@
+//! The market as a state machine: accounts, bids, and what sites say of their nodes.
+//!
+//! Invariant: the balances and the treasury sum to zero, since only `transfer` changes one. An account's
+//! hold is just what its bids and its sales have on hold, and never passes its balance.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use sublet_scenario::{Market, is_name, limits, quote, suggest};
+
+use crate::prices::BankOfG;
+use crate::{Bid, Micros, Order, Refusal, State, micros};
+
+const MOST_BUNDLES: usize = 64;
+const MOST_OPEN_BIDS: usize = 100;
+/// Each bid is one stored record.
+pub(crate) const BID_BYTES: usize = 3000;
+const KEPT: usize = 1000;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Account {
+    /// With what is on hold.
+    pub balance: i64,
+    pub held: i64,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Offer {
+    pub pool: String,
+    /// Those that it would lend now.
+    pub nodes: u32,
+    /// Credits for a node-hour.
+    pub reserve_price: f64,
+}
+
+/// What a site bids for by itself.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Shortage {
+    pub workload: String,
+    pub pool: String,
+    pub nodes: u32,
+    pub penalty: f64,
+    /// The owners that it would take them from.
+    pub sellers: Vec<String>,
+}
+
+/// One workload's nodes at one owner.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Holding {
+    pub buyer: String,
+    pub workload: String,
+    pub seller: String,
+    pub pool: String,
+}
+
+/// All that a site tells the market.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Position {
+    pub offers: Vec<Offer>,
+    pub shortages: Vec<Shortage>,
+    /// By workload, its pool.
+    pub workloads: BTreeMap<String, String>,
+    /// The ready nodes that it has lent or borrowed.
+    pub holdings: BTreeMap<Holding, u32>,
+}
+
+/// Lets a workload hold nodes at an owner.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ticket {
+    pub holding: Holding,
+    pub nodes: u32,
+    pub until: Micros,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct PricePoint {
+    pub time: Micros,
+    pub pool: String,
+    /// Credits for a node-hour: posted, or the mean of what was paid.
+    pub price: f64,
+    pub offered: u32,
+    pub sold: u32,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Head {
+    pub now: Micros,
+    pub next_clearing: Micros,
+    pub next_renewal: Micros,
+    /// Where allowances come from, and where taxes go.
+    pub treasury: i64,
+    pub numbered: u64,
+}
+
+/// As JSON, the stored format: a new field needs a default.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    Head(Head),
+    Account(String, Account),
+    Bid(Bid),
+    Price(u64, PricePoint),
+    Posted(String, BankOfG),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Key {
+    Account(String),
+    Bid(u64),
+    Price(u64),
+    Posted(String),
+}
+
+#[derive(Debug, Clone)]
+pub struct Exchange {
+    pub terms: Market,
+    pub head: Head,
+    pub accounts: BTreeMap<String, Account>,
+    pub bids: BTreeMap<u64, Bid>,
+    pub prices: BTreeMap<u64, PricePoint>,
+    pub(crate) posted: BTreeMap<String, BankOfG>,
+    /// By site, with when it came. Not stored: sites say it again.
+    pub positions: BTreeMap<String, (Micros, Position)>,
+    /// Bids that are open or have nodes.
+    pub(crate) live: BTreeSet<u64>,
+    pub(crate) dirty: BTreeSet<Key>,
+    stored_head: Head,
+}
+
+fn invalid<T>(field: &'static str, fault: String) -> Result<T, Refusal> {
+    Err(Refusal::Invalid { field, fault })
+}
+
+impl Exchange {
+    pub fn open(terms: Market, records: impl IntoIterator<Item = Record>, now: Micros) -> Self {
+        let head = Head {
+            now,
+            next_clearing: now + micros(terms.clear_every),
+            next_renewal: now + micros(terms.renew_every),
+            ..Head::default()
+        };
+        let (accounts, bids, prices, posted, positions, live, dirty, stored_head) =
+            Default::default();
+        let mut it = Self {
+            terms,
+            head: head.clone(),
+            accounts,
+            bids,
+            prices,
+            posted,
+            positions,
+            live,
+            dirty,
+            stored_head,
+        };
+        for record in records {
+            match record {
+                Record::Head(head) => it.head = head,
+                Record::Account(name, account) => _ = it.accounts.insert(name, account),
+                Record::Bid(bid) => _ = it.bids.insert(bid.number, bid),
+                Record::Price(number, point) => _ = it.prices.insert(number, point),
+                Record::Posted(pool, bank) => _ = it.posted.insert(pool, bank),
+            }
+        }
+        it.live =
+            it.bids.values().filter(|bid| bid.state.is_live()).map(|bid| bid.number).collect();
+        // Sites get a whole interval in which to offer again.
+        (it.head.next_clearing, it.head.next_renewal) =
+            (head.next_clearing, it.head.next_renewal.min(head.next_renewal));
+        it
+    }
+
+    /// Everything that has changed since the last call, to be stored together. `None` deletes.
+    pub fn take_writes(&mut self) -> Vec<(String, Option<Record>)> {
+        let write = |key| match key {
+            Key::Account(name) => (
+                format!("account/{name}"),
+                self.accounts.get(&name).map(|it| Record::Account(name, *it)),
+            ),
+            Key::Bid(number) => {
+                (format!("bid/{number}"), self.bids.get(&number).cloned().map(Record::Bid))
+            }
+            Key::Price(number) => (
+                format!("price/{number}"),
+                self.prices.get(&number).map(|it| Record::Price(number, it.clone())),
+            ),
+            Key::Posted(pool) => (
+                format!("posted/{pool}"),
+                self.posted.get(&pool).map(|it| Record::Posted(pool, it.clone())),
+            ),
+        };
+        let mut writes: Vec<_> = std::mem::take(&mut self.dirty).into_iter().map(write).collect();
+        if !writes.is_empty() || self.head.next_renewal != self.stored_head.next_renewal {
+            self.stored_head = self.head.clone();
+            writes.push(("head".into(), Some(Record::Head(self.head.clone()))));
+        }
+        writes
+    }
+
+    pub(crate) fn number(&mut self) -> u64 {
+        self.head.numbered += 1;
+        self.head.numbered
+    }
+
+    fn account(&mut self, name: &str) -> &mut Account {
+        self.dirty.insert(Key::Account(name.to_owned()));
+        self.accounts.entry(name.to_owned()).or_default()
+    }
+
+    /// `None` is the treasury.
+    fn transfer(&mut self, from: Option<&str>, to: Option<&str>, credits: i64) {
+        for (name, by) in [(from, -credits), (to, credits)] {
+            match name {
+                Some(name) => self.account(name).balance += by,
+                None => self.head.treasury += by,
+            }
+        }
+    }
+
+    pub(crate) fn available(&self, name: &str) -> i64 {
+        self.accounts.get(name).map_or(0, |it| it.balance - it.held)
+    }
+
+    /// Changes a bid, and with it what is on hold and what has been paid.
+    pub(crate) fn change(&mut self, number: u64, change: impl FnOnce(&mut Bid)) {
+        let Some(before) = self.bids.get(&number).cloned() else { return };
+        let mut after = before.clone();
+        change(&mut after);
+        self.book(&before, -1);
+        self.enter(after);
+    }
+
+    pub(crate) fn enter(&mut self, bid: Bid) {
+        self.book(&bid, 1);
+        match bid.state.is_live() {
+            true => self.live.insert(bid.number),
+            false => self.live.remove(&bid.number),
+        };
+        self.dirty.insert(Key::Bid(bid.number));
+        self.bids.insert(bid.number, bid);
+    }
+
+    /// Makes, or with a sign of -1 undoes, all that a bid in its state does to the accounts.
+    fn book(&mut self, bid: &Bid, sign: i64) {
+        match bid.state {
+            State::Open | State::Won => self.account(&bid.order.account).held += sign * bid.credits,
+            State::Delivered | State::Finished | State::CutShort => {
+                self.transfer(Some(&bid.order.account), None, sign * bid.credits);
+                for (seller, share) in &bid.shares {
+                    self.transfer(None, Some(seller), sign * share);
+                    self.account(seller).held +=
+                        if bid.state == State::Delivered { sign * share } else { 0 };
+                }
+            }
+            State::Lost | State::Cancelled | State::Refunded => {}
+        }
+    }
+
+    fn allowance(&self, name: &str) -> i64 {
+        *self.terms.allowances.get(name).unwrap_or(&self.terms.allowance)
+    }
+
+    pub fn open_account(&mut self, name: &str) {
+        if !self.accounts.contains_key(name) {
+            self.transfer(None, Some(name), self.allowance(name));
+        }
+    }
+
+    /// Ends what is due, and renews the allowances.
+    pub fn advance(&mut self, now: Micros) {
+        self.head.now = self.head.now.max(now);
+        for number in self.live.clone() {
+            match &self.bids[&number] {
+                bid if bid.until > self.head.now || bid.state == State::Open => {}
+                bid if bid.state == State::Won => {
+                    self.change(number, |bid| (bid.state, bid.credits) = (State::Refunded, 0))
+                }
+                _ => self.change(number, |bid| bid.state = State::Finished),
+            }
+        }
+        if self.head.now >= self.head.next_renewal {
+            self.head.next_renewal = self.head.now + micros(self.terms.renew_every);
+            for name in self.accounts.keys().cloned().collect::<Vec<_>>() {
+                // An open bid is no hiding place, though only what is free can be taken.
+                let tax = (self.terms.tax
+                    * (self.accounts[&name].balance - self.terms.tax_above).max(0) as f64)
+                    as i64;
+                self.transfer(None, Some(&name), self.allowance(&name));
+                self.transfer(Some(&name), None, tax.min(self.available(&name)));
+            }
+        }
+        while self.bids.len() > KEPT + self.live.len()
+            && let Some(&oldest) = self.bids.keys().find(|it| !self.live.contains(it))
+        {
+            self.bids.remove(&oldest);
+            self.dirty.insert(Key::Bid(oldest));
+        }
+        while self.prices.len() > KEPT
+            && let Some((oldest, _)) = self.prices.pop_first()
+        {
+            self.dirty.insert(Key::Price(oldest));
+        }
+    }
+
+    pub fn find(&self, account: &str, id: &str) -> Option<&Bid> {
+        self.bids.values().rfind(|it| it.order.account == account && it.order.id == id)
+    }
+
+    fn check(&self, order: &Order) -> Result<(), Refusal> {
+        let unknown = |kind: &str, name: &str, known: Vec<&str>| {
+            Refusal::Unknown(format!(
+                "unknown {kind} {}; {}",
+                quote(name),
+                suggest(name, known.into_iter())
+            ))
+        };
+        let position = self.positions.get(&order.account).map(|it| &it.1);
+        let position = position.ok_or_else(|| {
+            unknown(
+                "account, or one whose site has yet to call:",
+                &order.account,
+                self.positions.keys().map(String::as_str).collect(),
+            )
+        })?;
+        let pool = position.workloads.get(&order.workload).ok_or_else(|| {
+            unknown(
+                "workload",
+                &order.workload,
+                position.workloads.keys().map(String::as_str).collect(),
+            )
+        })?;
+        let sellers = self.positions.iter().filter(|(site, (_, it))| {
+            **site != order.account && it.offers.iter().any(|offer| offer.pool == *pool)
+        });
+        let resources: Vec<String> = sellers.map(|(site, _)| format!("{site}/{pool}")).collect();
+        if !is_name(&order.id) {
+            return invalid(
+                "id",
+                format!("{} is not a name of letters, digits, - and _", quote(&order.id)),
+            );
+        } else if !(limits::SHORTEST_TIME..=limits::LONGEST_TIME).contains(&order.seconds) {
+            return invalid("seconds", format!("{} is not a time above zero", order.seconds));
+        } else if !(1..=MOST_BUNDLES).contains(&order.bundles.len())
+            || serde_json::to_string(order).map_or(0, |it| it.len()) > BID_BYTES
+        {
+            return invalid(
+                "bundles",
+                format!("give from 1 to {MOST_BUNDLES}, in at most {BID_BYTES} bytes"),
+            );
+        }
+        for bundle in &order.bundles {
+            if bundle.value.fract() != 0.0 || !(0.0..=limits::NUMBER).contains(&bundle.value) {
+                return invalid(
+                    "value",
+                    format!("{} is not a whole number of credits from 0 up", bundle.value),
+                );
+            } else if bundle.nodes.is_empty()
+                || !bundle.nodes.values().all(|nodes| (1..=limits::DEMAND).contains(nodes))
+            {
+                return invalid(
+                    "nodes",
+                    format!(
+                        "ask for from 1 to {} of each resource, and for at least one",
+                        limits::DEMAND
+                    ),
+                );
+            } else if let Some(name) = bundle.nodes.keys().find(|name| !resources.contains(name)) {
+                return Err(unknown(
+                    "resource for this workload:",
+                    name,
+                    resources.iter().map(String::as_str).collect(),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// A repeat of a bid gives that bid, and changes nothing.
+    pub fn place(&mut self, order: Order) -> Result<Bid, Refusal> {
+        if let Some(bid) = self.find(&order.account, &order.id) {
+            return if bid.order == order {
+                Ok(bid.clone())
+            } else {
+                Err(Refusal::Conflict(format!("another bid has the id {}", order.id)))
+            };
+        }
+        self.check(&order)?;
+        let (needed, available) = (
+            order.bundles.iter().map(|it| it.value as i64).max().unwrap_or(0),
+            self.available(&order.account),
+        );
+        if needed > available {
+            return Err(Refusal::BeyondBalance { needed, available });
+        } else if self
+            .live
+            .iter()
+            .filter(|it| {
+                self.bids[it].state == State::Open && self.bids[it].order.account == order.account
+            })
+            .count()
+            >= MOST_OPEN_BIDS
+        {
+            return Err(Refusal::Conflict(format!(
+                "an account may have {MOST_OPEN_BIDS} open bids; wait for the clearing"
+            )));
+        }
+        let bid = Bid {
+            number: self.number(),
+            order,
+            state: State::Open,
+            bundle: None,
+            credits: needed,
+            shares: BTreeMap::new(),
+            until: self.head.next_clearing,
+        };
+        self.enter(bid.clone());
+        Ok(bid)
+    }
+
+    pub fn cancel(&mut self, account: &str, id: &str) -> Result<Bid, Refusal> {
+        let bid = self.find(account, id).ok_or_else(|| {
+            Refusal::Unknown(format!("{} has no bid {}", quote(account), quote(id)))
+        })?;
+        let number = match bid.state {
+            State::Open | State::Cancelled => bid.number,
+            state => {
+                return Err(Refusal::Conflict(format!(
+                    "it has been cleared, and is {}",
+                    state.name()
+                )));
+            }
+        };
+        self.change(number, |bid| (bid.state, bid.credits) = (State::Cancelled, 0));
+        Ok(self.bids[&number].clone())
+    }
+
+    fn holding(bid: &Bid, seller: &str, pool: &str) -> Holding {
+        Holding {
+            buyer: bid.order.account.clone(),
+            workload: bid.order.workload.clone(),
+            seller: seller.into(),
+            pool: pool.into(),
+        }
+    }
+
+    pub fn tickets(&self) -> Vec<Ticket> {
+        let bids =
+            self.live.iter().map(|number| &self.bids[number]).filter(|bid| bid.state.has_nodes());
+        bids.flat_map(|bid| {
+            bid.parts().map(|(seller, pool, nodes)| Ticket {
+                holding: Self::holding(bid, seller, pool),
+                nodes,
+                until: bid.until,
+            })
+        })
+        .collect()
+    }
+
+    /// A bundle is paid for once its buyer and all its owners say that it is there. It is over once one says that it is not.
+    pub fn report(&mut self, site: &str, position: Position) {
+        self.positions.insert(site.to_owned(), (self.head.now, position));
+        let (mut counted, now) = (BTreeMap::<Holding, u32>::new(), self.head.now);
+        let mut numbers: Vec<u64> =
+            self.live.iter().copied().filter(|it| self.bids[it].state.has_nodes()).collect();
+        numbers.sort_by_key(|it| self.bids[it].state != State::Delivered);
+        for number in numbers {
+            let bid = &self.bids[&number];
+            let parts: Vec<(Holding, u32)> = bid
+                .parts()
+                .map(|(seller, pool, nodes)| (Self::holding(bid, seller, pool), nodes))
+                .collect();
+            let says = |site: &str, (holding, nodes): &(Holding, u32)| {
+                Some(
+                    *self.positions.get(site)?.1.holdings.get(holding).unwrap_or(&0)
+                        >= counted.get(holding).unwrap_or(&0) + nodes,
+                )
+            };
+            let words: Vec<Option<bool>> = parts
+                .iter()
+                .flat_map(|part| [says(&part.0.buyer, part), says(&part.0.seller, part)])
+                .collect();
+            let length = micros(bid.order.seconds);
+            match bid.state {
+                State::Won if words.iter().all(|it| *it == Some(true)) => self
+                    .change(number, |bid| {
+                        (bid.state, bid.until) = (State::Delivered, now + length)
+                    }),
+                State::Delivered if words.contains(&Some(false)) => self.change(number, |bid| {
+                    let used = |credits: i64| {
+                        (i128::from(credits) * i128::from(length.saturating_sub(bid.until - now))
+                            / i128::from(length)) as i64
+                    };
+                    let kept = used(bid.credits - bid.shares.values().sum::<i64>());
+                    bid.shares = bid
+                        .shares
+                        .iter()
+                        .map(|(seller, share)| (seller.clone(), used(*share)))
+                        .collect();
+                    (bid.state, bid.credits, bid.until) =
+                        (State::CutShort, kept + bid.shares.values().sum::<i64>(), now);
+                }),
+                _ => {}
+            }
+            if self.bids[&number].state == State::Delivered {
+                parts
+                    .into_iter()
+                    .for_each(|(holding, nodes)| *counted.entry(holding).or_default() += nodes);
+            }
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! Auctions, a bank and commodity prices.
+//!
+//! Internal to sublet. [`Exchange`] is the market as a state machine, which its daemon and the simulator
+//! both drive. Nothing here reads a clock: a search is told by its caller when to stop.
+
+pub mod auction;
+mod bid;
+mod clearing;
+pub mod economy;
+mod exchange;
+mod linear;
+mod prices;
+
+pub use bid::{Bid, Bundle, Order, Refusal, State};
+pub use exchange::{
+    Account, Exchange, Holding, Offer, Position, PricePoint, Record, Shortage, Ticket,
+};
+
+/// Whole microseconds.
+pub type Micros = u64;
+
+fn micros(seconds: f64) -> Micros {
+    (seconds * 1e6).round() as Micros
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,264 @@
+use std::collections::BTreeMap;
+
+use rand::RngExt;
+use rand_xoshiro::Xoshiro256PlusPlus as Dice;
+use sublet_policy::Luck;
+use sublet_scenario::Loader;
+
+use crate::auction::{Auction, Choice, Method};
+use crate::*;
+
+/// With a `unit` that is not whole there is no table.
+fn random_auction(dice: &mut Dice, unit: f64) -> Auction {
+    let resources = dice.random_range(1..=3);
+    let choice = |dice: &mut Dice| Choice {
+        value: f64::from(dice.random_range(0..80)) / 8.0,
+        units: (0..resources).map(|at| (at, unit * f64::from(dice.random_range(0..5)))).collect(),
+    };
+    let bids = (0..dice.random_range(0..=5))
+        .map(|_| (0..dice.random_range(0..=3)).map(|_| choice(dice)).collect())
+        .collect();
+    Auction {
+        bids,
+        capacity: (0..resources).map(|_| unit * f64::from(dice.random_range(0..9))).collect(),
+    }
+}
+
+fn brute_force(bids: &[Vec<Choice>], room: &[f64]) -> f64 {
+    let Some((bid, rest)) = bids.split_first() else { return 0.0 };
+    let with = |it: &Choice| {
+        let left: Vec<f64> = it.units.iter().map(|(at, units)| room[*at] - units).collect();
+        if left.iter().all(|it| *it >= 0.0) { it.value + brute_force(rest, &left) } else { 0.0 }
+    };
+    bid.iter().map(with).fold(brute_force(rest, room), f64::max)
+}
+
+#[test]
+fn both_methods_equal_brute_force_and_a_search_cut_short_has_a_true_bound() {
+    let mut methods = Vec::new();
+    for seed in 0..2000 {
+        let auction = random_auction(&mut Luck(seed).stream(), [1.0, 0.5][seed as usize % 2]);
+        let (best, clearing, hasty) = (
+            brute_force(&auction.bids, &auction.capacity),
+            auction.clear(&|| true),
+            auction.clear(&|| false),
+        );
+        assert_eq!((clearing.value, clearing.optimal), (best, true), "{auction:?}");
+        assert!(hasty.value <= best && best <= hasty.bound + 1e-9, "{auction:?}");
+        let won =
+            || auction.bids.iter().zip(&clearing.won).filter_map(|(bid, won)| Some(&bid[(*won)?]));
+        assert!(
+            auction
+                .capacity
+                .iter()
+                .enumerate()
+                .all(|(at, has)| won().map(|it| it.units[at].1).sum::<f64>() <= *has)
+        );
+        methods.push(clearing.method);
+    }
+    assert!(
+        methods.contains(&Method::DynamicProgramme) && methods.contains(&Method::BranchAndBound)
+    );
+}
+
+#[test]
+fn a_table_that_would_be_huge_is_not_made() {
+    let choice = Choice { value: 1.0, units: (0..40).map(|at| (at, 6e14)).collect() };
+    let clearing =
+        Auction { capacity: vec![1e15; 40], bids: vec![vec![choice]; 2] }.clear(&|| true);
+    assert_eq!((clearing.value, clearing.method), (1.0, Method::BranchAndBound));
+}
+
+#[test]
+fn under_vickrey_no_bidder_gains_by_lying() {
+    for seed in 0..1500 {
+        let dice = &mut Luck(seed).stream();
+        let truth = random_auction(dice, 1.0);
+        for bidder in 0..truth.bids.len() {
+            let gain = |told: &Auction| {
+                let clearing = told.clear(&|| true);
+                clearing.won[bidder].map_or(0.0, |at| {
+                    truth.bids[bidder][at].value
+                        - told.vickrey(&clearing, &|| true).unwrap()[bidder]
+                })
+            };
+            let mut lie = truth.clone();
+            lie.bids[bidder].iter_mut().for_each(|it| it.value *= dice.random_range(0.0..2.0));
+            assert!(gain(&lie) <= gain(&truth) + 1e-9 && gain(&truth) >= 0.0, "{truth:?}");
+        }
+    }
+}
+
+const SITES: [&str; 3] = ["a", "b", "c"];
+const SECOND: Micros = 1_000_000;
+
+fn exchange(keys: &str, records: impl IntoIterator<Item = Record>, now: Micros) -> Exchange {
+    let text = format!(
+        "market = {{ clear_every = 10, delivery = 20, allowance = 1000, {keys} }}\nsite = [{{ name = 'a', nodes = 1 }}]"
+    );
+    let mut exchange = Exchange::open(
+        Loader::new().parse(&text, "test.toml").unwrap().market.unwrap(),
+        records,
+        now,
+    );
+    SITES.iter().for_each(|site| exchange.open_account(site));
+    exchange
+}
+
+/// Each site offers 2 nodes at 1 credit a second, and says that it holds what `has` lets through.
+fn report(exchange: &mut Exchange, short: u32, mut has: impl FnMut(&str, &Ticket) -> bool) {
+    for site in SITES {
+        let mut holdings = BTreeMap::new();
+        exchange
+            .tickets()
+            .into_iter()
+            .filter(|it| has(site, it))
+            .for_each(|it| *holdings.entry(it.holding).or_default() += it.nodes);
+        let sellers = SITES.iter().filter(|it| **it != site).map(|it| (*it).into()).collect();
+        let shortages = vec![Shortage {
+            workload: "w".into(),
+            pool: "p".into(),
+            nodes: short,
+            penalty: 3.0,
+            sellers,
+        }];
+        let offers = vec![Offer { pool: "p".into(), nodes: 2, reserve_price: 3600.0 }];
+        exchange.report(
+            site,
+            Position { offers, shortages, workloads: [("w".into(), "p".into())].into(), holdings },
+        );
+    }
+}
+
+fn order(account: &str, id: &str, value: f64, nodes: &[(&str, u32)]) -> Order {
+    let bundles = vec![Bundle {
+        value,
+        nodes: nodes.iter().map(|(site, nodes)| (format!("{site}/p"), *nodes)).collect(),
+    }];
+    Order { account: account.into(), id: id.into(), workload: "w".into(), seconds: 100.0, bundles }
+}
+
+/// `a` wins a node of `b` and one of `c`, against a bid of `c` for both of `b`'s.
+fn cleared(keys: &str) -> Exchange {
+    let mut it = exchange(keys, [], 0);
+    report(&mut it, 0, |_, _| true);
+    it.place(order("a", "x", 600.0, &[("b", 1), ("c", 1)])).unwrap();
+    it.place(order("c", "y", 300.0, &[("b", 2)])).unwrap();
+    it.advance(10 * SECOND);
+    it.clear(&|| true);
+    it
+}
+
+fn balances(it: &Exchange) -> [(i64, i64); 3] {
+    SITES.map(|site| (it.accounts[site].balance, it.accounts[site].held))
+}
+
+#[test]
+fn each_mechanism_has_its_price_and_nobody_pays_before_all_the_nodes_have_come() {
+    for (keys, price, share) in [
+        ("mechanism = 'vickrey'", 300, 150),
+        ("mechanism = 'pay-as-bid'", 600, 300),
+        ("mechanism = 'commodity', price = 7200", 400, 200),
+        ("mechanism = 'committee', price = 360", 20, 0),
+    ] {
+        let mut it = cleared(keys);
+        report(&mut it, 0, |site, _| site != "c");
+        assert_eq!(balances(&it), [(1000, price), (1000, 0), (1000, 0)], "{keys}");
+        report(&mut it, 0, |_, _| true);
+        assert_eq!(
+            balances(&it),
+            [(1000 - price, 0), (1000 + share, share), (1000 + share, share)],
+            "{keys}"
+        );
+        it.advance(110 * SECOND);
+        assert_eq!((balances(&it)[1], it.tickets()), ((1000 + share, 0), vec![]), "{keys}");
+    }
+}
+
+#[test]
+fn a_bundle_that_never_comes_whole_is_free_and_one_cut_short_is_paid_in_part() {
+    let (mut never, mut cut) = (cleared("tax = 0"), cleared("tax = 0"));
+    report(&mut never, 0, |_, ticket| ticket.holding.seller == "b");
+    never.advance(30 * SECOND);
+    assert_eq!((balances(&never), never.tickets()), ([(1000, 0); 3], vec![]));
+    report(&mut cut, 0, |_, _| true);
+    cut.advance(30 * SECOND);
+    report(&mut cut, 0, |_, ticket| ticket.holding.seller == "b");
+    assert_eq!((balances(&cut), cut.tickets()), ([(940, 0), (1030, 0), (1030, 0)], vec![]));
+}
+
+#[test]
+fn allowances_renew_and_hoarding_is_taxed() {
+    let mut it = exchange("renew_every = 100, tax = 0.5, tax_above = 1000", [], 0);
+    let after = [1, 2, 3].map(|days| (it.advance(days * 100 * SECOND), it.accounts["a"].balance).1);
+    assert_eq!(after, [2000, 2500, 2750]);
+}
+
+#[test]
+fn currency_is_conserved_through_any_calls_and_crashes() {
+    for seed in 0..200 {
+        let (dice, mut disk, mut now) =
+            (&mut Luck(seed).stream(), BTreeMap::<String, Record>::new(), 0);
+        let keys = format!(
+            "renew_every = 70, price = 4000, mechanism = '{}'",
+            ["vickrey", "pay-as-bid", "commodity", "committee"][seed as usize % 4]
+        );
+        let mut it = exchange(&keys, [], now);
+        for step in 0..150 {
+            now += dice.random_range(0..4) * SECOND;
+            it.advance(now);
+            let (site, id) =
+                (SITES[dice.random_range(0..3)], format!("n{}", dice.random_range(0..=step)));
+            match dice.random_range(0..5) {
+                0 => {
+                    _ = it.place(order(
+                        site,
+                        &id,
+                        dice.random_range(0..900).into(),
+                        &[(SITES[dice.random_range(0..3)], dice.random_range(1..4))],
+                    ))
+                }
+                1 => _ = it.cancel(site, &id),
+                2 => it.clear(&|| true),
+                _ => report(&mut it, dice.random_range(0..3), |_, _| dice.random_bool(0.95)),
+            }
+            if dice.random_bool(0.05) {
+                it = exchange(&keys, disk.values().cloned(), now);
+            }
+            it.take_writes().into_iter().for_each(|(key, record)| {
+                _ = record.map_or(disk.remove(&key), |record| disk.insert(key, record))
+            });
+            assert_eq!(
+                it.accounts.values().map(|it| it.balance).sum::<i64>() + it.head.treasury,
+                0
+            );
+            for (site, account) in &it.accounts {
+                let hold = |bid: &Bid| match bid.state {
+                    State::Open | State::Won if bid.order.account == *site => bid.credits,
+                    State::Delivered => *bid.shares.get(site).unwrap_or(&0),
+                    _ => 0,
+                };
+                assert!(
+                    account.held == it.bids.values().map(hold).sum::<i64>()
+                        && account.held <= account.balance,
+                    "seed {seed}: {account:?}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_posted_price_finds_where_demand_meets_supply() {
+    let (demand, mut bank) = (|price: f64| 4000.0 / price, prices::BankOfG::new(1.0));
+    (0..200).for_each(|_| bank.observe(demand(bank.price), 100.0));
+    let polled = (0..20).fold([1.0; 2], |at, _| {
+        prices::smale(at, |[a, b]| [demand(a + b) - 50.0, demand(a + b) - b])
+    });
+    assert!(
+        [bank.price / 40.0, polled[0] / 30.0, polled[1] / 50.0]
+            .iter()
+            .all(|it| (it - 1.0).abs() < 0.01),
+        "{bank:?} {polled:?}"
+    );
+}

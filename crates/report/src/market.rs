@@ -1,0 +1,229 @@
+//! Auctions, a live market, and the simulated economy.
+
+use sublet_market::auction::{Clearing, Method, Named};
+use sublet_market::economy::{Finding, Pricing, Run};
+use sublet_proto::v1;
+use sublet_scenario::{Economy, format_seconds};
+
+use crate::plot::{Plot, Series, Shape};
+use crate::table::{Table, figure, row};
+use crate::{Report, counted};
+
+const MOST_ROWS: usize = 12;
+const MOST_POINTS: usize = 600;
+
+/// `payments` are by bidder.
+pub fn auction(file: &str, named: &Named, clearing: &Clearing, payments: &[f64]) -> Report {
+    let won = || {
+        clearing.won.iter().enumerate().filter_map(|(bidder, won)| {
+            Some((bidder, (*won)?, &named.auction.bids[bidder][(*won)?]))
+        })
+    };
+    let mut used = vec![0.0; named.resources.len()];
+    won().flat_map(|it| &it.2.units).for_each(|(at, units)| used[*at] += units);
+    let winners = won().map(|(bidder, at, choice)| {
+        row![&named.bidders[bidder], at as u64, choice.value, payments[bidder]]
+    });
+    let resources = named
+        .resources
+        .iter()
+        .zip(used)
+        .zip(&named.auction.capacity)
+        .map(|((name, used), has)| row![name, used, *has]);
+    let how = if clearing.method == Method::DynamicProgramme {
+        "the dynamic programme"
+    } else {
+        "branch and bound"
+    };
+    let value = (clearing.value * 1e6).round() / 1e6;
+    let outcome = match clearing.optimal {
+        true => format!("The value is {value}, and {how} has proved that none is greater."),
+        false => format!(
+            "The best value found within the time limit is {value}. None is greater than {:.2}.",
+            clearing.bound + 0.005
+        ),
+    };
+    Report {
+        title: format!(
+            "Auction of {file}: {} of {} win",
+            won().count(),
+            counted(named.bidders.len(), "bidder")
+        ),
+        tables: vec![
+            Table::new("winners", "Winners", &["bidder", "bundle", "value", "payment"], winners),
+            Table::new("resources", "Resources", &["resource", "sold", "capacity"], resources),
+        ],
+        notes: vec![outcome],
+        ..Report::default()
+    }
+}
+
+fn bid_table<'a>(bids: impl Iterator<Item = &'a v1::Bid>) -> Table {
+    let rows = bids.map(|it| {
+        let bundles = it
+            .bundles
+            .iter()
+            .enumerate()
+            .filter(|(at, _)| it.bundle.is_none_or(|won| won as usize == *at));
+        let bundles: Vec<String> = bundles
+            .map(|(_, it)| {
+                it.nodes
+                    .iter()
+                    .map(|(name, nodes)| format!("{name}={nodes}"))
+                    .collect::<Vec<_>>()
+                    .join(",")
+            })
+            .collect();
+        let left = (it.seconds_left > 0.0).then(|| format_seconds(it.seconds_left.ceil()));
+        row![
+            &it.id,
+            format!("{}/{}", it.account, it.workload),
+            bundles.join(" or "),
+            format_seconds(it.seconds),
+            &it.state,
+            it.credits as u64,
+            left
+        ]
+    });
+    Table::new(
+        "bids",
+        "Bids and allocations",
+        &["id", "for", "nodes", "time", "state", "credits", "time left"],
+        rows,
+    )
+    .tidy()
+}
+
+pub fn bids(bids: &[v1::Bid]) -> Report {
+    Report {
+        title: if bids.is_empty() { "There are no bids.".into() } else { String::new() },
+        tables: vec![bid_table(bids.iter())],
+        ..Report::default()
+    }
+}
+
+/// With the latest of the bids and prices.
+pub fn overview(market: &v1::GetMarketResponse, bids: &[v1::Bid]) -> Report {
+    let accounts =
+        market.accounts.iter().map(|(name, it)| row![name, it.balance as u64, it.held as u64]);
+    let offers = market.offers.iter().map(|(name, it)| row![name, it.nodes, it.reserve_price]);
+    let last = market.prices.last().map_or(0.0, |it| it.time);
+    let prices = market.prices.iter().rev().take(MOST_ROWS).map(|it| {
+        row![format_seconds((last - it.time).round()), &it.pool, it.price, it.offered, it.sold]
+    });
+    Report {
+        title: format!(
+            "The market clears by {}, next in {}.",
+            market.mechanism,
+            format_seconds(market.seconds_to_clearing.ceil())
+        ),
+        tables: vec![
+            Table::new("accounts", "Accounts", &["account", "credits", "on hold"], accounts),
+            Table::new("offers", "Offers", &["resource", "nodes", "reserve price"], offers),
+            bid_table(bids.iter().rev().take(MOST_ROWS)),
+            Table::new(
+                "prices",
+                "Credits for a node-hour",
+                &["before the latest", "pool", "price", "offered", "sold"],
+                prices,
+            ),
+        ],
+        ..Report::default()
+    }
+}
+
+pub fn economy(
+    title: &str,
+    terms: &Economy,
+    runs: &[Run],
+    findings: &[Finding],
+    seed: u64,
+) -> Report {
+    let case = |it: &Run| if it.over_demand { "over-demand" } else { "under-demand" };
+    let name = |it: &Run| match it.pricing {
+        Pricing::Smale => "Smale",
+        Pricing::BankOfG => "Bank of G",
+        Pricing::Auction => "auctions",
+    };
+    let rows = runs.iter().map(|it| {
+        row![
+            case(it),
+            name(it),
+            it.mean_price[0],
+            it.mean_price[1],
+            it.volatility,
+            it.distance,
+            it.consumer_efficiency,
+            it.producer_efficiency[0],
+            it.producer_efficiency[1]
+        ]
+    });
+    let header = [
+        "case",
+        "prices by",
+        "CPU price",
+        "disk price",
+        "volatility",
+        "distance",
+        "jobs started",
+        "CPU sold",
+        "disk sold",
+    ];
+    let plot = |it: &Run| {
+        let stride = it.prices.len().div_ceil(MOST_POINTS);
+        let line =
+            |label, at: usize| {
+                Series::line(
+                    label,
+                    at,
+                    it.prices.iter().enumerate().step_by(stride).map(|(step, prices)| {
+                        (step as f64 / f64::from(terms.day_steps), prices[at])
+                    }),
+                )
+            };
+        let file = format!("{}-{}", case(it), name(it).to_lowercase().replace(' ', "-"));
+        Plot {
+            name: file,
+            title: format!("{}, in {}", name(it), case(it)),
+            y: "price of a slot for a step",
+            shape: Shape::Lines { x: "days".into() },
+            series: vec![line("CPU", 0), line("disk", 1)],
+        }
+    };
+    let steps = runs.iter().flat_map(|it| {
+        it.prices
+            .iter()
+            .zip(0_u64..)
+            .map(move |(prices, step)| row![case(it), name(it), step, prices[0], prices[1]])
+    });
+    Report {
+        title: title.into(),
+        about: vec![format!(
+            "{} of each commodity, and {} or {} consumers with {} a day, over {}, with seed {seed}.",
+            counted(terms.producers as usize, "producer"),
+            terms.consumers,
+            terms.crowded_consumers,
+            figure(terms.budget),
+            counted(terms.days as usize, "day")
+        )],
+        tables: vec![
+            Table::new("markets", "After the first day", &header, rows),
+            Table::new(
+                "findings",
+                "Findings",
+                &["claim", "held", "evidence"],
+                findings
+                    .iter()
+                    .map(|it| row![it.claim, if it.held { "yes" } else { "no" }, &it.evidence]),
+            ),
+        ],
+        plots: runs.iter().map(plot).collect(),
+        series: vec![Table::new(
+            "prices",
+            "",
+            &["case", "prices by", "step", "CPU", "disk"],
+            steps,
+        )],
+        ..Report::default()
+    }
+}

@@ -1,0 +1,192 @@
+//! `auction`, `economy` and a live market.
+
+use serde_json::{Value, json};
+
+use crate::lab::{Daemon, Lab, eventually};
+use crate::{PAIR, Pair, column};
+
+const MARKET: &str = "market = { clear_every = '200ms', delivery = '3s', term = '1h', allowance = 100000, mechanism = 'pay-as-bid' }\npolicy.reserve_price = 100\n";
+
+impl Lab {
+    fn market(&self, market: &Daemon, words: &str) -> Value {
+        self.json(&format!("market {words} --market {}", market.address))
+    }
+
+    fn trading(&self, more: &str) -> (Daemon, Pair) {
+        let market = self.serve("market --data bank");
+        let pair = self.pair(&format!("--market {} {more}", market.address));
+        self.tell(&pair.east, "demand shop 1");
+        eventually("both have offered", || {
+            let offers = self.market(&market, "status")["offers"].clone();
+            offers["west/default"]["nodes"] == 2 && offers["east/default"].is_object()
+        });
+        (market, pair)
+    }
+
+    fn balances(&self, market: &Daemon) -> [[i64; 2]; 2] {
+        let status = self.market(market, "status");
+        let all = ["east", "west"].map(|site| {
+            ["balance", "held"].map(|field| status["accounts"][site][field].as_i64().unwrap())
+        });
+        assert_eq!(all[0][0] + all[1][0] + status["treasury"].as_i64().unwrap(), 0);
+        all
+    }
+
+    fn await_states(&self, market: &Daemon, states: &[&str]) {
+        eventually(&format!("the bids are {states:?}"), || {
+            column(&self.market(market, "bids")["bids"], "state") == states
+        });
+    }
+}
+
+#[test]
+fn an_auction_clears_and_a_bad_bid_is_refused_with_its_cause() {
+    let lab = Lab::new("");
+    let bid = |name: &str, value: f64, cpu: u32| json!({ "bidder": name, "bundles": [{ "value": value, "units": { "cpu": cpu } }] });
+    let text = json!({ "capacity": { "cpu": 4 }, "bids": [bid("a", 7.5, 4), bid("b", 5.0, 2), bid("c", 4.0, 2)] }).to_string();
+    lab.write("bids.json", &text);
+    let result = lab.json("auction bids.json --payments vickrey");
+    assert_eq!(
+        (&result["value"], &result["optimal"], column(&result["winners"], "payment")),
+        (&9.0.into(), &true.into(), vec![3.5.into(), 2.5.into()])
+    );
+    for (from, to, cause) in [
+        ("7.5", "-1", "negative"),
+        ("7.5", "NaN", "NaN"),
+        ("{\"cpu\":2}", "{\"cpy\":2}", "did you mean `cpu`"),
+        ("\"b\"", "\"a\"", "twice"),
+    ] {
+        lab.write("bad.json", &text.replace(from, to));
+        lab.fails("auction bad.json", 2, &["bad.json", cause]);
+    }
+}
+
+#[test]
+fn a_won_bundle_arrives_as_leases_and_the_owner_keeps_its_veto() {
+    let lab = Lab::new(&format!("{MARKET}{PAIR}"));
+    let (market, pair) = lab.trading("");
+    for (bundle, cause) in [
+        ("-5:west=1", "-5"),
+        ("NaN:west=1", "NaN"),
+        ("5:wets=1", "`west/default`"),
+        ("100001:west=1", "100000 that are free"),
+    ] {
+        lab.fails(
+            &format!(
+                "market bid east/shop --duration 1h --market {} --bundle {bundle}",
+                market.address
+            ),
+            2,
+            &[cause],
+        );
+    }
+    let bid = "bid east/shop --duration 100h --id one --bundle 50000:west=2";
+    lab.market(&market, bid);
+    lab.await_states(&market, &["delivered"]);
+    lab.await_borrowed(&pair.east, 2);
+    assert_eq!(lab.market(&market, bid)["bid"]["state"], "delivered");
+    assert_eq!(lab.balances(&market), [[50_000, 0], [150_000, 50_000]]);
+    lab.fails(
+        &format!("market cancel east one --market {}", market.address),
+        2,
+        &["has been cleared"],
+    );
+    let page = lab.serve(&format!(
+        "dashboard --registry {} --market {}",
+        pair.registry.address, market.address
+    ));
+    assert!(crate::lab::fetch(&page.address, &page.address).contains("<td>delivered</td>"));
+
+    lab.tell(&pair.west, "drain west-1");
+    lab.await_states(&market, &["cut-short"]);
+    lab.await_borrowed(&pair.east, 0);
+    assert!(lab.balances(&market)[0][0] > 99_900);
+}
+
+#[test]
+fn a_site_bids_for_its_short_workloads_and_gets_nothing_unsold() {
+    let lab = Lab::new(&format!("{MARKET}{PAIR}"));
+    let (market, pair) = lab.trading("--bid");
+    lab.tell(&pair.east, "demand shop 2");
+    lab.await_states(&market, &["delivered"]);
+    assert_eq!(
+        (lab.balances(&market)[0], &lab.status(&pair.east)["workloads"]["east/shop"]["borrowed"]),
+        ([100_000 - 7200, 0], &1.into())
+    );
+    drop(market);
+    lab.tell(&pair.east, "demand shop 3");
+    eventually("west refuses", || {
+        lab.tell(&pair.east, "why shop")["reasons"].to_string().contains("only sells")
+    });
+}
+
+#[test]
+fn currency_is_conserved_through_kills_of_the_market() {
+    let lab = Lab::new(&format!("{}{PAIR}", MARKET.replace("200ms", "30ms")));
+    let (mut market, _pair) = lab.trading("");
+    for round in 0..std::env::var("SUBLET_KILLS").map_or(8, |it| it.parse().unwrap()) {
+        let bid = format!(
+            "market bid east/shop --duration 100ms --id b{round} --bundle 7:west=1 --market {}",
+            market.address
+        );
+        eventually("the bid is taken", || lab.run(&bid).code == Some(0));
+        // Each look takes a few milliseconds, so the kills fall all over a bid's life.
+        (0..round % 24).for_each(|_| _ = lab.balances(&market));
+        lab.restart(&mut market);
+        assert_eq!(lab.run(&bid).code, Some(0));
+    }
+    eventually("all is settled", || lab.balances(&market).iter().all(|it| it[1] == 0));
+    let paid: i64 = column(&lab.market(&market, "bids")["bids"], "credits")
+        .iter()
+        .map(|it| it.as_i64().filter(|it| *it <= 7).unwrap())
+        .sum();
+    assert_eq!(lab.balances(&market), [[100_000 - paid, 0], [100_000 + paid, 0]]);
+}
+
+#[test]
+fn under_tls_nobody_spends_from_anothers_account() {
+    let lab = Lab::new(&format!("{MARKET}{PAIR}"));
+    lab.json("certs");
+    let market = lab.serve("market --data bank --tls certs/market");
+    for (role, words) in [
+        ("operator.west", "bid east/shop --duration 1h --bundle 5:west=1"),
+        ("reader.east", "bid east/shop --duration 1h --bundle 5:west=1"),
+        ("manager.west", "cancel east one"),
+    ] {
+        lab.fails(
+            &format!("market {words} --market {} --tls certs/{role}", market.address),
+            1,
+            &["may not do this"],
+        );
+    }
+}
+
+#[test]
+fn a_market_serves_the_dearest_need_where_priorities_cannot_and_exchange_limits_taking() {
+    let lab = Lab::new(include_str!("../../scenarios/market.toml"));
+    let results =
+        lab.json(
+            "compare --vary policy.reserve_price=none,36 --precision 10% --max-events 3000000",
+        )["results"]
+            .clone();
+    let short = |at: usize| results[at]["workloads"]["clinic/scans"]["short"].as_f64().unwrap();
+    assert!(short(1) < short(0), "{} against {}", short(1), short(0));
+    let site = lab.json("predict --set policy.reserve_price=none --set policy.max_imbalance=1 --precision 10% --max-events 3000000")["sites"]["clinic"].clone();
+    assert!(
+        (site["borrowed"].as_f64().unwrap() / site["lent"].as_f64().unwrap() - 1.0).abs() < 0.15,
+        "{site}"
+    );
+}
+
+#[test]
+fn the_economy_reports_each_finding() {
+    let result =
+        Lab::new("economy = { producers = 20, consumers = 20, crowded_consumers = 80, days = 2 }")
+            .json("economy");
+    let used = |run: usize| result["runs"][run]["consumer_efficiency"].as_f64().unwrap();
+    assert!(used(0) > 0.9 && used(3) < 0.6, "{}", result["runs"]);
+    assert_eq!(
+        (column(&result["findings"], "claim").len(), &result["findings"][4]["held"]),
+        (5, &true.into())
+    );
+}
