@@ -25,6 +25,15 @@ fn capacity_reads_the_last_column_however_it_was_saved() {
             "{text}"
         );
     }
+    for (text, cause) in [
+        ("period,jobs\n1,#N/A\n2,5\n", "in.csv:2"),
+        ("period,jobs\n1,3\nTotal,3\n", "no period"),
+        ("jobs,period\n3,1\n", "last"),
+        ("period;jobs\n1;1.000\n", "two ways"),
+    ] {
+        lab.write("in.csv", text);
+        lab.fails(&format!("capacity in.csv {PRICES} --period 5m"), 2, &[cause]);
+    }
     for cell in ["-1", "NaN", "2.5", ""] {
         lab.write("in.csv", &format!("period,jobs\n1,3\n2,{cell}\n"));
         lab.fails(&format!("capacity in.csv {PRICES}"), 2, &["in.csv:3", "whole number"]);

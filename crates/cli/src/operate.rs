@@ -69,6 +69,12 @@ pub async fn run(command: Operate, output: Output) -> Result<(), Failure> {
                         to: to.into(),
                         seconds
                     })),
+                    None if request.compute_seconds.contains_key(&name) => {
+                        return Err(Failure::input(format!(
+                            "the task {} has two times; give one",
+                            sublet_scenario::quote(&name)
+                        )));
+                    }
                     None => drop(request.compute_seconds.insert(name, seconds)),
                 }
             }

@@ -26,6 +26,7 @@ pub fn fit(args: &Fit, output: Output) -> Result<(), Failure> {
             (args.time_column.clone(), args.value_column.clone(), args.step);
         (trace.series, trace.timezone, trace.time_format) =
             (args.series.clone(), args.timezone.clone(), args.time_format.clone());
+        trace.count_every = args.count_every;
         trace.decimal = args.decimal.as_ref().and_then(|mark| mark.chars().next());
         trace.read(args.from.clone(), args.to.clone())
     };

@@ -6,15 +6,15 @@
 pub mod auction;
 mod bid;
 mod clearing;
+mod delivery;
 pub mod economy;
 mod exchange;
 mod linear;
 mod prices;
 
 pub use bid::{Bid, Bundle, Order, Refusal, State};
-pub use exchange::{
-    Account, Exchange, Holding, Offer, Position, PricePoint, Record, Shortage, Ticket,
-};
+pub use delivery::{Holding, Offer, Position, Shortage, Ticket};
+pub use exchange::{Account, Exchange, PricePoint, Record};
 
 /// Whole microseconds.
 pub type Micros = u64;

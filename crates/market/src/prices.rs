@@ -41,7 +41,13 @@ pub(crate) fn smale<const N: usize>(
                 .collect()
         });
         let newton = solve(rows.collect()).map(|(step, determinant)| {
-            step.iter().map(|it| it * determinant.signum()).collect::<Vec<_>>()
+            {
+                // Shortened as a whole, so that it keeps its direction.
+                let longest = step.iter().fold(LARGEST_MOVE, |longest, it| it.abs().max(longest));
+                step.iter()
+                    .map(|it| it * determinant.signum() * LARGEST_MOVE / longest)
+                    .collect::<Vec<_>>()
+            }
         });
         // On a plateau the Jacobian says nothing, and each price follows its own excess.
         let downhill = now.map(|it| LARGEST_MOVE * it / (it.abs() + 1.0)).to_vec();

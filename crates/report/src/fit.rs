@@ -54,10 +54,10 @@ impl Fitted<'_> {
             };
             _ = writeln!(
                 text,
-                "  {{ {dwell} }},  # {} nodes: {:.1}% of the time, in {} visits",
+                "  {{ {dwell} }},  # {} nodes: {:.1}% of the time, in {}",
                 level.nodes,
                 100.0 * level.share,
-                level.visits
+                crate::counted(level.visits, "visit")
             );
         }
         text.push_str("]\ntransitions = [\n");

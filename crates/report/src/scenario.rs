@@ -38,7 +38,10 @@ fn policy(policy: &Policy, usual: &Policy) -> String {
             ("under_load", Some(it)) => {
                 format!("above a load of {}: ({})", it.above, self::policy(&it.policy, policy))
             }
-            _ => format!("{key} = {}", value.to_string().replace('"', "")),
+            _ => format!(
+                "{key} = {}",
+                value.as_str().map_or_else(|| value.to_string().replace('"', ""), Into::into)
+            ),
         };
     let keys: Vec<String> = changed.map(describe).collect();
     if keys.is_empty() { "defaults".into() } else { keys.join(", ") }

@@ -81,6 +81,14 @@ pub fn status(status: &v1::GetStatusResponse) -> Report {
         tables: vec![
             workloads(status.workloads.iter()),
             Table::new(
+                "tasks",
+                "Tasks",
+                &["workload", "task", "node"],
+                status.workloads.iter().flat_map(|(name, it)| {
+                    it.tasks.iter().map(move |(task, node)| row![name, task, node])
+                }),
+            ),
+            Table::new(
                 "pools",
                 "Pools",
                 &["pool", "nodes", "idle", "lent", "lendable", "why not"],
@@ -149,7 +157,9 @@ pub fn federation(
 fn standing(name: &str, status: Option<&v1::WorkloadStatus>) -> String {
     let Some(v1::WorkloadStatus { demand, local, borrowed, short, reported: true, .. }) = status
     else {
-        return format!("{name} has not reported its demand; tell it with `sublet demand`.");
+        return format!(
+            "{name} has not reported its demand; tell it with `sublet demand`, or for a queue `sublet queue`."
+        );
     };
     let short = if *short > 0 { format!("is {short} short") } else { "is not short".into() };
     let needs = counted(*demand as usize, "node");

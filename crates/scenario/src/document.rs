@@ -77,6 +77,9 @@ impl Item {
                 let key = written.split_once('=').map_or("", |(key, _)| key.trim());
                 let remedy = match written.contains(['\u{a0}', '“', '”', '‘', '’']) {
                     true => "retype its curly quotes and no-break spaces as plain ones",
+                    false if error.message().contains("duplicate") => {
+                        "it is there already, so merge the two"
+                    }
                     false => "correct the TOML (text and times such as \"10m\" need quotes)",
                 };
                 let message = format!(

@@ -91,6 +91,9 @@ const VARIABLES: &[Variable] = &[
     ("peer.idle", Scope::Offer, |it| count(it.peer.idle)),
 ];
 
+const OPERATORS: &str =
+    "compare two things at a time with == != < <= > >=, join with && || !, and choose with ? :";
+
 static LIBRARY: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
 
 /// What a rule must give.
@@ -193,7 +196,8 @@ fn check(
                     "this rule cannot know `{name}`; it has {}",
                     known().map(|it| it.0).collect::<Vec<_>>().join(", ")
                 ),
-                false => format!(
+                false if !name.contains('.') => format!("unknown variable {}; put a name in quotes, or write one such as workload.priority", quote(&name)),
+false => format!(
                     "unknown variable {}; {}",
                     quote(&name),
                     suggest(&name, known().map(|it| it.0))
@@ -204,7 +208,7 @@ fn check(
         part.expr = Expr::Ident(name);
     }
     evaluate(part, used, &Facts::default())
-        .map_err(|error| format!("it cannot be worked out: {error}"))
+        .map_err(|error| format!("it cannot be worked out: {error}; {OPERATORS}"))
 }
 
 impl Rule {
@@ -228,7 +232,11 @@ impl Rule {
                 .first()
                 .map(|it| (it.pos.1.max(1), it.msg.split(" expecting").next().unwrap_or_default()));
             let (column, cause) = first.unwrap_or_default();
-            format!("{} is not CEL, at character {column}: {}", quote(text), cause.to_lowercase())
+            format!(
+                "{} is not CEL, at character {column}: {}; {OPERATORS}",
+                quote(text),
+                cause.to_lowercase()
+            )
         })?;
         let mut variables = Vec::new();
         match (check(&mut expression, scopes, &mut variables)?, gives) {

@@ -105,7 +105,7 @@ impl Controller {
             1.0
         };
         let kept = 0.5 * adding / (adding + terms.cost).max(1e-300);
-        for ahead in 0..path.len() {
+        for (ahead, coming) in path.iter().enumerate() {
             let before = held[held.len() - 1];
             let now = match ahead {
                 0 => nodes.into(),
@@ -122,7 +122,7 @@ impl Controller {
                 - terms.penalty * (waiting - newest(ahead, terms.wait)).max(0.0);
             waiting =
                 terms.time_limit.map_or(waiting, |limit| waiting.min(newest(ahead, limit - 1)))
-                    + path[ahead];
+                    + coming;
         }
         // What still waits is run later, and the nodes that it takes need no start.
         let last = held[held.len() - 1];

@@ -47,6 +47,9 @@ pub struct Fit {
     /// Of a range query's series: all, or those with this text in a label, as in job=web
     #[arg(long, value_name = "LABEL")]
     pub series: Option<String>,
+    /// For a log of jobs: fit those submitted in each stretch of this time, as a queue needs
+    #[arg(long, value_parser = time, value_name = "TIME")]
+    pub count_every: Option<f64>,
     /// The zone of times that have no offset
     #[arg(long, default_value = "UTC", value_name = "ZONE")]
     pub timezone: String,
@@ -165,13 +168,13 @@ pub struct Capacity {
     #[arg(long, value_name = "S", value_parser = price, default_value = "0")]
     pub start_cost: f64,
     /// The periods for which a new node is paid for, and runs nothing
-    #[arg(long, value_name = "PERIODS", default_value = "0", value_parser = value_parser!(u32).range(0..=i64::from(limits::PERIODS)))]
+    #[arg(long, value_name = "PERIODS", default_value = "0", value_parser = periods::<0>)]
     pub start_delay: u32,
     /// The periods for which a job may wait with no penalty
-    #[arg(long, value_name = "PERIODS", default_value = "0", value_parser = value_parser!(u32).range(0..=i64::from(limits::PERIODS)))]
+    #[arg(long, value_name = "PERIODS", default_value = "0", value_parser = periods::<0>)]
     pub wait: u32,
     /// The periods after its arrival within which a job must be run, or be lost
-    #[arg(long, value_name = "PERIODS", value_parser = value_parser!(u32).range(1..=i64::from(limits::PERIODS)))]
+    #[arg(long, value_name = "PERIODS", value_parser = periods::<1>)]
     pub time_limit: Option<u32>,
     /// The length of a period, in which to count the submissions in a .swf or sacct log
     #[arg(long, value_parser = time, value_name = "TIME")]
@@ -180,11 +183,18 @@ pub struct Capacity {
     pub artifacts: Artifacts,
 }
 
-pub(super) fn price(text: &str) -> Result<f64, String> {
+fn price(text: &str) -> Result<f64, String> {
     text.parse()
         .ok()
         .filter(|it| (0.0..=limits::NUMBER).contains(it))
         .ok_or_else(|| "write a number from 0 up".into())
+}
+
+fn periods<const LEAST: u32>(text: &str) -> Result<u32, String> {
+    text.parse()
+        .ok()
+        .filter(|it| (LEAST..=limits::PERIODS).contains(it))
+        .ok_or_else(|| format!("write a number of periods, from {LEAST} to {}", limits::PERIODS))
 }
 
 fn positive(text: &str) -> Result<f64, String> {

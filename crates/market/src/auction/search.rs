@@ -52,9 +52,9 @@ impl Search<'_> {
     }
 
     /// Lowers the bound on what the open bidders can add, towards `goal`. Leaves its prices in `prices`.
-    fn bound(&self, open: &[Open], prices: &mut Vec<f64>, goal: f64, steps: usize) -> f64 {
+    fn bound(&self, open: &[Open], prices: &mut [f64], goal: f64, steps: usize) -> f64 {
         let (mut trial, mut least, mut pace, mut direction) =
-            (prices.clone(), f64::INFINITY, 1.5, vec![0.0; prices.len()]);
+            (prices.to_vec(), f64::INFINITY, 1.5, vec![0.0; prices.len()]);
         let mut slack = self.room.clone();
         for _ in (0..steps).take_while(|step| *step == 0 || steps <= NODE_STEPS || (self.go_on)()) {
             slack.copy_from_slice(&self.room);

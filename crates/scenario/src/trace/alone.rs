@@ -77,6 +77,7 @@ fn with_flags(mut error: Error) -> Error {
         "step",
         "decimal",
         "series",
+        "count_every",
     ] {
         let flag = format!("--{}", key.replace('_', "-"));
         error.message = error

@@ -24,6 +24,10 @@ enum Answer {
     Whole { data: Box<Answer> },
 }
 
+pub(super) fn is_sacct(text: &str) -> bool {
+    sacct(text.trim_start().lines().next().unwrap_or(""), "", &Trace::new("", 1.0)).is_some()
+}
+
 pub(super) fn read(
     path: &Path,
     trace: &Trace,
@@ -45,6 +49,9 @@ pub(super) fn read(
                 from_query(&text, trace.series.as_deref()).map_err(fault)?
             }
             Some(jobs) => jobs?,
+            None if trace.count_every.is_some() => {
+                return Err(fault("is no log of jobs; remove `count_every`".into()));
+            }
             None => return Series::parse(&text, &file, trace),
         }
     };

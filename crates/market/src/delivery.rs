@@ -1,0 +1,132 @@
+//! What sites say of their nodes, and what that means for the bundles that have been won.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Bid, Exchange, Micros, State, micros};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Offer {
+    pub pool: String,
+    /// Those that it would lend now.
+    pub nodes: u32,
+    /// Credits for a node-hour.
+    pub reserve_price: f64,
+}
+
+/// What a site bids for by itself.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Shortage {
+    pub workload: String,
+    pub pool: String,
+    pub nodes: u32,
+    pub penalty: f64,
+    /// The owners that it would take them from.
+    pub sellers: Vec<String>,
+}
+
+/// One workload's nodes at one owner.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Holding {
+    pub buyer: String,
+    pub workload: String,
+    pub seller: String,
+    pub pool: String,
+}
+
+/// All that a site tells the market.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Position {
+    pub offers: Vec<Offer>,
+    pub shortages: Vec<Shortage>,
+    /// By workload, its pool.
+    pub workloads: BTreeMap<String, String>,
+    /// The ready nodes that it has lent or borrowed.
+    pub holdings: BTreeMap<Holding, u32>,
+}
+
+/// Lets a workload hold nodes at an owner.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ticket {
+    pub holding: Holding,
+    pub nodes: u32,
+    pub until: Micros,
+}
+
+impl Exchange {
+    fn holding(bid: &Bid, seller: &str, pool: &str) -> Holding {
+        Holding {
+            buyer: bid.order.account.clone(),
+            workload: bid.order.workload.clone(),
+            seller: seller.into(),
+            pool: pool.into(),
+        }
+    }
+
+    pub fn tickets(&self) -> Vec<Ticket> {
+        let bids =
+            self.live.iter().map(|number| &self.bids[number]).filter(|bid| bid.state.has_nodes());
+        bids.flat_map(|bid| {
+            bid.parts().map(|(seller, pool, nodes)| Ticket {
+                holding: Self::holding(bid, seller, pool),
+                nodes,
+                until: bid.until,
+            })
+        })
+        .collect()
+    }
+
+    /// A bundle is paid for once its buyer and all its owners say that it is there. It is over once one says that it is not.
+    pub fn report(&mut self, site: &str, position: Position) {
+        self.positions.insert(site.to_owned(), (self.head.now, position));
+        let (mut counted, now) = (BTreeMap::<Holding, u32>::new(), self.head.now);
+        let mut numbers: Vec<u64> =
+            self.live.iter().copied().filter(|it| self.bids[it].state.has_nodes()).collect();
+        numbers.sort_by_key(|it| self.bids[it].state != State::Delivered);
+        for number in numbers {
+            let bid = &self.bids[&number];
+            let parts: Vec<(Holding, u32)> = bid
+                .parts()
+                .map(|(seller, pool, nodes)| (Self::holding(bid, seller, pool), nodes))
+                .collect();
+            let says = |site: &str, (holding, nodes): &(Holding, u32)| {
+                Some(
+                    *self.positions.get(site)?.1.holdings.get(holding).unwrap_or(&0)
+                        >= counted.get(holding).unwrap_or(&0) + nodes,
+                )
+            };
+            let words: Vec<Option<bool>> = parts
+                .iter()
+                .flat_map(|part| [says(&part.0.buyer, part), says(&part.0.seller, part)])
+                .collect();
+            let length = micros(bid.order.seconds);
+            match bid.state {
+                State::Won if words.iter().all(|it| *it == Some(true)) => self
+                    .change(number, |bid| {
+                        (bid.state, bid.until) = (State::Delivered, now + length)
+                    }),
+                State::Delivered if words.contains(&Some(false)) => self.change(number, |bid| {
+                    let used = |credits: i64| {
+                        (i128::from(credits) * i128::from(length.saturating_sub(bid.until - now))
+                            / i128::from(length)) as i64
+                    };
+                    let kept = used(bid.credits - bid.shares.values().sum::<i64>());
+                    bid.shares = bid
+                        .shares
+                        .iter()
+                        .map(|(seller, share)| (seller.clone(), used(*share)))
+                        .collect();
+                    (bid.state, bid.credits, bid.until) =
+                        (State::CutShort, kept + bid.shares.values().sum::<i64>(), now);
+                }),
+                _ => {}
+            }
+            if self.bids[&number].state == State::Delivered {
+                parts
+                    .into_iter()
+                    .for_each(|(holding, nodes)| *counted.entry(holding).or_default() += nodes);
+            }
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! A folder to work in, the programs that run there, and what they use.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use crate::Result;
+
+pub struct Lab {
+    pub folder: tempfile::TempDir,
+    target: PathBuf,
+}
+
+/// Killed when it is dropped.
+pub struct Server {
+    pub child: Child,
+    pub address: String,
+}
+
+pub struct Ran {
+    pub result: Value,
+    pub seconds: f64,
+    pub peak_mb: f64,
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+pub fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[((values.len() - 1) as f64 * share).round() as usize]
+}
+
+pub fn number(value: &Value) -> Result<f64> {
+    Ok(value.as_f64().ok_or("a figure is missing from a result")?)
+}
+
+/// A field of the process's status, such as `VmRSS`.
+pub fn megabytes(child: &Child, field: &str) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).ok()?;
+    Some(
+        status
+            .lines()
+            .find(|line| line.starts_with(field))?
+            .split_whitespace()
+            .nth(1)?
+            .parse::<f64>()
+            .ok()?
+            / 1000.0,
+    )
+}
+
+fn succeed(command: &mut Command) -> Result<()> {
+    let status = command
+        .stdout(std::io::stderr())
+        .status()
+        .map_err(|error| format!("{command:?}: {error}"))?;
+    if status.success() { Ok(()) } else { Err(format!("{command:?} ended with {status}").into()) }
+}
+
+pub fn source(file: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(file)
+}
+
+impl Lab {
+    pub fn new() -> Result<Self> {
+        succeed(
+            Command::new(env!("CARGO"))
+                .args(["build", "--quiet", "--release", "--bins", "--examples"])
+                .current_dir(source("")),
+        )?;
+        let target = std::env::current_exe()?
+            .ancestors()
+            .nth(3)
+            .ok_or("run this with `cargo xtask`")?
+            .to_owned();
+        // Not in /tmp, which may be in memory, where nothing is durable.
+        Ok(Self { folder: tempfile::tempdir_in(&target)?, target })
+    }
+
+    pub fn command(&self, program: &Path, words: &str) -> Command {
+        let mut command = Command::new(program);
+        command.args(words.split_whitespace()).current_dir(&self.folder).stdout(Stdio::piped());
+        command
+    }
+
+    pub fn sublet(&self, words: &str) -> Command {
+        self.command(&self.target.join("release/sublet"), &format!("{words} --json"))
+    }
+
+    pub fn write(&self, file: &str, text: &str) -> Result<()> {
+        Ok(std::fs::write(self.folder.path().join(file), text)?)
+    }
+
+    pub fn python(&self, script: &str, words: &str) -> Result<Command> {
+        let home = self.target.join("peers/python");
+        if !home.join("installed").exists() {
+            succeed(Command::new("python3").args(["-m", "venv"]).arg(&home))?;
+            succeed(Command::new(home.join("bin/pip")).args([
+                "install",
+                "--quiet",
+                "stormpy==2.0.*",
+                "simpy",
+            ]))?;
+            std::fs::write(home.join("installed"), "")?;
+        }
+        let mut command = self.command(&home.join("bin/python"), "");
+        command.arg(source(script)).args(words.split_whitespace());
+        Ok(command)
+    }
+
+    pub fn etcd(&self) -> Result<PathBuf> {
+        let home = self.target.join("peers/conda");
+        if !home.join("bin/etcd").exists() {
+            succeed(
+                Command::new("micromamba")
+                    .args(["create", "-y", "-q", "-c", "conda-forge", "etcd", "-p"])
+                    .arg(&home),
+            )?;
+        }
+        Ok(home.join("bin/etcd"))
+    }
+
+    /// Runs a program that prints JSON.
+    pub fn run(&self, mut command: Command) -> Result<Ran> {
+        let (file, began, mut peak_mb) =
+            (self.folder.path().join("result.json"), Instant::now(), 0.0);
+        let mut child =
+            command.stdout(std::fs::File::create(&file)?).stderr(Stdio::null()).spawn()?;
+        while child.try_wait()?.is_none() {
+            peak_mb = megabytes(&child, "VmHWM").unwrap_or(peak_mb);
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        let (seconds, result) =
+            (began.elapsed().as_secs_f64(), serde_json::from_slice(&std::fs::read(file)?));
+        Ok(Ran {
+            result: result.map_err(|_| format!("{command:?} gave no result"))?,
+            seconds,
+            peak_mb,
+        })
+    }
+
+    /// Starts a program whose first line says where it listens.
+    pub fn start(&self, mut command: Command) -> Result<Server> {
+        let (mut server, mut line) =
+            (Server { child: command.spawn()?, address: String::new() }, String::new());
+        BufReader::new(server.child.stdout.as_mut().ok_or("it has no output")?)
+            .read_line(&mut line)?;
+        server.address = serde_json::from_str::<Value>(&line)?["listen"]
+            .as_str()
+            .ok_or("it names no address")?
+            .to_owned();
+        Ok(server)
+    }
+
+    pub fn serve(&self, words: &str) -> Result<Server> {
+        self.start(self.sublet(&format!("serve {words} --listen 127.0.0.1:0 --log error")))
+    }
+}

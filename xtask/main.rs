@@ -1,0 +1,71 @@
+//! `cargo xtask bench NAME`: sublet and a peer in turn, on this machine.
+
+mod daemons;
+mod evaluators;
+mod lab;
+
+use std::collections::BTreeMap;
+
+use clap::{Parser, ValueEnum};
+
+use crate::lab::Lab;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+/// One round's figures. Those of a comparison include `ratio`, which is above 1 in sublet's favour.
+type Figures = BTreeMap<&'static str, f64>;
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum Name {
+    /// The exact engine against Storm
+    Exact,
+    /// The simulator against SimPy's bare timeouts
+    Simulate,
+    /// Durable grants against etcd's LeaseGrant
+    Lease,
+    /// A broker's placements against an empty call
+    Place,
+    /// Memory, disk, delay and idle CPU, with no peer
+    Footprint,
+}
+
+#[derive(Debug, Parser)]
+enum Task {
+    /// Give the median of each figure. Peers are installed under target/peers, by pip and micromamba
+    Bench {
+        name: Name,
+        #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+        rounds: u8,
+        #[arg(long)]
+        json: bool,
+    },
+    /// The peer of `place`
+    #[command(hide = true)]
+    ServeNothing,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let Task::Bench { name, rounds, json } = Task::parse() else {
+        return daemons::serve_nothing().await;
+    };
+    let mut all = Vec::new();
+    for _ in 0..rounds {
+        let lab = Lab::new()?;
+        all.push(match name {
+            Name::Exact => evaluators::exact(&lab)?,
+            Name::Simulate => evaluators::simulate(&lab)?,
+            Name::Lease => daemons::lease(&lab).await?,
+            Name::Place => daemons::place(&lab).await?,
+            Name::Footprint => daemons::footprint(&lab).await?,
+        });
+    }
+    let medians: Figures = all[0]
+        .keys()
+        .map(|key| (*key, lab::quantile(all.iter().map(|it| it[key]).collect(), 0.5)))
+        .collect();
+    match json {
+        true => println!("{}", serde_json::to_string_pretty(&medians)?),
+        false => medians.iter().for_each(|(name, value)| println!("{name:32}{value:16.3}")),
+    }
+    Ok(())
+}
