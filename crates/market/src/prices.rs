@@ -49,13 +49,16 @@ pub(crate) fn smale<const N: usize>(
                     .collect::<Vec<_>>()
             }
         });
-        // On a plateau the Jacobian says nothing, and each price follows its own excess.
+        // On a plateau the Jacobian says nothing, and far off it may lead a price towards zero. So each
+        // price may also just follow its own excess.
         let downhill = now.map(|it| LARGEST_MOVE * it / (it.abs() + 1.0)).to_vec();
         let tries = newton.iter().chain([&downhill]).flat_map(|step| {
             [1.0, 0.3].map(|share| std::array::from_fn(|at| moved(prices[at], share * step[at])))
         });
-        let Some(better) =
-            tries.map(|it| (it, excess(it))).find(|(_, excess)| size(*excess) <= size(now))
+        let Some(better) = tries
+            .map(|it| (it, excess(it)))
+            .filter(|it| size(it.1) <= size(now))
+            .min_by(|a, b| size(a.1).total_cmp(&size(b.1)))
         else {
             break;
         };

@@ -22,6 +22,7 @@ pub enum Jobs {
         /// The job's organisation
         #[arg(long)]
         org: String,
+        /// The id that `place --start` gave
         id: String,
     },
     /// List, set or withdraw usage agreements

@@ -12,6 +12,7 @@ use super::{Artifacts, Certificates, Daemon, FILE, time};
 pub enum Trade {
     /// Clear one combinatorial auction
     Auction {
+        /// The capacity of each resource, and the bids
         #[arg(value_name = "BIDS.json")]
         file: PathBuf,
         /// Then give the best that has been found, with a bound

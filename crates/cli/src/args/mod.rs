@@ -46,6 +46,7 @@ pub struct Cli {
 pub enum Command {
     /// Write a commented starter scenario
     Init {
+        /// Where to write it
         #[arg(default_value = FILE)]
         file: PathBuf,
     },
@@ -82,6 +83,7 @@ pub enum Command {
     Certs(Certs),
     /// Write the .proto files, for clients in other languages
     Proto {
+        /// Where to write them
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
     },

@@ -35,6 +35,7 @@ pub enum Operate {
     Demand {
         #[command(flatten)]
         at: SiteAddress,
+        /// Its name at the site
         workload: String,
         /// All the nodes that it needs, with those that it holds
         #[arg(value_parser = value_parser!(u32).range(0..=i64::from(sublet_scenario::limits::DEMAND)))]
@@ -51,6 +52,7 @@ pub enum Operate {
     Queue {
         #[command(flatten)]
         at: SiteAddress,
+        /// Its name at the site
         workload: String,
         /// The jobs that have come since the last report
         #[arg(long, value_name = "JOBS")]
@@ -66,6 +68,7 @@ pub enum Operate {
     Step {
         #[command(flatten)]
         at: SiteAddress,
+        /// Its name at the site
         workload: String,
         /// Rises with each step
         step: u64,
@@ -77,7 +80,9 @@ pub enum Operate {
     Node {
         #[command(flatten)]
         at: SiteAddress,
+        /// One of the site's own
         node: String,
+        /// What it now is
         #[arg(value_parser = ["down", "up"])]
         state: String,
     },
@@ -97,6 +102,7 @@ pub enum Operate {
     Why {
         #[command(flatten)]
         at: SiteAddress,
+        /// Its name at the site
         workload: String,
     },
     /// List the nodes that a site's workloads hold, and where to reach them
@@ -146,6 +152,7 @@ pub enum Operate {
     Forget {
         #[command(flatten)]
         at: SiteAddress,
+        /// The other site
         peer: String,
     },
     /// Have a site read its scenario file again
@@ -153,6 +160,7 @@ pub enum Operate {
     /// Save a site's records to one file
     #[command(group = ArgGroup::new("of").required(true).args(["site", "data"]))]
     Backup {
+        /// Where to save them
         file: PathBuf,
         /// A running daemon
         #[arg(long, value_name = "ADDR")]
@@ -165,6 +173,7 @@ pub enum Operate {
     },
     /// Make a new data folder from a backup
     Restore {
+        /// What `backup` wrote
         file: PathBuf,
         /// A folder that is empty or does not exist
         #[arg(long, value_name = "DIR")]
