@@ -50,6 +50,9 @@ pub(crate) struct Counts<'a> {
     pub surplus: FixedBitSet,
     /// Workloads that hold a borrowed node under a policy that may bring them home.
     pub away: FixedBitSet,
+    /// By site: something has changed there since the last settling. The others have no node to
+    /// offer their own workloads.
+    pub stirred: Vec<bool>,
     pub guests: Vec<FixedBitSet>,
     pub locals: Vec<FixedBitSet>,
     /// Net changes since the last `take_changes`, indexed like `holding`.
@@ -83,6 +86,7 @@ impl<'a> Counts<'a> {
             short: nobody.clone(),
             surplus: nobody.clone(),
             away: nobody,
+            stirred: vec![true; sites],
             unready: vec![0; if pool.finish_moves { workloads * sites } else { 0 }],
             site_demand: vec![0; sites],
             tickets: vec![0; if pool.has_market { workloads * sites } else { 0 }],
@@ -108,8 +112,11 @@ impl<'a> Counts<'a> {
         self.pool.sites[site].nodes - self.supply[site].up
     }
 
+    #[inline]
     pub fn set_demand(&mut self, workload: usize, nodes: u32) {
-        let at_site = &mut self.site_demand[self.pool.workloads[workload].home];
+        let home = self.pool.workloads[workload].home;
+        self.stirred[home] = true;
+        let at_site = &mut self.site_demand[home];
         *at_site = *at_site + u64::from(nodes)
             - u64::from(std::mem::replace(&mut self.demand[workload], nodes));
         self.short.set(workload, self.held[workload] < nodes);
@@ -117,7 +124,9 @@ impl<'a> Counts<'a> {
     }
 
     /// Idle nodes fail, or nodes return idle.
+    #[inline]
     pub fn change_up(&mut self, site: usize, by: i32) {
+        self.stirred[site] = true;
         let supply = &mut self.supply[site];
         for count in [&mut supply.up, &mut supply.idle, &mut self.idle] {
             *count = count.wrapping_add_signed(by);
@@ -127,9 +136,11 @@ impl<'a> Counts<'a> {
     /// Moves nodes between a workload and a site's idle ones, outside any settling.
     ///
     /// Counts wrap, so a list of changes may be applied in any order.
+    #[inline]
     pub fn shift(&mut self, Change { workload, site, by }: Change) {
         let add = |count: &mut u32, by: i32| *count = count.wrapping_add_signed(by);
         let (cell, home) = (self.cell(workload, site), self.pool.workloads[workload].home);
+        (self.stirred[site], self.stirred[home]) = (true, true);
         add(&mut self.holding[cell], by);
         add(&mut self.held[workload], by);
         add(&mut self.supply[site].idle, -by);
@@ -152,6 +163,7 @@ impl<'a> Counts<'a> {
     }
 
     /// Like `shift`, but counted among the changes of the settling.
+    #[inline]
     pub fn record(&mut self, change: Change) {
         self.shift(change);
         let cell = self.cell(change.workload, change.site);
@@ -161,7 +173,16 @@ impl<'a> Counts<'a> {
         self.net[cell] += change.by;
     }
 
+    /// Says that no rule applies now.
+    #[inline]
+    pub fn mark_settled(&mut self) {
+        if self.pool.homes_stand_alone {
+            self.stirred.fill(false);
+        }
+    }
+
     /// Replaces `changes` with the net changes of the settling, in which passing moves cancel.
+    #[inline]
     pub fn take_changes(&mut self, changes: &mut Vec<Change>) {
         changes.clear();
         while let Some((workload, site)) = self.touched.pop() {
@@ -196,10 +217,12 @@ impl<'a> Counts<'a> {
     }
 
     /// Only where moves must finish.
+    #[inline]
     pub fn change_unready(&mut self, workload: usize, site: usize, by: i32) {
         let cell = self.cell(workload, site);
         if let Some(unready) = self.unready.get_mut(cell) {
             *unready = unready.wrapping_add_signed(by);
+            (self.stirred[site], self.stirred[self.pool.workloads[workload].home]) = (true, true);
             self.surplus.insert(workload);
         }
     }

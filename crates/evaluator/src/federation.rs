@@ -25,6 +25,8 @@ pub(crate) struct Pool<'a> {
     pub has_rules: bool,
     pub has_market: bool,
     pub finish_moves: bool,
+    /// What a site can do for its own workloads depends on its counts and theirs alone.
+    pub homes_stand_alone: bool,
     /// The sites whose borrow threshold decays.
     pub adaptive: Vec<usize>,
 }
@@ -173,10 +175,14 @@ impl<'a> Pool<'a> {
         }
         let has_rules = sites.iter().any(|site| site.pool.policy.has_rules());
         let adaptive = (0..sites.len()).filter(|at| sites[*at].decay_steps > 0).collect();
+        let homes_stand_alone = !has_rules
+            && scenario.market.is_none()
+            && workloads.iter().all(|it| it.spec.quorum.is_none());
         Self {
             sites,
             workloads,
             has_rules,
+            homes_stand_alone,
             has_market: scenario.market.is_some(),
             finish_moves: scenario.finish_moves,
             adaptive,

@@ -46,10 +46,10 @@ impl Counts<'_> {
         }
         loop {
             if let Some((workload, node)) =
-                self.short.ones().find_map(|at| Some((at, self.served(at, observer)?)))
+                self.first_stirred(&self.short, |at| Some((at, self.served(at, observer)?)))
             {
                 self.take_home_node(workload, node, observer);
-            } else if let Some((workload, lender, node)) = self.away.ones().find_map(|at| {
+            } else if let Some((workload, lender, node)) = self.first_stirred(&self.away, |at| {
                 let node = self.home_node(at, false, observer)?;
                 Some((at, self.last_lender(at)?, node))
             }) {
@@ -63,9 +63,19 @@ impl Counts<'_> {
                 let Some(at) = picked else { return false };
                 self.gain(workload, self.willing[at], false, observer);
             } else {
+                self.mark_settled();
                 return true;
             }
         }
+    }
+
+    #[inline]
+    fn first_stirred<T>(
+        &self,
+        workloads: &FixedBitSet,
+        find: impl Fn(usize) -> Option<T>,
+    ) -> Option<T> {
+        workloads.ones().filter(|at| self.stirred[self.pool.workloads[*at].home]).find_map(find)
     }
 
     /// After a settling: whether a workload of the site tried to borrow, and is still short.

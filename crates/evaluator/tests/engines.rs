@@ -177,6 +177,46 @@ fn rare_failures_beside_quick_changes_still_solve() {
 }
 
 #[test]
+fn a_large_chain_has_one_answer_on_any_number_of_threads_whichever_way_its_levels_move() {
+    let ring = |levels: usize, back: f64| -> Vec<Vec<f64>> {
+        let odds = |from: usize, to: usize| match (to + levels - from) % levels {
+            1 => 1.0 - back,
+            by if by == levels - 1 => back,
+            _ => 0.0,
+        };
+        (0..levels).map(|from| (0..levels).map(|to| odds(from, to)).collect()).collect()
+    };
+    for (levels, back, renew) in [(6, 0.5, "always"), (6, 0.0, "always"), (5, 0.0, "unless-needed")]
+    {
+        let site = |name| {
+            format!(
+                "{{ name = '{name}', nodes = 2, workload = [{{ name = 'app', demand = 'ring' }}] }}"
+            )
+        };
+        let scenario = parse(&format!(
+            "policy = {{ renew = '{renew}', lease = {{ exponential = 70 }} }}
+             demand.ring = {{ nodes = {:?}, dwell = {{ exponential = 100 }}, transitions = {:?} }}
+             site = [{}]",
+            Vec::from_iter(0..levels),
+            ring(levels, back),
+            ["a", "b", "c"].map(site).join(", "),
+        ));
+        let [one, three] = [1, 3].map(|threads| {
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+            pool.install(|| run(&scenario, |it| it.engine = Some(Engine::Exact)).unwrap())
+        });
+        assert!(one == three && one.states > Some(2000), "{:?} states", one.states);
+        // No node idles while a workload is short, so the shortage follows from the demands alone.
+        let loads =
+            (0..levels.pow(3)).map(|at| at % levels + at / levels % levels + at / levels.pow(2));
+        let wanted =
+            loads.map(|load| load.saturating_sub(6) as f64).sum::<f64>() / levels.pow(3) as f64;
+        let short: f64 = one.figures.workloads.values().map(|it| it.short).sum();
+        assert!((short - wanted).abs() < 1e-9, "{short} against {wanted}");
+    }
+}
+
+#[test]
 fn events_of_one_instant_put_falls_before_rises() {
     // The two swap their needs every 100 s. Were the rise first, `a` would borrow.
     let scenario = parse(

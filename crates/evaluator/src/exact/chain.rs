@@ -1,15 +1,39 @@
-//! A sparse matrix of rates between states, row by row.
+//! A sparse matrix of rates between states, row by row. Few rates differ, so each is kept once.
+
+use fixedbitset::FixedBitSet;
+use rayon::prelude::*;
+
+use super::numbering::Numbering;
 
 #[derive(Debug, Clone)]
 pub(super) struct Chain {
     starts: Vec<usize>,
-    targets: Vec<u32>,
-    rates: Vec<f64>,
+    /// A state, and the number of a rate.
+    entries: Vec<[u32; 2]>,
+    rates: Numbering,
+}
+
+/// Lets a loop keep all that it needs in registers.
+#[derive(Clone, Copy)]
+pub(super) struct View<'a> {
+    starts: &'a [usize],
+    entries: &'a [[u32; 2]],
+    rates: &'a [u64],
+}
+
+impl View<'_> {
+    #[inline]
+    pub fn row(self, state: usize) -> impl Iterator<Item = (usize, f64)> {
+        let entries = &self.entries[self.starts[state]..self.starts[state + 1]];
+        entries
+            .iter()
+            .map(move |[to, rate]| (*to as usize, f64::from_bits(self.rates[*rate as usize])))
+    }
 }
 
 impl Default for Chain {
     fn default() -> Self {
-        Self { starts: vec![0], targets: Vec::new(), rates: Vec::new() }
+        Self { starts: vec![0], entries: Vec::new(), rates: Numbering::new(1) }
     }
 }
 
@@ -19,57 +43,100 @@ impl Chain {
     }
 
     pub fn bytes(&self) -> usize {
-        size_of_val(&self.starts[..])
-            + size_of_val(&self.targets[..])
-            + size_of_val(&self.rates[..])
+        size_of_val(&self.starts[..]) + size_of_val(&self.entries[..]) + self.rates.rows.bytes()
     }
 
     /// Adds a transition out of the state that is being built.
+    #[inline]
     pub fn push(&mut self, target: u32, rate: f64) {
-        self.targets.push(target);
-        self.rates.push(rate);
+        self.entries.push([target, self.rates.number(&[rate.to_bits()])]);
     }
 
     pub fn end_state(&mut self) {
-        self.starts.push(self.targets.len());
+        self.starts.push(self.entries.len());
     }
 
-    pub fn targets(&self, state: usize) -> &[u32] {
-        &self.targets[self.starts[state]..self.starts[state + 1]]
+    #[inline]
+    pub fn targets(&self, state: usize) -> impl Iterator<Item = u32> + use<'_> {
+        self.entries[self.starts[state]..self.starts[state + 1]].iter().map(|[to, _]| *to)
     }
 
     #[inline]
     pub fn row(&self, state: usize) -> impl Iterator<Item = (usize, f64)> {
-        let span = self.starts[state]..self.starts[state + 1];
-        self.targets[span.clone()]
-            .iter()
-            .zip(&self.rates[span])
-            .map(|(to, rate)| (*to as usize, *rate))
+        self.view().row(state)
     }
 
-    /// Each row divided by its entry in `divisors`, then turned into a column.
-    pub fn scaled_transpose(&self, divisors: &[f64]) -> Self {
-        let mut starts = vec![0; self.states() + 1];
-        self.targets.iter().for_each(|to| starts[*to as usize + 1] += 1);
-        (0..self.states()).for_each(|state| starts[state + 1] += starts[state]);
-        let (mut targets, mut rates) = (vec![0; self.targets.len()], vec![0.0; self.rates.len()]);
-        let mut free = starts.clone();
-        for (from, divisor) in divisors.iter().enumerate() {
-            for (to, rate) in self.row(from) {
-                (targets[free[to]], rates[free[to]]) = (from as u32, rate / divisor);
-                free[to] += 1;
+    #[inline]
+    pub fn view(&self) -> View<'_> {
+        View { starts: &self.starts, entries: &self.entries, rates: self.rates.rows.words() }
+    }
+
+    pub fn least_rate(&self) -> f64 {
+        self.rates
+            .rows
+            .words()
+            .iter()
+            .map(|bits| f64::from_bits(*bits))
+            .fold(f64::INFINITY, f64::min)
+    }
+
+    /// How many transitions lead to each state.
+    pub fn arrivals(&self) -> Vec<u32> {
+        let mut arrivals = vec![0; self.states()];
+        self.entries.iter().for_each(|[to, _]| arrivals[*to as usize] += 1);
+        arrivals
+    }
+
+    /// Turns each row into a column. State `order[n]` becomes state n.
+    pub fn transposed(self, order: &[u32], arrivals: &[u32]) -> Self {
+        let Self { starts: rows, entries: mut old, rates } = self;
+        let (mut place, mut starts, mut end) =
+            (vec![0; order.len()], Vec::with_capacity(rows.len()), 0);
+        for (state, at) in order.iter().zip(0..) {
+            place[*state as usize] = at;
+            end += arrivals[*state as usize] as usize;
+            starts.push(end);
+        }
+        starts.push(end);
+        old.par_iter_mut().with_min_len(1 << 14).for_each(|[to, _]| *to = place[*to as usize]);
+        let mut entries = vec![[0; 2]; end];
+        // Rows fill from their ends, so each of `starts` runs down to its row's start.
+        for (row, from) in rows.windows(2).zip(place) {
+            for [to, rate] in &old[row[0]..row[1]] {
+                starts[*to as usize] -= 1;
+                entries[starts[*to as usize]] = [from, *rate];
             }
         }
-        Self { starts, targets, rates }
+        Self { starts, entries, rates }
+    }
+
+    /// Whether it is quick to show that every state leads to the first. In breadth-first order it
+    /// mostly is, since most states lead to an earlier one.
+    pub fn plainly_returns_to_first(&self) -> bool {
+        const PASSES: usize = 16;
+        let mut returns = FixedBitSet::with_capacity(self.states());
+        returns.insert(0);
+        let mut open: Vec<u32> = (1..self.states() as u32).collect();
+        for _ in 0..PASSES {
+            open.retain(|state| {
+                let leads = self.targets(*state as usize).any(|to| returns[to as usize]);
+                returns.set(*state as usize, leads);
+                !leads
+            });
+            open.reverse();
+        }
+        open.is_empty()
     }
 
     pub fn reachable_from_first(&self) -> usize {
-        let mut seen = fixedbitset::FixedBitSet::with_capacity(self.states());
-        let mut open = vec![0];
+        let mut seen = FixedBitSet::with_capacity(self.states());
+        let mut found = vec![0];
         seen.insert(0);
-        while let Some(state) = open.pop() {
-            open.extend(self.row(state).map(|(to, _)| to).filter(|to| !seen.put(*to)));
+        let mut done = 0;
+        while let Some(state) = found.get(done) {
+            found.extend(self.targets(*state as usize).filter(|to| !seen.put(*to as usize)));
+            done += 1;
         }
-        seen.count_ones(..)
+        done
     }
 }

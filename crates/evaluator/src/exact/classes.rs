@@ -1,7 +1,8 @@
 //! The long run of any chain: its closed classes, each weighted by the odds of ending up in it.
 
 use super::chain::Chain;
-use super::stationary::{self, Groups};
+use super::groups::Groups;
+use super::stationary;
 
 pub(super) struct LongRun {
     /// Each state's share of time. `None` for a state that is eventually left for good.
@@ -13,8 +14,14 @@ pub(super) struct LongRun {
 pub(super) fn long_run(
     chain: Chain,
     start: &[(usize, f64)],
-    groups: Option<&Groups>,
+    groups: Option<Groups>,
 ) -> Result<LongRun, String> {
+    let groups = groups.unwrap_or_else(|| Groups::just_one(chain.states()));
+    if chain.plainly_returns_to_first() && chain.reachable_from_first() == chain.states() {
+        let stationary::Stationary { shares, residual } = stationary::solve(chain, groups)?;
+        let shares = shares.into_iter().map(Some).collect();
+        return Ok(LongRun { shares, closed_classes: 1, residual });
+    }
     let classes = closed_classes(&chain, start);
     let (odds, mut residual) = match classes.len() {
         1 => (vec![1.0], 0.0),
@@ -40,7 +47,7 @@ pub(super) fn long_run(
         drop(chain);
     }
     for ((class, part), odds) in classes.iter().zip(parts).zip(odds) {
-        let solved = stationary::solve(part, || groups.map(|groups| groups.restricted_to(class)))?;
+        let solved = stationary::solve(part, groups.restricted_to(class))?;
         residual = residual.max(solved.residual);
         for (state, share) in class.iter().zip(solved.shares) {
             shares[*state as usize] = Some(odds * share);
@@ -71,7 +78,7 @@ fn closed_classes(chain: &Chain, start: &[(usize, f64)]) -> Vec<Vec<u32>> {
                 path.push(Visit { state, next_edge: 0, lowest: open.len() as u32 });
             }
             let Some(visit) = path.last_mut() else { break };
-            if let Some(&target) = chain.targets(visit.state as usize).get(visit.next_edge as usize)
+            if let Some(target) = chain.targets(visit.state as usize).nth(visit.next_edge as usize)
             {
                 visit.next_edge += 1;
                 match marks[target as usize] {
@@ -85,7 +92,7 @@ fn closed_classes(chain: &Chain, start: &[(usize, f64)]) -> Vec<Vec<u32>> {
             if lowest == mark {
                 let mut component = open.split_off(mark as usize - 1);
                 let stays = |state: &u32| {
-                    chain.targets(*state as usize).iter().all(|to| marks[*to as usize] != FINISHED)
+                    chain.targets(*state as usize).all(|to| marks[to as usize] != FINISHED)
                 };
                 let closed = component.iter().all(stays);
                 component.iter().for_each(|state| marks[*state as usize] = FINISHED);
@@ -131,7 +138,8 @@ fn absorption(
         chain.row(state).for_each(|(to, rate)| looped.push(number(to, &mut passing), rate));
         looped.end_state();
     }
-    let solved = stationary::solve(looped, || None)?;
+    let groups = Groups::just_one(looped.states());
+    let solved = stationary::solve(looped, groups)?;
     let visits = &solved.shares[..restart];
     let all: f64 = visits.iter().sum();
     Ok((visits.iter().map(|share| share / all).collect(), solved.residual))

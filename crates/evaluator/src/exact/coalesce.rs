@@ -178,8 +178,14 @@ impl Walker<'_> {
                 );
                 self.layout.unpack(&key, self.rates, &mut counts);
                 state.time += time;
-                state.cost +=
-                    time * count_state(&self.layout, &counts, &next.moves, time, &mut state.usage);
+                state.cost += time
+                    * count_state(
+                        &self.layout,
+                        &counts,
+                        next.moves.iter().copied(),
+                        time,
+                        &mut state.usage,
+                    );
                 let mut next_cost = 0.0;
                 state.visits += 1;
                 for (at, (to, rate)) in next.keys.chunks(words).zip(&next.rates).enumerate() {

@@ -3,12 +3,10 @@
 //! States are expanded in parallel but numbered in order, so the chain is the same on any number
 //! of threads.
 
-use std::hash::BuildHasher;
-
-use hashbrown::{DefaultHashBuilder, HashTable};
 use rayon::prelude::*;
 
 use super::chain::Chain;
+use super::numbering::{Numbering, Rows};
 use super::packing::Layout;
 use super::rates::Rates;
 use super::successors::{Expander, Successors};
@@ -18,8 +16,8 @@ use crate::federation::Pool;
 /// states and transitions are large.
 const BYTES_PER_STATE: usize = 400;
 /// Roughly how many words of successors one task may produce.
-const TASK_WORDS: usize = 1 << 15;
-const TASKS_AT_ONCE: usize = 16;
+const TASK_WORDS: usize = 1 << 13;
+const TASKS_AT_ONCE: usize = 32;
 
 pub(super) fn too_many(max_states: usize) -> String {
     format!("it has more than the limit of {max_states} states (--max-states)")
@@ -29,47 +27,58 @@ pub(super) struct Space {
     pub layout: Layout,
     /// The states that the first settling can end in, with their probabilities.
     pub start: Vec<(usize, f64)>,
-    keys: Vec<u64>,
-    /// By state, then workload: the rates of its local, remote and busy moves.
-    moves: Vec<[f64; 3]>,
+    pub keys: Rows,
+    /// The bits of `Successors::moves`, which many states have in common.
+    moves: Rows,
+    moves_of_state: Vec<u32>,
 }
 
 impl Space {
-    pub fn len(&self) -> usize {
-        self.keys.len() / self.layout.words
-    }
-
-    pub fn key(&self, state: usize) -> &[u64] {
-        &self.keys[state * self.layout.words..][..self.layout.words]
-    }
-
-    pub fn moves(&self, state: usize) -> &[[f64; 3]] {
-        let workloads = self.layout.levels.len();
-        &self.moves[state * workloads..][..workloads]
+    /// By workload: the rates of its local, remote and busy moves.
+    pub fn moves(&self, state: usize) -> impl Iterator<Item = [f64; 3]> {
+        let row = self.moves.get(self.moves_of_state[state] as usize);
+        row.as_chunks().0.iter().map(|bits| bits.map(f64::from_bits))
     }
 }
 
-#[derive(Default)]
-struct Index {
-    table: HashTable<u32>,
-    hasher: DefaultHashBuilder,
+/// What is known so far.
+struct Found {
+    states: Numbering,
+    moves: Numbering,
+    moves_of_state: Vec<u32>,
+    chain: Chain,
 }
 
-impl Index {
-    fn find(&self, space: &Space, key: &[u64]) -> Option<u32> {
-        self.table
-            .find(self.hasher.hash_one(key), |state| space.key(*state as usize) == key)
-            .copied()
+impl Found {
+    fn add(&mut self, next: &Successors, layout: &Layout) {
+        let mut transitions = next.keys.chunks_exact(layout.words).zip(&next.rates);
+        let mut bits = Vec::new();
+        for (count, moves) in next.per_state.iter().zip(next.moves.chunks(layout.levels.len())) {
+            for (key, rate) in transitions.by_ref().take(*count) {
+                self.chain.push(self.states.number(key), *rate);
+            }
+            self.chain.end_state();
+            bits.clear();
+            bits.extend(moves.as_flattened().iter().map(|rate| rate.to_bits()));
+            self.moves_of_state.push(self.moves.number(&bits));
+        }
     }
 
-    fn number(&mut self, space: &mut Space, key: &[u64]) -> u32 {
-        self.find(space, key).unwrap_or_else(|| {
-            let state = space.len() as u32;
-            space.keys.extend_from_slice(key);
-            let hash = |state: &u32| self.hasher.hash_one(space.key(*state as usize));
-            self.table.insert_unique(hash(&state), state, hash);
-            state
-        })
+    fn check_size(&self, max_states: usize) -> Result<(), String> {
+        let max_bytes = max_states.max(100_000) * BYTES_PER_STATE;
+        if self.states.rows.len() > max_states {
+            Err(too_many(max_states))
+        } else if self.chain.bytes() + self.states.rows.bytes() + self.moves.rows.bytes()
+            > max_bytes
+        {
+            Err(format!(
+                "its chain is larger than the {} MiB that go with the limit of \
+                 {max_states} states (--max-states)",
+                max_bytes >> 20
+            ))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -79,52 +88,38 @@ pub(super) fn explore(
     max_states: usize,
 ) -> Result<(Space, Chain), String> {
     let max_states = max_states.min(u32::MAX as usize / 2);
-    let max_bytes = max_states.max(100_000) * BYTES_PER_STATE;
     let layout = Layout::new(pool, rates);
     let words = layout.words;
+    let mut found = Found {
+        states: Numbering::new(words),
+        moves: Numbering::new(3 * layout.levels.len()),
+        moves_of_state: Vec::new(),
+        chain: Chain::default(),
+    };
     let first = Expander::new(pool, rates, &layout).first_settling()?;
-    let mut space = Space { layout, start: Vec::new(), keys: Vec::new(), moves: Vec::new() };
-    let (mut index, mut chain) = (Index::default(), Chain::default());
-    for (key, odds) in first.keys.chunks(words).zip(first.rates) {
-        let state = index.number(&mut space, key);
-        space.start.push((state as usize, odds));
-    }
+    let start = first.keys.chunks(words).map(|key| found.states.number(key) as usize);
+    let start = start.zip(first.rates).collect();
 
-    let mut task_states = 1;
-    while chain.states() < space.len() {
-        let batch: Vec<usize> =
-            (chain.states()..space.len()).take(task_states * TASKS_AT_ONCE).collect();
-        let expand = |states: &[usize]| -> Result<(Successors, Vec<Option<u32>>), String> {
-            let mut expander = Expander::new(pool, rates, &space.layout);
-            states.iter().try_for_each(|state| expander.expand(space.key(*state)))?;
-            let found = expander.finish();
-            let known = found.keys.chunks(words).map(|key| index.find(&space, key)).collect();
-            Ok((found, known))
-        };
-        let tasks: Vec<_> = batch.par_chunks(task_states).map(expand).collect::<Result<_, _>>()?;
-        let produced: usize = tasks.iter().map(|(found, _)| found.keys.len()).sum();
-        task_states = (TASK_WORDS * batch.len() / produced.max(1)).clamp(1, 1024);
-        for (found, known) in tasks {
-            let mut transitions = found.keys.chunks(words).zip(found.rates).zip(known);
-            for count in found.per_state {
-                for ((key, rate), known) in transitions.by_ref().take(count) {
-                    chain.push(known.unwrap_or_else(|| index.number(&mut space, key)), rate);
-                }
-                chain.end_state();
-            }
-            space.moves.extend(found.moves);
+    let expand = |keys: &[u64]| {
+        let mut expander = Expander::new(pool, rates, &layout);
+        keys.chunks(words).try_for_each(|key| expander.expand(key)).map(|()| expander.finish())
+    };
+    let (mut expanded, mut task_states, mut unnumbered) = (0, 1, Vec::new());
+    while expanded < found.states.rows.len() || !unnumbered.is_empty() {
+        let end = found.states.rows.len().min(expanded + task_states * TASKS_AT_ONCE);
+        let batch = found.states.rows.span(std::mem::replace(&mut expanded, end)..end).to_vec();
+        // One thread numbers what the last batch led to, while the others expand the next.
+        let ((), next) = rayon::join(
+            || unnumbered.iter().for_each(|next| found.add(next, &layout)),
+            || batch.par_chunks(task_states * words).map(expand).collect::<Result<Vec<_>, _>>(),
+        );
+        unnumbered = next?;
+        let produced: usize = unnumbered.iter().map(|it| it.keys.len()).sum();
+        if let Some(fitting) = (TASK_WORDS * batch.len() / words).checked_div(produced) {
+            task_states = fitting.clamp(1, 256);
         }
-        if space.len() > max_states {
-            return Err(too_many(max_states));
-        }
-        if chain.bytes() + size_of_val(&space.keys[..]) + size_of_val(&space.moves[..]) > max_bytes
-        {
-            let mebibytes = max_bytes >> 20;
-            return Err(format!(
-                "its chain is larger than the {mebibytes} MiB that go with the limit of \
-                 {max_states} states (--max-states)"
-            ));
-        }
+        found.check_size(max_states)?;
     }
-    Ok((space, chain))
+    let Found { states, moves, moves_of_state, chain } = found;
+    Ok((Space { layout, start, keys: states.rows, moves: moves.rows, moves_of_state }, chain))
 }

@@ -4,17 +4,22 @@ mod chain;
 mod classes;
 pub(crate) mod coalesce;
 mod explore;
+mod groups;
+mod krylov;
+mod numbering;
 mod packing;
 mod rates;
 mod stationary;
 mod successors;
+mod sweep;
 
-use hashbrown::HashMap;
+use rayon::prelude::*;
+use sublet_scenario::Scenario;
 
 use self::explore::Space;
+use self::groups::Groups;
 use self::packing::Layout;
 use self::rates::Rates;
-use self::stationary::Groups;
 use crate::counts::Counts;
 use crate::distribution::Histogram;
 use crate::federation::{Federation, Pool};
@@ -36,10 +41,10 @@ pub(crate) fn predict(
     let (mut states, mut closed_classes, mut residual) = (0, 1_usize, 0.0_f64);
     for (pool, rates) in federation.pools.iter().zip(&all_rates) {
         let (space, chain) = explore::explore(pool, rates, max_states)?;
-        let solved = classes::long_run(chain, &space.start, Some(&groups(&space, rates)?))?;
-        let pool_rates = tally(pool, rates, &space, &solved.shares, &mut usage);
+        let solved = classes::long_run(chain, &space.start, Some(Groups::by_load(&space, rates)?))?;
+        let pool_rates = tally(scenario, pool, rates, &space, &solved.shares, &mut usage);
         cost_rates = cost_rates.convolve(&pool_rates);
-        states += space.len();
+        states += space.keys.len();
         closed_classes = closed_classes.saturating_mul(solved.closed_classes);
         residual = residual.max(solved.residual);
     }
@@ -51,43 +56,31 @@ pub(crate) fn predict(
     })
 }
 
-/// Groups the states by their levels and failed nodes. No policy affects those, so each group's
-/// share of time is known beforehand.
-fn groups(space: &Space, rates: &Rates<'_>) -> Result<Groups, String> {
-    let level_shares = rates.level_shares()?;
-    let mut groups = Groups { of_state: Vec::new(), shares: Vec::new() };
-    let mut known: HashMap<Vec<u64>, u32> = HashMap::new();
-    let mut load = Vec::new();
-    for state in 0..space.len() {
-        let key = space.key(state);
-        space.layout.load_only(key, &mut load);
-        let group = known.entry_ref(load.as_slice()).or_insert_with(|| {
-            let levels = (space.layout.levels.iter().zip(&level_shares))
-                .map(|(field, shares)| shares[field.get(key) as usize]);
-            let downs = (space.layout.downs.iter().enumerate())
-                .map(|(site, field)| rates.down_share(site, field.get(key)));
-            groups.shares.push(levels.chain(downs).product());
-            groups.shares.len() as u32 - 1
-        });
-        groups.of_state.push(*group);
-    }
-    Ok(groups)
-}
-
 /// Adds a pool's long-run means to `usage`, and gives the distribution of its cost rate.
 fn tally(
+    scenario: &Scenario,
     pool: &Pool<'_>,
     rates: &Rates<'_>,
     space: &Space,
     shares: &[Option<f64>],
-
     usage: &mut Usage,
 ) -> Histogram {
-    let (mut counts, mut histogram) = (Counts::new(pool), Histogram::default());
-    for (state, share) in shares.iter().enumerate() {
-        let Some(share) = *share else { continue };
-        space.layout.unpack(space.key(state), rates, &mut counts);
-        histogram.add(count_state(&space.layout, &counts, space.moves(state), share, usage), share);
+    const PART: usize = 1 << 14;
+    let part = |(part, shares): (usize, &[Option<f64>])| {
+        let (mut usage, mut histogram) = (Usage::zero(scenario), Histogram::default());
+        let mut counts = Counts::new(pool);
+        for (state, share) in (part * PART..).zip(shares) {
+            let Some(share) = *share else { continue };
+            space.layout.unpack(space.keys.get(state), rates, &mut counts);
+            let cost = count_state(&space.layout, &counts, space.moves(state), share, &mut usage);
+            histogram.add(cost, share);
+        }
+        (usage, histogram)
+    };
+    let mut histogram = Histogram::default();
+    for part in shares.par_chunks(PART).enumerate().map(part).collect::<Vec<_>>() {
+        usage.add(&part.0, 1.0);
+        histogram.merge(&part.1);
     }
     histogram
 }
@@ -96,7 +89,7 @@ fn tally(
 fn count_state(
     layout: &Layout,
     counts: &Counts<'_>,
-    moves: &[[f64; 3]],
+    moves: impl Iterator<Item = [f64; 3]>,
     weight: f64,
     usage: &mut Usage,
 ) -> f64 {

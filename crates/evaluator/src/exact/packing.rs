@@ -32,6 +32,8 @@ pub(super) struct Layout {
     pub decays: Vec<(usize, Field)>,
     /// The holdings that can be above zero, as workload, site and field.
     pub holdings: Vec<(usize, usize, Field)>,
+    /// Those of them at sites where a node can fail or a term can end.
+    pub exposed: Vec<(usize, usize, Field)>,
     /// The same fields by workload, then site.
     by_cell: Vec<Vec<Field>>,
 }
@@ -66,7 +68,9 @@ impl Layout {
                 holdings.push((at, site, by_cell[at][site]));
             }
         }
-        Self { words: word + 1, levels, downs, decays, holdings, by_cell }
+        let can_end = |site: usize| rates.sites[site].failure + rates.sites[site].term_end > 0.0;
+        let exposed = holdings.iter().copied().filter(|it| can_end(it.1)).collect();
+        Self { words: word + 1, levels, downs, decays, holdings, exposed, by_cell }
     }
 
     #[inline]
@@ -77,7 +81,10 @@ impl Layout {
     /// Makes `counts`, whatever they held before, those of this state.
     pub fn unpack(&self, key: &[u64], rates: &Rates<'_>, counts: &mut Counts<'_>) {
         for (workload, (field, demand)) in self.levels.iter().zip(&rates.demands).enumerate() {
-            counts.set_demand(workload, demand.nodes[field.get(key) as usize]);
+            let nodes = demand.nodes[field.get(key) as usize];
+            if nodes != counts.demand[workload] {
+                counts.set_demand(workload, nodes);
+            }
         }
         for &(workload, site, field) in &self.holdings {
             match field.get(key) as i32 - counts.holding(workload, site) as i32 {
@@ -91,12 +98,10 @@ impl Layout {
         }
     }
 
-    /// Replaces `load` with the key's levels and failed nodes, leaving out who holds what.
-    pub fn load_only(&self, key: &[u64], load: &mut Vec<u64>) {
-        load.clear();
-        load.resize(self.words, 0);
-        for field in self.levels.iter().chain(&self.downs) {
-            field.add(load, field.get(key) as i32);
-        }
+    /// The bits of a key that hold levels and failed nodes, and not who holds what.
+    pub fn load_mask(&self) -> Vec<u64> {
+        let mut mask = vec![0; self.words];
+        self.levels.iter().chain(&self.downs).for_each(|it| mask[it.word] |= it.mask << it.shift);
+        mask
     }
 }

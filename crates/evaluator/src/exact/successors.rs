@@ -102,7 +102,7 @@ impl<'a> Expander<'a> {
         for (workload, (field, demand)) in layout.levels.iter().zip(&rates.demands).enumerate() {
             let level = field.get(key) as usize;
             for (next, rate) in demand.changes.row(level) {
-                self.before.copy_from_slice(key);
+                self.begin_event(key);
                 field.add(&mut self.before, next as i32 - level as i32);
                 self.counts.set_demand(workload, demand.nodes[next]);
                 self.settle(rate)?;
@@ -114,7 +114,7 @@ impl<'a> Expander<'a> {
             .iter()
             .filter(|(site, field)| field.get(key) < self.pool.sites[*site].decay_steps)
         {
-            self.before.copy_from_slice(key);
+            self.begin_event(key);
             field.add(&mut self.before, 1);
             self.counts.decayed[site] += 1;
             self.settle(rates.sites[site].cycle_end)?;
@@ -130,7 +130,7 @@ impl<'a> Expander<'a> {
                 rates.failure * f64::from(self.counts.supply[site].idle),
             )?;
         }
-        for &(workload, site, field) in &layout.holdings {
+        for &(workload, site, field) in &layout.exposed {
             let (held, rates) = (f64::from(field.get(key)), &rates.sites[site]);
             self.node_event(key, site, Some(workload), -1, rates.failure * held)?;
             let leased = held * rates.term_end > 0.0 && site != self.pool.workloads[workload].home;
@@ -140,6 +140,12 @@ impl<'a> Expander<'a> {
         }
         self.found.per_state.push(self.found.rates.len() - found_before);
         Ok(())
+    }
+
+    #[inline]
+    fn begin_event(&mut self, key: &[u64]) {
+        self.before.iter_mut().zip(key).for_each(|(before, word)| *before = *word);
+        self.counts.mark_settled();
     }
 
     /// A node is taken from its holder, if it has one, and the site's working nodes change by `up`.
@@ -156,7 +162,7 @@ impl<'a> Expander<'a> {
             return Ok(());
         }
         let loss = holder.map(|workload| Change { workload, site, by: -1 });
-        self.before.copy_from_slice(key);
+        self.begin_event(key);
         self.layout.downs[site].add(&mut self.before, -up);
         if let Some(loss) = loss {
             self.layout.apply(&mut self.before, loss);

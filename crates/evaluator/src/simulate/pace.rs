@@ -27,9 +27,9 @@ impl Pace {
         if let Some(market) = &federation.scenario.market {
             pace.events_per_second += CLEARING_EVENTS / market.clear_every;
             pace.note(
-                Time::Fixed(market.term),
-                market.term,
-                market.term.max(market.renew_every / 10.0),
+                Time::Fixed(market.bid_duration),
+                market.bid_duration,
+                market.bid_duration.max(market.allowance_every / 10.0),
             );
         }
         let mut level_rates = std::collections::BTreeMap::new();
