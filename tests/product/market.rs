@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::lab::{Daemon, Lab, eventually};
 use crate::{PAIR, Pair, column};
 
-const MARKET: &str = "market = { clear_every = '200ms', delivery = '3s', term = '1h', allowance = 100000, mechanism = 'pay-as-bid' }\npolicy.reserve_price = 100\n";
+const MARKET: &str = "market = { clear_every = '200ms', deliver_within = '3s', bid_duration = '1h', allowance = 100000, mechanism = 'pay-as-bid' }\npolicy.reserve_price = 100\n";
 
 impl Lab {
     fn market(&self, market: &Daemon, words: &str) -> Value {
@@ -53,6 +53,7 @@ fn an_auction_clears_and_a_bad_bid_is_refused_with_its_cause() {
     for (from, to, cause) in [
         ("7.5", "-1", "negative"),
         ("7.5", "NaN", "NaN"),
+        ("{\"cpu\":2}", "{\"cpu\":9,\"cpu\":2}", "duplicate"),
         ("{\"cpu\":2}", "{\"cpy\":2}", "did you mean `cpu`"),
         ("\"b\"", "\"a\"", "twice"),
     ] {
@@ -68,6 +69,8 @@ fn a_won_bundle_arrives_as_leases_and_the_owner_keeps_its_veto() {
     for (bundle, cause) in [
         ("-5:west=1", "-5"),
         ("NaN:west=1", "NaN"),
+        ("5:west=1,west=1", "twice"),
+        ("5:east=1", "own pool"),
         ("5:wets=1", "`west/default`"),
         ("100001:west=1", "100000 that are free"),
     ] {
@@ -180,9 +183,10 @@ fn a_market_serves_the_dearest_need_where_priorities_cannot_and_exchange_limits_
 
 #[test]
 fn the_economy_reports_each_finding() {
-    let result =
-        Lab::new("economy = { producers = 20, consumers = 20, crowded_consumers = 80, days = 2 }")
-            .json("economy");
+    let result = Lab::new(
+        "economy = { producers = 20, consumers = 20, over_demand_consumers = 80, days = 2 }",
+    )
+    .json("economy");
     let used = |run: usize| result["runs"][run]["consumer_efficiency"].as_f64().unwrap();
     assert!(used(0) > 0.9 && used(3) < 0.6, "{}", result["runs"]);
     assert_eq!(

@@ -63,7 +63,7 @@ fn auction(
         vickrey.then(|| predicting(|| named.auction.vickrey(&clearing, &go_on))).flatten();
     let warnings = Vec::from_iter((vickrey && displaced.is_none()).then(|| "Vickrey payments need exact clearings, with and without each winner, so winners pay their bids; raise --time-limit".to_owned()));
     warn(&warnings);
-    let rule = if displaced.is_some() { "vickrey" } else { "bid" };
+    let rule = if displaced.is_some() { "vickrey" } else { "pay-as-bid" };
     let payments = displaced.unwrap_or_else(|| {
         named
             .auction

@@ -85,26 +85,27 @@ impl Ledger {
                 pool: name.to_string(),
                 reserve_price: pool.spec.policy.reserve_price?,
                 nodes: self.spare(pool).unwrap_or(0),
+                resells: pool.short.is_empty() && self.may_trade(pool).is_ok(),
             })
         });
-        let short =
-            self.pools.values().filter(|pool| self.may_trade(pool).is_ok()).flat_map(|pool| {
-                pool.short.iter().map(move |rank| (pool, &self.workloads[&rank.2]))
-            });
-        let shortages = short.filter_map(|(pool, it)| {
+        let buyers = self.workloads.values().filter(|it| it.short() > 0 || !it.leases.is_empty());
+        let shortages = buyers.filter_map(|it| {
+            let pool = self.pools.get(&it.pool).filter(|pool| self.may_trade(pool).is_ok())?;
+            let at_home = if it.fits_home { pool.idle.len() as u32 } else { 0 };
             let takes = |seller: &&Name| {
                 self.would_take(seller, pool, &it.rank.2).is_ok_and(|offer| {
                     offer.lendable > 0 && offer.donate_threshold <= it.priority()
                 })
             };
             let (nodes, sellers) = (
-                it.short().min(borrowing_room(pool.policy(), it.borrower(pool)).ok()?),
+                it.short().min(borrowing_room(pool.policy(), it.borrower(pool)).unwrap_or(0)),
                 self.peers.keys().filter(takes).map(ToString::to_string).collect(),
             );
             Some(Shortage {
                 workload: it.rank.2.to_string(),
                 pool: it.pool.to_string(),
                 nodes,
+                surplus: it.held().saturating_sub(it.demand.nodes.unwrap_or(0)) + at_home,
                 penalty: it.spec.as_ref()?.penalty,
                 sellers,
             })

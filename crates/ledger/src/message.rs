@@ -158,6 +158,8 @@ pub struct Offer {
     pub machine: Arc<BTreeMap<String, String>>,
     /// The site's workloads that have asked, and that a rule keeps out now or that avoid all its spare nodes.
     pub barred: Vec<Name>,
+    /// It lends only what a market has sold.
+    pub only_sells: bool,
 }
 
 /// A rule that refused, and its numbers in words.

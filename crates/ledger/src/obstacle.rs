@@ -47,9 +47,7 @@ pub(crate) enum Obstacle {
     NoPeers,
     #[error("its machines do not meet the workload's need for {0}")]
     Unfit(Name),
-    #[error(
-        "it keeps the workload out, by lend_if, keep or max_imbalance, or since it only sells its nodes"
-    )]
+    #[error("it keeps the workload out, by lend_if, keep or max_imbalance")]
     Barred,
     #[error("each node that it could take is shielded by `keep`, or is still being set up")]
     Shielded,

@@ -176,6 +176,7 @@ impl Ledger {
             };
         Offer {
             machine: pool.attributes.clone(),
+            only_sells: pool.spec.policy.reserve_price.is_some(),
             barred: peer.ruled_out.iter().filter(is_barred).map(|(key, _)| key.1.clone()).collect(),
             pool: name.clone(),
             idle: pool.supply().idle - for_others,

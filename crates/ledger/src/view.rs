@@ -157,6 +157,11 @@ impl Ledger {
                 true if workload.avoided(lender).len() >= offer.idle.max(1) as usize => {
                     Err(Obstacle::Avoided)
                 }
+                true if offer.only_sells
+                    && self.owed(workload, lender).is_none_or(|it| it <= 0) =>
+                {
+                    Err(Obstacle::Unsold)
+                }
                 true => Err(Obstacle::Barred),
                 false => Ok(offer),
             }

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Micros;
+use crate::{Micros, micros};
+
+/// Begins the id of a bid that the market made for a site. No other id can have a dot.
+pub(crate) const OWN: &str = "own.";
 
 /// Nodes that are of use only together.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -60,6 +63,9 @@ pub struct Bid {
     pub shares: BTreeMap<String, i64>,
     /// When its present state is over.
     pub until: Micros,
+    /// Why it was lost.
+    #[serde(default)]
+    pub reason: String,
 }
 
 impl State {
@@ -80,6 +86,18 @@ impl State {
 }
 
 impl Bid {
+    /// Pays back a delivered bid for the time that is left.
+    pub(crate) fn end_early(&mut self, now: Micros, state: State) {
+        let length = micros(self.order.seconds);
+        let passed = length.saturating_sub(self.until - now);
+        let used =
+            |credits: i64| (i128::from(credits) * i128::from(passed) / i128::from(length)) as i64;
+        let kept = used(self.credits - self.shares.values().sum::<i64>());
+        self.shares.values_mut().for_each(|share| *share = used(*share));
+        (self.state, self.credits, self.until) =
+            (state, kept + self.shares.values().sum::<i64>(), now);
+    }
+
     /// Of the bundle that it won: each owner, its pool and the nodes.
     pub fn parts(&self) -> impl Iterator<Item = (&str, &str, u32)> {
         let nodes = self.bundle.iter().flat_map(|at| &self.order.bundles[*at].nodes);

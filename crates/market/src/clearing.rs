@@ -5,15 +5,13 @@ use std::collections::BTreeMap;
 use sublet_scenario::Mechanism;
 
 use crate::auction::{Auction, Choice, Patience};
-use crate::exchange::{BID_BYTES, Key};
+use crate::bid::OWN;
+use crate::exchange::Key;
 use crate::prices::BankOfG;
-use crate::{Bid, Bundle, Exchange, Micros, Order, PricePoint, Shortage, State, micros};
-
-/// The sellers that a site's own bid names.
-const MOST_SELLERS: usize = 6;
+use crate::{Bid, Bundle, Exchange, Micros, Order, PricePoint, State, micros};
 
 /// By `site/pool`: the nodes for sale, and their reserve price.
-type Supply = BTreeMap<String, (u32, f64)>;
+pub(crate) type Supply = BTreeMap<String, (u32, f64)>;
 
 fn pool_of(resource: &str) -> &str {
     resource.split_once('/').map_or("", |it| it.1)
@@ -45,76 +43,12 @@ impl Exchange {
         supply
     }
 
-    fn recent(&self) -> impl Iterator<Item = (&String, &crate::Position)> {
+    pub(crate) fn recent(&self) -> impl Iterator<Item = (&String, &crate::Position)> {
         let oldest: Micros = self.head.now.saturating_sub(micros(self.terms.clear_every.max(5.0)));
         self.positions
             .iter()
             .filter(move |(_, (time, _))| *time >= oldest)
             .map(|(site, (_, position))| (site, position))
-    }
-
-    /// Each node is worth the penalty that it saves, as far as the budget goes.
-    fn own_order(&self, site: &str, shortage: &Shortage, supply: &Supply, budget: i64) -> Order {
-        let coming = self.live.iter().map(|it| &self.bids[it]).filter(|it| {
-            it.state == State::Won
-                && it.order.account == site
-                && it.order.workload == shortage.workload
-        });
-        let wanted =
-            shortage.nodes.saturating_sub(coming.flat_map(Bid::parts).map(|it| it.2).sum());
-        let sellers = shortage
-            .sellers
-            .iter()
-            .filter_map(|seller| supply.get_key_value(&format!("{seller}/{}", shortage.pool)));
-        let mut sellers: Vec<_> = sellers.filter(|(_, (nodes, _))| *nodes > 0).collect();
-        sellers.sort_by(|a, b| a.1.1.total_cmp(&b.1.1).then(b.1.0.cmp(&a.1.0)));
-        sellers.truncate(MOST_SELLERS);
-        let mut bundles = Vec::new();
-        for size in
-            std::iter::successors(Some(wanted), |size| Some(size / 2)).take_while(|size| *size > 0)
-        {
-            for first in 0..sellers.len() {
-                let take = |left: &mut u32, (name, (has, _)): &(&String, &(u32, f64))| {
-                    Some(((*name).clone(), *has.min(left)))
-                        .filter(|it| it.1 > 0)
-                        .inspect(|it| *left -= it.1)
-                };
-                let nodes: BTreeMap<String, u32> =
-                    sellers[first..].iter().chain(&sellers[..first]).scan(size, take).collect();
-                let worth = f64::from(nodes.values().sum::<u32>())
-                    * shortage.penalty
-                    * self.terms.term
-                    * self.terms.credits_per_cost;
-                let bundle = Bundle { value: worth.floor().min(budget as f64), nodes };
-                if !bundles.contains(&bundle)
-                    && bundle.nodes.keys().map(|it| it.len() + 12).sum::<usize>() < BID_BYTES / 2
-                {
-                    bundles.push(bundle);
-                }
-            }
-        }
-        Order {
-            account: site.into(),
-            id: String::new(),
-            workload: shortage.workload.clone(),
-            seconds: self.terms.term,
-            bundles,
-        }
-    }
-
-    /// Open bids by their numbers, and then the sites' own, which get a number only if they win.
-    fn orders(&self, supply: &Supply) -> Vec<(Option<u64>, Order)> {
-        let open = self.live.iter().map(|it| &self.bids[it]).filter(|it| it.state == State::Open);
-        let mut orders: Vec<_> = open.map(|it| (Some(it.number), it.order.clone())).collect();
-        for (site, position) in self.recent() {
-            let mut budget = self.available(site);
-            for shortage in &position.shortages {
-                let order = self.own_order(site, shortage, supply, budget);
-                budget -= order.bundles.iter().map(|it| it.value as i64).max().unwrap_or(0);
-                orders.extend((!order.bundles.is_empty()).then_some((None, order)));
-            }
-        }
-        orders
     }
 
     /// Credits for a node-hour, if the owner sells at the price that the mechanism sets.
@@ -195,6 +129,23 @@ impl Exchange {
         (0..orders.len()).map(|bidder| sound(bidder).map(|won| (won, pays(bidder, won)))).collect()
     }
 
+    fn why_lost(&self, order: &Order, supply: &Supply) -> &'static str {
+        let is_offered = |bundle: &&Bundle| {
+            bundle
+                .nodes
+                .iter()
+                .all(|(name, nodes)| supply.get(name).is_some_and(|it| it.0 >= *nodes))
+        };
+        let mut offered = order.bundles.iter().filter(is_offered).peekable();
+        if offered.peek().is_none() {
+            "too few nodes were on offer"
+        } else if offered.all(|it| self.floor(order, it, supply).is_none()) {
+            "it was below the price asked"
+        } else {
+            "other bids won the nodes"
+        }
+    }
+
     /// Clears, if that is due.
     pub fn clear(&mut self, go_on: Patience<'_>) {
         let now = self.head.now;
@@ -202,16 +153,24 @@ impl Exchange {
             return;
         }
         self.head.next_clearing = now + micros(self.terms.clear_every);
-        let supply = self.supply();
-        let orders = self.orders(&supply);
+        let mut supply = self.supply();
+        let released = self.release_for_renewal(&mut supply);
+        let open = self.live.iter().map(|it| &self.bids[it]).filter(|it| it.state == State::Open);
+        // A site's own order gets a number only if it wins.
+        let own = self.own_orders(&supply, &released).into_iter().map(|order| (None, order));
+        let orders: Vec<_> =
+            open.map(|it| (Some(it.number), it.order.clone())).chain(own).collect();
         let mut sales = BTreeMap::<String, (f64, f64, u32)>::new();
         for ((number, order), outcome) in orders.iter().zip(self.decide(&orders, &supply, go_on)) {
             let Some((won, premium, mut shares)) = outcome.and_then(|(won, premium)| {
                 Some((won, premium, self.floor(order, &order.bundles[won], &supply)?))
             }) else {
-                number.inspect(|it| {
-                    self.change(*it, |bid| (bid.state, bid.credits) = (State::Lost, 0))
-                });
+                if let Some(number) = number {
+                    let reason = self.why_lost(order, &supply).to_owned();
+                    self.change(*number, |bid| {
+                        (bid.state, bid.credits, bid.reason) = (State::Lost, 0, reason)
+                    });
+                }
                 continue;
             };
             let (nodes, credits) =
@@ -232,7 +191,7 @@ impl Exchange {
             let sale =
                 sales.entry(nodes.keys().next().map_or("", |it| pool_of(it)).into()).or_default();
             *sale = (sale.0 + credits as f64, sale.1 + node_hours(order, count), sale.2 + count);
-            let until = now + micros(self.terms.delivery);
+            let until = now + micros(self.terms.deliver_within);
             match number {
                 Some(number) => self.change(*number, |bid| {
                     *bid = Bid {
@@ -247,7 +206,7 @@ impl Exchange {
                 None => {
                     let number = self.number();
                     let order = Order {
-                        id: format!("own.{number}"),
+                        id: format!("{OWN}{number}"),
                         bundles: vec![order.bundles[won].clone()],
                         ..order.clone()
                     };
@@ -259,6 +218,7 @@ impl Exchange {
                         credits,
                         shares,
                         until,
+                        reason: String::new(),
                     });
                 }
             }

@@ -13,14 +13,18 @@ pub struct Offer {
     pub nodes: u32,
     /// Credits for a node-hour.
     pub reserve_price: f64,
+    /// It would sell again the nodes that it has sold.
+    pub resells: bool,
 }
 
-/// What a site bids for by itself.
+/// What a site bids for by itself: a workload that is short, or holds nodes that it has bought.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Shortage {
     pub workload: String,
     pub pool: String,
     pub nodes: u32,
+    /// The nodes that it could do without, or have at home.
+    pub surplus: u32,
     pub penalty: f64,
     /// The owners that it would take them from.
     pub sellers: Vec<String>,
@@ -106,20 +110,9 @@ impl Exchange {
                     .change(number, |bid| {
                         (bid.state, bid.until) = (State::Delivered, now + length)
                     }),
-                State::Delivered if words.contains(&Some(false)) => self.change(number, |bid| {
-                    let used = |credits: i64| {
-                        (i128::from(credits) * i128::from(length.saturating_sub(bid.until - now))
-                            / i128::from(length)) as i64
-                    };
-                    let kept = used(bid.credits - bid.shares.values().sum::<i64>());
-                    bid.shares = bid
-                        .shares
-                        .iter()
-                        .map(|(seller, share)| (seller.clone(), used(*share)))
-                        .collect();
-                    (bid.state, bid.credits, bid.until) =
-                        (State::CutShort, kept + bid.shares.values().sum::<i64>(), now);
-                }),
+                State::Delivered if words.contains(&Some(false)) => {
+                    self.change(number, |bid| bid.end_early(now, State::CutShort))
+                }
                 _ => {}
             }
             if self.bids[&number].state == State::Delivered {

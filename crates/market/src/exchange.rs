@@ -88,7 +88,7 @@ impl Exchange {
         let head = Head {
             now,
             next_clearing: now + micros(terms.clear_every),
-            next_renewal: now + micros(terms.renew_every),
+            next_renewal: now + micros(terms.allowance_every),
             ..Head::default()
         };
         let (accounts, bids, prices, posted, positions, live, dirty, stored_head) =
@@ -231,7 +231,7 @@ impl Exchange {
             }
         }
         if self.head.now >= self.head.next_renewal {
-            self.head.next_renewal = self.head.now + micros(self.terms.renew_every);
+            self.head.next_renewal = self.head.now + micros(self.terms.allowance_every);
             for name in self.accounts.keys().cloned().collect::<Vec<_>>() {
                 // An open bid is no hiding place, though only what is free can be taken.
                 let tax = (self.terms.tax
@@ -312,9 +312,16 @@ impl Exchange {
                 return invalid(
                     "nodes",
                     format!(
-                        "ask for from 1 to {} of each resource, and for at least one",
+                        "a bundle names at least one resource, each with 1 to {} nodes",
                         limits::DEMAND
                     ),
+                );
+            } else if let Some(own) =
+                bundle.nodes.keys().find(|name| name.split('/').next() == Some(&order.account))
+            {
+                return invalid(
+                    "nodes",
+                    format!("{} is the bidder's own pool; name another site's", quote(own)),
                 );
             } else if let Some(name) = bundle.nodes.keys().find(|name| !resources.contains(name)) {
                 return Err(unknown(
@@ -364,12 +371,25 @@ impl Exchange {
             credits: needed,
             shares: BTreeMap::new(),
             until: self.head.next_clearing,
+            reason: String::new(),
         };
         self.enter(bid.clone());
         Ok(bid)
     }
 
+    pub fn check_account(&self, name: &str) -> Result<(), Refusal> {
+        if self.accounts.contains_key(name) {
+            return Ok(());
+        }
+        let remedy = suggest(name, self.accounts.keys().map(String::as_str));
+        Err(Refusal::Unknown(format!(
+            "no site {} has an account in the market's scenario; {remedy}",
+            quote(name)
+        )))
+    }
+
     pub fn cancel(&mut self, account: &str, id: &str) -> Result<Bid, Refusal> {
+        self.check_account(account)?;
         let bid = self.find(account, id).ok_or_else(|| {
             Refusal::Unknown(format!("{} has no bid {}", quote(account), quote(id)))
         })?;
@@ -377,7 +397,8 @@ impl Exchange {
             State::Open | State::Cancelled => bid.number,
             state => {
                 return Err(Refusal::Conflict(format!(
-                    "it has been cleared, and is {}",
+                    "the bid {} has been cleared, and is {}",
+                    quote(id),
                     state.name()
                 )));
             }

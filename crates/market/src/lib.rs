@@ -10,6 +10,7 @@ mod delivery;
 pub mod economy;
 mod exchange;
 mod linear;
+mod own_bids;
 mod prices;
 
 pub use bid::{Bid, Bundle, Order, Refusal, State};

@@ -94,7 +94,7 @@ const SECOND: Micros = 1_000_000;
 
 fn exchange(keys: &str, records: impl IntoIterator<Item = Record>, now: Micros) -> Exchange {
     let text = format!(
-        "market = {{ clear_every = 10, delivery = 20, allowance = 1000, {keys} }}\nsite = [{{ name = 'a', nodes = 1 }}]"
+        "market = {{ clear_every = 10, deliver_within = 20, allowance = 1000, {keys} }}\nsite = [{{ name = 'a', nodes = 1 }}]"
     );
     let mut exchange = Exchange::open(
         Loader::new().parse(&text, "test.toml").unwrap().market.unwrap(),
@@ -119,10 +119,12 @@ fn report(exchange: &mut Exchange, short: u32, mut has: impl FnMut(&str, &Ticket
             workload: "w".into(),
             pool: "p".into(),
             nodes: short,
+            surplus: 0,
             penalty: 3.0,
             sellers,
         }];
-        let offers = vec![Offer { pool: "p".into(), nodes: 2, reserve_price: 3600.0 }];
+        let offers =
+            vec![Offer { pool: "p".into(), nodes: 2, reserve_price: 3600.0, resells: true }];
         exchange.report(
             site,
             Position { offers, shortages, workloads: [("w".into(), "p".into())].into(), holdings },
@@ -188,8 +190,42 @@ fn a_bundle_that_never_comes_whole_is_free_and_one_cut_short_is_paid_in_part() {
 }
 
 #[test]
+fn a_site_that_stays_short_keeps_its_nodes_from_one_bid_to_the_next() {
+    let mut it = exchange("bid_duration = 30", [], 0);
+    let held = |it: &Exchange| -> Vec<(String, u32)> {
+        it.tickets().into_iter().map(|it| (it.holding.seller, it.nodes)).collect()
+    };
+    report(&mut it, 1, |_, _| true);
+    it.advance(10 * SECOND);
+    it.clear(&|| true);
+    let first = held(&it);
+    assert!(!first.is_empty());
+    for seconds in 11..100 {
+        report(&mut it, 0, |_, _| true);
+        it.advance(seconds * SECOND);
+        it.clear(&|| true);
+        assert_eq!(held(&it), first, "after {seconds} s");
+    }
+}
+
+#[test]
+fn a_lost_bid_says_why() {
+    let mut it = cleared("tax = 0");
+    report(&mut it, 0, |_, _| true);
+    it.place(order("b", "many", 500.0, &[("a", 3)])).unwrap();
+    it.place(order("b", "mean", 99.0, &[("a", 1)])).unwrap();
+    it.advance(20 * SECOND);
+    it.clear(&|| true);
+    for (account, id, cause) in
+        [("c", "y", "other bids"), ("b", "many", "too few"), ("b", "mean", "below")]
+    {
+        assert!(it.find(account, id).unwrap().reason.contains(cause), "{id}");
+    }
+}
+
+#[test]
 fn allowances_renew_and_hoarding_is_taxed() {
-    let mut it = exchange("renew_every = 100, tax = 0.5, tax_above = 1000", [], 0);
+    let mut it = exchange("allowance_every = 100, tax = 0.5, tax_above = 1000", [], 0);
     let after = [1, 2, 3].map(|days| (it.advance(days * 100 * SECOND), it.accounts["a"].balance).1);
     assert_eq!(after, [2000, 2500, 2750]);
 }
@@ -200,7 +236,7 @@ fn currency_is_conserved_through_any_calls_and_crashes() {
         let (dice, mut disk, mut now) =
             (&mut Luck(seed).stream(), BTreeMap::<String, Record>::new(), 0);
         let keys = format!(
-            "renew_every = 70, price = 4000, mechanism = '{}'",
+            "allowance_every = 70, price = 4000, mechanism = '{}'",
             ["vickrey", "pay-as-bid", "commodity", "committee"][seed as usize % 4]
         );
         let mut it = exchange(&keys, [], now);

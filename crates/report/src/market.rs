@@ -45,8 +45,8 @@ pub fn auction(file: &str, named: &Named, clearing: &Clearing, payments: &[f64])
     };
     Report {
         title: format!(
-            "Auction of {file}: {} of {} win",
-            won().count(),
+            "Auction of {file}: {} among {}",
+            counted(won().count(), "winner"),
             counted(named.bidders.len(), "bidder")
         ),
         tables: vec![
@@ -76,19 +76,31 @@ fn bid_table<'a>(bids: impl Iterator<Item = &'a v1::Bid>) -> Table {
             .collect();
         let left = (it.seconds_left > 0.0).then(|| format_seconds(it.seconds_left.ceil()));
         row![
+            &it.account,
             &it.id,
-            format!("{}/{}", it.account, it.workload),
+            &it.workload,
             bundles.join(" or "),
             format_seconds(it.seconds),
             &it.state,
             it.credits as u64,
-            left
+            left,
+            (!it.reason.is_empty()).then_some(it.reason.clone())
         ]
     });
     Table::new(
         "bids",
         "Bids and allocations",
-        &["id", "for", "nodes", "time", "state", "credits", "time left"],
+        &[
+            "site",
+            "id",
+            "workload",
+            "nodes",
+            "duration",
+            "state",
+            "held or paid",
+            "time left",
+            "reason",
+        ],
         rows,
     )
     .tidy()
@@ -107,9 +119,15 @@ pub fn overview(market: &v1::GetMarketResponse, bids: &[v1::Bid]) -> Report {
     let accounts =
         market.accounts.iter().map(|(name, it)| row![name, it.balance as u64, it.held as u64]);
     let offers = market.offers.iter().map(|(name, it)| row![name, it.nodes, it.reserve_price]);
-    let last = market.prices.last().map_or(0.0, |it| it.time);
+
     let prices = market.prices.iter().rev().take(MOST_ROWS).map(|it| {
-        row![format_seconds((last - it.time).round()), &it.pool, it.price, it.offered, it.sold]
+        row![
+            jiff::Timestamp::from_second(it.unix_seconds as i64).ok().map(|it| it.to_string()),
+            &it.pool,
+            it.price,
+            it.offered,
+            it.sold
+        ]
     });
     Report {
         title: format!(
@@ -118,13 +136,13 @@ pub fn overview(market: &v1::GetMarketResponse, bids: &[v1::Bid]) -> Report {
             format_seconds(market.seconds_to_clearing.ceil())
         ),
         tables: vec![
-            Table::new("accounts", "Accounts", &["account", "credits", "on hold"], accounts),
+            Table::new("accounts", "Accounts", &["site", "balance", "held"], accounts),
             Table::new("offers", "Offers", &["resource", "nodes", "reserve price"], offers),
             bid_table(bids.iter().rev().take(MOST_ROWS)),
             Table::new(
                 "prices",
                 "Credits for a node-hour",
-                &["before the latest", "pool", "price", "offered", "sold"],
+                &["time", "pool", "price", "offered", "sold"],
                 prices,
             ),
         ],
@@ -160,7 +178,7 @@ pub fn economy(
     });
     let header = [
         "case",
-        "prices by",
+        "pricing",
         "CPU price",
         "disk price",
         "volatility",
@@ -202,7 +220,7 @@ pub fn economy(
             "{} of each commodity, and {} or {} consumers with {} a day, over {}, with seed {seed}.",
             counted(terms.producers as usize, "producer"),
             terms.consumers,
-            terms.crowded_consumers,
+            terms.over_demand_consumers,
             figure(terms.budget),
             counted(terms.days as usize, "day")
         )],
@@ -218,12 +236,7 @@ pub fn economy(
             ),
         ],
         plots: runs.iter().map(plot).collect(),
-        series: vec![Table::new(
-            "prices",
-            "",
-            &["case", "prices by", "step", "CPU", "disk"],
-            steps,
-        )],
+        series: vec![Table::new("prices", "", &["case", "pricing", "step", "CPU", "disk"], steps)],
         ..Report::default()
     }
 }

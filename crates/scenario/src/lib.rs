@@ -61,9 +61,7 @@ pub use settings::{Axis, setting_value, with_settings};
 pub use sizing::{Bounds, Disturbance, Link, Network, Queue, Quorum};
 pub use swf::{TracedJob, read_jobs};
 pub use time::{Time, format_seconds, parse_seconds};
-pub use trace::Recorded;
-pub use trace::read_arrivals;
-pub use trace::{Recording, Recordings};
+pub use trace::{Recorded, Recording, Recordings, read_arrivals};
 #[doc(hidden)]
 pub use {
     error::{quote, suggest},

@@ -29,9 +29,9 @@ pub struct Market {
     /// Seconds between clearings.
     pub clear_every: f64,
     /// Seconds in which a bundle must arrive whole, or be refunded.
-    pub delivery: f64,
+    pub deliver_within: f64,
     /// Seconds for which a site's own bids ask.
-    pub term: f64,
+    pub bid_duration: f64,
     /// The credits that a unit of the scenario's costs is worth.
     pub credits_per_cost: f64,
     /// What an account gets when it opens, and at each renewal.
@@ -39,7 +39,7 @@ pub struct Market {
     /// By site, where that differs.
     pub allowances: BTreeMap<String, i64>,
     /// Seconds between renewals.
-    pub renew_every: f64,
+    pub allowance_every: f64,
     /// The share of its unspent credits that an account loses at a renewal.
     pub tax: f64,
     /// Credits that are free of that tax.
@@ -59,7 +59,7 @@ pub struct Economy {
     /// In the case of under-demand.
     pub consumers: u32,
     /// In the case of over-demand.
-    pub crowded_consumers: u32,
+    pub over_demand_consumers: u32,
     /// What each gets every morning, in place of what it has left.
     pub budget: f64,
     /// The fewest and the most jobs that each gets every morning.
@@ -80,7 +80,7 @@ impl Default for Economy {
             producers: 100,
             slots: [2, 10],
             consumers: 100,
-            crowded_consumers: 400,
+            over_demand_consumers: 400,
             budget: 1e6,
             morning_jobs: [1, 100],
             job_probability: 0.1,

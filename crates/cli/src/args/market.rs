@@ -19,7 +19,7 @@ pub enum Trade {
         #[arg(long, default_value = "10s", value_parser = time, value_name = "TIME")]
         time_limit: f64,
         /// What winners pay: their bids, or the value that they displace
-        #[arg(long, default_value = "bid", value_parser = ["bid", "vickrey"])]
+        #[arg(long, default_value = "pay-as-bid", value_parser = ["pay-as-bid", "vickrey"])]
         payments: String,
         #[command(flatten)]
         artifacts: Artifacts,
@@ -76,6 +76,7 @@ pub enum Market {
         #[command(flatten)]
         at: MarketAddress,
         /// The site that bid
+        #[arg(value_name = "SITE")]
         account: String,
         /// The bid's id
         id: String,
@@ -85,6 +86,7 @@ pub enum Market {
         #[command(flatten)]
         at: MarketAddress,
         /// Only this site's
+        #[arg(value_name = "SITE")]
         account: Option<String>,
     },
     /// Show balances, offers and prices
@@ -120,8 +122,13 @@ fn bundle(text: &str) -> Result<(f64, BTreeMap<String, u32>), &'static str> {
             nodes.trim().parse().ok()?,
         ))
     };
-    let parsed = text.split_once(':').and_then(|(value, parts)| {
+    let parsed: Option<(f64, BTreeMap<_, _>)> = text.split_once(':').and_then(|(value, parts)| {
         Some((value.trim().parse().ok()?, parts.split(',').map(part).collect::<Option<_>>()?))
     });
-    parsed.ok_or("write CREDITS:SITE/POOL=NODES, such as 500:west/gpu=2")
+    match parsed {
+        Some((_, nodes)) if nodes.len() < text.split(',').count() => {
+            Err("it names a pool twice; add those nodes up")
+        }
+        parsed => parsed.ok_or("write CREDITS:SITE/POOL=NODES, such as 500:west/gpu=2"),
+    }
 }

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sublet_market::Exchange;
+use sublet_market::{Bid, Exchange, Record};
 use sublet_proto::v1::market_service_server::MarketServiceServer;
 use sublet_scenario::{Market, Scenario};
 use tokio::sync::Mutex;
@@ -91,6 +91,18 @@ impl MarketDaemon {
             .ok()?;
             exchange.advance(wall_micros());
             let (result, writes) = (work(&mut exchange), exchange.take_writes());
+            for (_, record) in &writes {
+                if let Some(Record::Bid(Bid { order, state, credits, reason, .. })) = record {
+                    tracing::info!(
+                        account = order.account,
+                        id = order.id,
+                        credits,
+                        reason,
+                        "a bid is {}",
+                        state.name()
+                    );
+                }
+            }
             let writes = writes.into_iter().map(|(key, record)| {
                 Ok((
                     format!("{FOLDER}/{key}"),

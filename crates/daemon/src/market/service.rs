@@ -36,7 +36,7 @@ fn overview(exchange: &mut Exchange) -> v1::GetMarketResponse {
     });
     let prices = exchange.prices.values().map(|it| {
         message!(v1::Price {
-            time: it.time as f64 / 1e6,
+            unix_seconds: it.time as f64 / 1e6,
             pool: it.pool.clone(),
             price: it.price,
             offered: it.offered,
@@ -96,6 +96,9 @@ impl MarketService for MarketDaemon {
         let (caller, request) = Caller::of(request)?;
         must_read(&caller)?;
         let list = move |it: &mut Exchange| {
+            if !request.account.is_empty() {
+                it.check_account(&request.account)?;
+            }
             let shown = |bid: &sublet_market::Bid| {
                 let (mut shown, is_sealed) = (
                     wire::bid(bid, it.head.now),
@@ -108,13 +111,16 @@ impl MarketService for MarketDaemon {
                     .for_each(|bundle| bundle.value = 0.0);
                 (!is_sealed || bid.state != State::Open).then_some(shown)
             };
-            it.bids
+            Ok(it
+                .bids
                 .values()
                 .filter(|bid| request.account.is_empty() || bid.order.account == request.account)
                 .filter_map(shown)
-                .collect()
+                .collect())
         };
-        Ok(Response::new(message!(v1::ListBidsResponse { bids: self.with(list).await? })))
+        Ok(Response::new(message!(v1::ListBidsResponse {
+            bids: self.with(list).await?.map_err(refused)?
+        })))
     }
 
     async fn get_market(
@@ -130,12 +136,7 @@ impl MarketService for MarketDaemon {
         caller.must_be_site(&request.site)?;
         let (site, position) = (request.site.clone(), wire::read_position(request)?);
         let trade = move |it: &mut Exchange| {
-            if !it.accounts.contains_key(&site) {
-                return Err(Refusal::Unknown(format!(
-                    "the market has no account {}; add the site to its scenario",
-                    sublet_scenario::quote(&site)
-                )));
-            }
+            it.check_account(&site)?;
             it.report(&site, position);
             let own = it
                 .tickets()

@@ -24,6 +24,7 @@ pub(super) fn bid(bid: &Bid, now: Micros) -> v1::Bid {
         state: bid.state.name(),
         bundle: bid.bundle.map(|at| at as u32),
         credits: bid.credits,
+        reason: bid.reason.clone(),
         seconds_left: if bid.state.is_live() {
             bid.until.saturating_sub(now) as f64 / 1e6
         } else {
@@ -62,11 +63,12 @@ pub(crate) fn read_tickets(all: Vec<v1::Ticket>) -> Result<Vec<Ticket>, Status> 
 }
 
 pub(crate) fn position(site: &str, it: Position) -> v1::TradeRequest {
-    let shortage = |Shortage { workload, pool, nodes, penalty, sellers }| {
-        message!(v1::Shortage { workload, pool, nodes, penalty, sellers })
+    let shortage = |Shortage { workload, pool, nodes, surplus, penalty, sellers }| {
+        message!(v1::Shortage { workload, pool, nodes, surplus, penalty, sellers })
     };
     message!(v1::TradeRequest {
         site: site.into(),
+        reselling: it.offers.iter().filter(|it| it.resells).map(|it| it.pool.clone()).collect(),
         offers: it
             .offers
             .into_iter()
@@ -86,12 +88,18 @@ pub(crate) fn position(site: &str, it: Position) -> v1::TradeRequest {
 }
 
 pub(super) fn read_position(it: v1::TradeRequest) -> Result<Position, Status> {
+    let reselling = at_most("reselling", it.reselling, limits::POOLS)?;
     let offer = |(pool, it): (String, v1::MarketOffer)| {
         amount("offers", it.nodes, it.reserve_price)?;
-        Ok(Offer { pool: name("pool", pool)?, nodes: it.nodes, reserve_price: it.reserve_price })
+        Ok(Offer {
+            resells: reselling.contains(&pool),
+            pool: name("pool", pool)?,
+            nodes: it.nodes,
+            reserve_price: it.reserve_price,
+        })
     };
     let shortage = |short: v1::Shortage| {
-        amount("shortages", short.nodes, short.penalty)?;
+        amount("shortages", short.nodes.max(short.surplus), short.penalty)?;
         let sellers: std::collections::BTreeSet<String> =
             at_most("sellers", short.sellers, limits::SITES)?
                 .into_iter()
@@ -101,6 +109,7 @@ pub(super) fn read_position(it: v1::TradeRequest) -> Result<Position, Status> {
             workload: name("workload", short.workload)?,
             pool: name("pool", short.pool)?,
             nodes: short.nodes,
+            surplus: short.surplus,
             penalty: short.penalty,
             sellers: sellers.into_iter().collect(),
         })

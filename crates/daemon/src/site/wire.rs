@@ -183,6 +183,7 @@ impl Wire for Offer {
             lent_node_seconds: self.lent_seconds,
             machine: (*self.machine).clone(),
             barred: texts(&self.barred),
+            only_sells: self.only_sells,
         })
     }
 
@@ -200,6 +201,7 @@ impl Wire for Offer {
             lent: form.lent,
             lent_seconds: form.lent_node_seconds,
             machine: attributes(form.machine)?.into(),
+            only_sells: form.only_sells,
             barred: at_most("barred", form.barred, BATCH)?
                 .into_iter()
                 .map(|it| name("barred", it))

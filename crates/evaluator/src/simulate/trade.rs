@@ -29,6 +29,7 @@ impl Trading {
                     pool: pool(),
                     nodes: sublet_policy::lendable(counts.policy(at), counts.supply[at]),
                     reserve_price,
+                    resells: !counts.short.ones().any(|it| counts.pool.workloads[it].home == at),
                 };
                 positions
                     .entry(site.name)
@@ -39,7 +40,13 @@ impl Trading {
             for (at, workload) in counts.pool.workloads.iter().enumerate() {
                 let (home, nodes) =
                     (&sites[workload.home], counts.demand[at].saturating_sub(counts.held[at]));
-                if nodes > 0 && counts.has_room(at) {
+                let nodes = if counts.has_room(at) { nodes } else { 0 };
+                let at_home = if workload.fits(workload.home) {
+                    counts.supply[workload.home].idle
+                } else {
+                    0
+                };
+                if nodes > 0 || counts.borrowed[at] > 0 {
                     let takes = |it: &&usize| {
                         workload.fits(**it)
                             && counts.policy(**it).donate_threshold <= workload.priority
@@ -54,6 +61,7 @@ impl Trading {
                         workload: workload.name.into(),
                         pool: pool(),
                         nodes,
+                        surplus: counts.held[at].saturating_sub(counts.demand[at]) + at_home,
                         penalty: workload.penalty,
                         sellers,
                     });

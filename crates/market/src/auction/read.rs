@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
+use serde_with::rust::maps_duplicate_key_is_error;
 use sublet_scenario::{limits, quote, suggest};
 
 use super::{Auction, Choice};
@@ -14,6 +15,7 @@ const MOST_BIDDERS: usize = 100_000;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
+    #[serde(with = "maps_duplicate_key_is_error")]
     capacity: BTreeMap<String, f64>,
     bids: Vec<Bid>,
 }
@@ -29,6 +31,7 @@ struct Bid {
 #[serde(deny_unknown_fields)]
 struct Bundle {
     value: f64,
+    #[serde(with = "maps_duplicate_key_is_error")]
     units: BTreeMap<String, f64>,
 }
 
@@ -64,7 +67,7 @@ pub fn read(text: &str) -> Result<Named, String> {
         if is_no_number {
             format!("line {}: NaN and infinity are no values; write a number", error.line())
         } else {
-            error.to_string()
+            error.to_string().replace("expected f64", "expected a number")
         }
     })?;
     if file.capacity.len() > MOST_RESOURCES

@@ -28,6 +28,7 @@ pub enum Pricing {
 pub struct Run {
     pub pricing: Pricing,
     pub over_demand: bool,
+    #[serde(serialize_with = "by_commodity")]
     pub mean_price: [f64; 2],
     /// The mean change in a price from one step to the next, as a share of it.
     pub volatility: f64,
@@ -36,6 +37,7 @@ pub struct Run {
     /// The share of jobs that were started.
     pub consumer_efficiency: f64,
     /// The share of slots that were sold.
+    #[serde(serialize_with = "by_commodity")]
     pub producer_efficiency: [f64; 2],
     /// By step. For auctions, the mean of what was paid.
     #[serde(skip)]
@@ -49,11 +51,15 @@ pub struct Finding {
     pub evidence: String,
 }
 
+fn by_commodity<S: serde::Serializer>(pair: &[f64; 2], out: S) -> Result<S::Ok, S::Error> {
+    out.collect_map(["cpu", "disk"].into_iter().zip(pair))
+}
+
 fn run(terms: &Economy, seed: u64, pricing: Pricing, over_demand: bool) -> Run {
     let mut world = World::new(
         terms,
         seed,
-        if over_demand { terms.crowded_consumers } else { terms.consumers },
+        if over_demand { terms.over_demand_consumers } else { terms.consumers },
     );
     let (mut prices, mut banks, mut history) = ([1.0; 2], [1.0; 2].map(BankOfG::new), Vec::new());
     let (mut gaps, mut used, day) =

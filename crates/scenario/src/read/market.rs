@@ -19,12 +19,12 @@ pub(super) fn market<'a>(
     table.allow_keys(&[
         "mechanism",
         "clear_every",
-        "delivery",
-        "term",
+        "deliver_within",
+        "bid_duration",
         "credits_per_cost",
         "allowance",
         "allowances",
-        "renew_every",
+        "allowance_every",
         "tax",
         "tax_above",
         "price",
@@ -58,12 +58,12 @@ pub(super) fn market<'a>(
     Ok(Market {
         mechanism,
         clear_every,
-        delivery: seconds("delivery", 600.0)?,
-        term: seconds("term", 5.0 * clear_every)?,
+        deliver_within: seconds("deliver_within", 600.0)?,
+        bid_duration: seconds("bid_duration", 5.0 * clear_every)?,
         credits_per_cost: table.optional("credits_per_cost", Field::number)?.unwrap_or(1.0),
         allowance,
         allowances,
-        renew_every: seconds("renew_every", 86_400.0)?,
+        allowance_every: seconds("allowance_every", 86_400.0)?,
         tax: table.optional("tax", share)?.unwrap_or(tax),
         tax_above: table.optional("tax_above", credits)?.unwrap_or(tax_above),
         price: table.optional("price", price)?.unwrap_or(100.0),
@@ -76,7 +76,7 @@ pub(super) fn economy(table: &Field<'_>) -> Result<Economy, Error> {
         "producers",
         "slots",
         "consumers",
-        "crowded_consumers",
+        "over_demand_consumers",
         "budget",
         "morning_jobs",
         "job_probability",
@@ -95,7 +95,7 @@ pub(super) fn economy(table: &Field<'_>) -> Result<Economy, Error> {
     for (key, target, least) in [
         ("producers", &mut it.producers, 1),
         ("consumers", &mut it.consumers, 1),
-        ("crowded_consumers", &mut it.crowded_consumers, 1),
+        ("over_demand_consumers", &mut it.over_demand_consumers, 1),
         ("day_steps", &mut it.day_steps, 24),
         ("days", &mut it.days, 2),
     ] {
@@ -121,7 +121,7 @@ pub(super) fn economy(table: &Field<'_>) -> Result<Economy, Error> {
     }
     table.update("budget", &mut it.budget, Field::number)?;
     table.update("job_probability", &mut it.job_probability, share)?;
-    let agents = it.producers + it.consumers.max(it.crowded_consumers);
+    let agents = it.producers + it.consumers.max(it.over_demand_consumers);
     match f64::from(agents) * f64::from(it.days) * f64::from(it.day_steps.max(it.morning_jobs[1])) {
         work if work > MOST_WORK => Err(table.error(format!("its agents times its steps are {work:.0e}, over the limit of {:.0e}; simulate fewer days", MOST_WORK))),
         _ => Ok(it),

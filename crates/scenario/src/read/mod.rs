@@ -109,6 +109,9 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
         }
         _ => undescribed.or(context.without_demand),
     };
+    let too_slow = market.as_ref().filter(|it| it.deliver_within <= context.costs.remote_move).map(|_| {
+        "market.deliver_within is no longer than costs.remote_move, so live bids will be refunded".to_owned()
+    });
     Ok(Scenario {
         name: root.optional("name", Field::text)?,
         costs: context.costs,
@@ -120,7 +123,12 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
             field.choice(&[("clock", Alignment::Clock), ("start", Alignment::Start)])
         })?,
         demands,
-        warnings: sites.iter().flat_map(unmodelled).chain(unserved(&sites)).collect(),
+        warnings: sites
+            .iter()
+            .flat_map(unmodelled)
+            .chain(unserved(&sites))
+            .chain(too_slow)
+            .collect(),
         sites,
         grid,
         recordings: None,
