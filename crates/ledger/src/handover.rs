@@ -79,9 +79,7 @@ impl Ledger {
     }
 
     pub(crate) fn advance_node(&mut self, name: &Name) {
-        self.moves
-            .entry(name.clone())
-            .and_modify(|all| all.iter_mut().for_each(|m| m.fresh = false));
+        self.moves.get_mut(name).into_iter().flatten().for_each(|it| it.fresh = false);
         let Some(node) = self.nodes.get(name) else { return };
         let (step, pool, user) = (self.node_step(node), &node.pool, node.user(&self.site.name));
         let gone = node.is_released() || node.machine == Machine::Unadopted;

@@ -27,12 +27,13 @@ impl Contact {
             self.answered.clear();
         }
         self.floor = self.floor.max(floor);
-        self.answered = self.answered.split_off(&self.floor.sequence);
-        let first = id >= self.floor && self.answered.insert(id.sequence);
+        self.answered.drain(..self.answered.partition_point(|it| *it < self.floor.sequence));
+        let place = self.answered.binary_search(&id.sequence).err().filter(|_| id >= self.floor);
+        place.inspect(|at| self.answered.insert(*at, id.sequence));
         if self.answered.len() > REMEMBERED_REQUESTS {
-            self.floor.sequence = self.answered.pop_first().unwrap_or_default().saturating_add(1);
+            self.floor.sequence = self.answered.remove(0).saturating_add(1);
         }
-        first
+        place.is_some()
     }
 }
 

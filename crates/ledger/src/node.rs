@@ -12,28 +12,41 @@ use crate::ledger::Timer;
 use crate::pool::{Reluctance, count, mark};
 use crate::{Decision, Key, LeaseRef, Ledger, Micros, Name, Serial, Subject, Token};
 
+/// Most of its fields are at their defaults, and are then not stored.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Node {
     pub name: Name,
     pub pool: Name,
     /// Of its latest hand-over.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub token: Token,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub holder: Option<Holder>,
     /// Whether it has been set up for its holder.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub ready: bool,
     /// A lease that is over, but whose borrower may not have stopped yet.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub outgoing: Option<Outgoing>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub machine: Machine,
     /// Anything may be on it, so it must be released before its next use.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub suspect: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub down: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub drained: bool,
     /// It has left the scenario file, and is forgotten once released.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub retired: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub quarantine: Option<String>,
     /// Checks in a row that found it drifted.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub drifts: u32,
     /// The workload whose last report called it busy.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub busy: Option<Name>,
 }
 
@@ -91,6 +104,10 @@ pub struct User {
     pub site: Name,
     pub workload: Name,
     pub token: Token,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Lease {

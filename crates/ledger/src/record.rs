@@ -3,7 +3,6 @@
 //!
 //! Invariant: no record grows with the size of the site, so each stays within a few KiB.
 
-use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -127,8 +126,8 @@ pub struct Contact {
     pub address: Option<Name>,
     /// Requests before this one are repeats.
     pub floor: Serial,
-    /// So are these, of the floor's incarnation.
-    pub answered: BTreeSet<u64>,
+    /// So are these, of the floor's incarnation, in rising order.
+    pub answered: Vec<u64>,
 }
 
 impl Ledger {

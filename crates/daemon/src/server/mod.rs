@@ -138,7 +138,7 @@ impl Listener {
         let mut server = Server::builder()
             .max_concurrent_streams(guard::STREAMS_PER_CONNECTION)
             .initial_connection_window_size(256 << 10)
-            .http2_keepalive_interval(Some(Duration::from_secs(5)))
+            .http2_keepalive_interval(Some(Duration::from_secs(60)))
             .http2_keepalive_timeout(Some(Duration::from_secs(10)));
         if let Some(tls) = &self.tls {
             server = server.tls_config(server_config(tls)).map_err(|error| halted(&error))?;

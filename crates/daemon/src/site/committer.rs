@@ -30,6 +30,7 @@ pub(super) struct Stepped {
     /// Writes that could wait must be made now.
     pub flush: bool,
     pub audit_entries: u32,
+    pub changes_nodes: bool,
     pub respond: Option<Respond>,
     pub _place: Option<OwnedSemaphorePermit>,
 }
@@ -37,7 +38,18 @@ pub(super) struct Stepped {
 impl Stepped {
     pub fn new(ledger: &Ledger, output: Output, caller: Caller) -> Self {
         let (time, audit_entries) = (ledger.now(), ledger.config().site.daemon.audit_entries);
-        Self { output, time, caller, flush: false, audit_entries, respond: None, _place: None }
+        let changes_nodes =
+            output.writes.iter().any(|(key, _)| matches!(key, Key::Node(_) | Key::Borrowed(..)));
+        Self {
+            output,
+            time,
+            caller,
+            flush: false,
+            changes_nodes,
+            audit_entries,
+            respond: None,
+            _place: None,
+        }
     }
 }
 
@@ -62,8 +74,10 @@ impl Committer {
     }
 
     /// For the output of opening the ledger, which must be durable before anything else happens.
-    pub fn begin(&mut self, first: Stepped) -> Result<(), Error> {
-        self.stage(&first).and_then(|()| self.journal.commit()).map_err(|it| self.halted(&it))?;
+    pub fn begin(&mut self, mut first: Stepped) -> Result<(), Error> {
+        self.stage(&mut first)
+            .and_then(|()| self.journal.commit())
+            .map_err(|it| self.halted(&it))?;
         self.release(first);
         Ok(())
     }
@@ -84,8 +98,8 @@ impl Committer {
     fn commit_all(&mut self, steps: &Receiver<Stepped>) -> io::Result<()> {
         while let Ok(first) = steps.recv() {
             let mut waiting = Vec::new();
-            for step in [first].into_iter().chain(steps.try_iter().take(LARGEST_GROUP)) {
-                self.stage(&step)?;
+            for mut step in [first].into_iter().chain(steps.try_iter().take(LARGEST_GROUP)) {
+                self.stage(&mut step)?;
                 let due = self.journal.staged() > if step.flush { 0 } else { MOST_STAGED };
                 if step.output.sync || due || !waiting.is_empty() {
                     waiting.push(step);
@@ -103,13 +117,12 @@ impl Committer {
         self.journal.commit()
     }
 
-    fn stage(&mut self, step: &Stepped) -> io::Result<()> {
-        for (key, record) in &step.output.writes {
-            self.journal.stage(key, record.as_ref())?;
-        }
+    fn stage(&mut self, step: &mut Stepped) -> io::Result<()> {
+        self.journal.stage(step.output.writes.drain(..));
         let mut decisions = step.output.decisions.iter().cloned();
-        decisions
-            .try_for_each(|decision| self.journal.log(decision, &step.caller, step.audit_entries))
+        decisions.try_for_each(|decision| {
+            self.journal.audit.add(decision, &step.caller, step.audit_entries)
+        })
     }
 
     fn release(&self, step: Stepped) {
@@ -123,8 +136,7 @@ impl Committer {
         if let Some(respond) = step.respond {
             respond(self.engine.clock.now().saturating_sub(step.time), &self.reader);
         }
-        if step.output.writes.iter().any(|(key, _)| matches!(key, Key::Node(_) | Key::Borrowed(..)))
-        {
+        if step.changes_nodes {
             self.engine.changes.send_replace(());
         }
         if !step.output.decisions.is_empty() {

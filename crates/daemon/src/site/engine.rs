@@ -25,6 +25,8 @@ const MOST_PENDING: usize = 1024;
 const MOST_READS: usize = 4;
 /// How often the clock is recorded while leases are out, and writes that can wait are made.
 const HEARTBEAT: Micros = 1_000_000;
+/// With nothing to record, the ledger is stepped only this often.
+const IDLE_BEAT: Micros = 10 * HEARTBEAT;
 /// A sleeping thread wakes up to this late, which at a speed-up of 200 is 3% of a 2 s move.
 const OVERSLEEP: Micros = 300;
 
@@ -182,8 +184,10 @@ impl Inbox {
     }
 
     fn step_for_ever(self, mut ledger: Ledger, links: &Arc<Links>, steps: &SyncSender<Stepped>) {
-        let mut heartbeat = self.clock.now() + HEARTBEAT;
+        let (mut last_beat, mut unflushed) = (self.clock.now(), false);
         loop {
+            let is_idle = !unflushed && ledger.lent().next().is_none();
+            let heartbeat = last_beat + if is_idle { IDLE_BEAT } else { HEARTBEAT };
             let wake = ledger.next_wake().map_or(heartbeat, |wake| wake.min(heartbeat));
             let margin = if ledger.site().speedup > 1.0 { OVERSLEEP } else { 0 };
             let job = match self.next_job(wake, margin) {
@@ -195,9 +199,11 @@ impl Inbox {
             for effect in output.effects.extract_if(.., |effect| effect.is_only_a_request()) {
                 links.send(effect, ledger.now(), job.caller.trace);
             }
-            let beats = ledger.now() >= heartbeat;
+            let beats = ledger.now() >= last_beat + HEARTBEAT;
+            unflushed =
+                !beats && (unflushed || !output.writes.is_empty() || !output.decisions.is_empty());
             if beats {
-                heartbeat = ledger.now() + HEARTBEAT;
+                last_beat = ledger.now();
                 // After a reboot only recorded time counts towards the end of a lease.
                 output.sync |= ledger.lent().next().is_some();
             }

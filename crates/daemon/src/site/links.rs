@@ -20,6 +20,8 @@ use super::wire::{self, Wire};
 use crate::server::Trace;
 
 const MOST_CALLS_TO_A_PEER: usize = 64;
+/// For each other link.
+const PING_PAUSE: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
@@ -82,6 +84,9 @@ impl Links {
         };
         match address.parse().and_then(|it| endpoint(&it, self.tls.as_ref(), &server_name(&peer))) {
             Ok(endpoint) => {
+                // Every pair of sites has a link, so pings at one pace would grow with the square.
+                let pause = PING_PAUSE * lock(&self.links).len().clamp(3, 30) as u32;
+                let endpoint = endpoint.http2_keep_alive_interval(pause);
                 let (client, back) =
                     (Client::new(endpoint.connect_lazy()), Arc::<Notify>::default());
                 let watching = tokio::spawn(self.clone().keep_watching(

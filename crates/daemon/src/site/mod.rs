@@ -4,6 +4,7 @@
 //! services, links, hooks --> engine (ledger) --> committer (disk) --> replies, links, hooks
 //! ```
 
+mod audit;
 mod clock;
 mod committer;
 mod engine;
@@ -32,7 +33,7 @@ use sublet_proto::v1::site_service_server::SiteServiceServer;
 use sublet_proto::v1::testbed_service_server::TestbedServiceServer;
 use sublet_scenario::{Loader, quote, suggest};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
@@ -95,6 +96,7 @@ struct Site {
     backups: Arc<Semaphore>,
     /// Keeps an older reading of the file from overtaking a newer one.
     reloading: Mutex<()>,
+    reloaded: Notify,
     stop: CancellationToken,
 }
 
@@ -115,7 +117,14 @@ impl Site {
         let version = |ledger: &Ledger| ledger.site().config_version;
         let before = self.engine.read(version).await?;
         let event = Event::Command(Command::Reconfigure(config.into()));
-        let after = self.engine.submit(caller, event, version).await?.view;
+        // Told from the ledger's thread, in case this call is dropped on the way.
+        let site = self.clone();
+        let noted = move |ledger: &Ledger| {
+            site.reloaded.notify_one();
+            version(ledger)
+        };
+        let after = self.engine.submit(caller, event, noted).await?.view;
+
         Ok((after, after != before))
     }
 }
@@ -169,6 +178,7 @@ impl SiteDaemon {
             searches: Semaphore::new(1).into(),
             backups: Semaphore::new(1).into(),
             reloading: Mutex::default(),
+            reloaded: Notify::new(),
             stop,
         };
         Ok(Self { listener, site: site.into(), instance, metrics, committer, hangups })

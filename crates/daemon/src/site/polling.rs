@@ -8,7 +8,7 @@ use std::time::Duration;
 use sublet_ledger::{Command, Ledger};
 use sublet_scenario::{Workload, quote};
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Site, hooks};
@@ -16,8 +16,6 @@ use crate::server::{Caller, Trace};
 
 const AT_ONCE: usize = 8;
 const TIMEOUT: Duration = Duration::from_secs(60);
-/// How soon a reload takes effect.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 /// Keeps one task for each workload that has a command, so that a slow one delays no other.
 pub(super) async fn keep(site: Arc<Site>) {
@@ -44,7 +42,7 @@ pub(super) async fn keep(site: Arc<Site>) {
             tasks.insert(key, task);
         }
         drop(before);
-        sleep(LOOK_EVERY).await;
+        site.reloaded.notified().await;
     }
 }
 

@@ -13,7 +13,7 @@ use tonic::{Code, Request, Response, Status};
 
 use super::engine::{rejected, stopped};
 use super::watch::watch;
-use super::{Site, journal, views};
+use super::{Site, audit, views};
 use crate::server::{Access, Caller, Outcome, at_most, invalid, refusal};
 
 const USUAL_DECISIONS: u32 = 100;
@@ -239,6 +239,7 @@ impl SiteService for Service {
                 ));
             }
         };
+        let kept = self.0.engine.read(|it| it.config().site.daemon.audit_entries).await?;
         self.0.engine.read_store(|_| ()).await?;
         let turn = self.0.searches.clone().acquire_owned().await;
         let (reader, own) = (self.0.audit.clone(), views::full_name(&self.0.name, &request.about));
@@ -250,7 +251,7 @@ impl SiteService for Service {
                 about.is_empty()
                     || names.into_iter().flatten().any(|name| name == about || *name == own)
             };
-            let lines = journal::audit(&reader, before).map(|entry| entry.map(views::entry));
+            let lines = audit::newest(&reader, before, kept)?.map(|entry| entry.map(views::entry));
             lines
                 .filter(|line| line.as_ref().map_or(true, is_wanted))
                 .take(limit as usize)

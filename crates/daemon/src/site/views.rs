@@ -3,7 +3,7 @@
 use sublet_ledger::{Decision, Holder, Ledger, Micros, Name, WorkloadView, seconds};
 use sublet_proto::{message, v1};
 
-use super::journal::Entry;
+use super::audit::Entry;
 use super::wire::Wire;
 
 pub(super) fn full_name(site: &str, workload: &str) -> String {
