@@ -42,6 +42,12 @@ pub struct Account {
     pub to: Name,
 }
 
+impl Account {
+    fn provider(&self) -> &str {
+        self.via.rsplit('>').next().unwrap_or("")
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Use {
     pub cpus: u32,
@@ -145,17 +151,28 @@ impl Agreements {
 
     /// What holds between these two: their own agreement, or else one with `*`.
     fn between(&self, provider: &str, to: &str) -> Option<&Agreement> {
-        let find = |provider: &str, to: &str| self.by_provider.get(provider)?.get(to);
-        find(provider, to).or_else(|| match (provider, to.contains('/')) {
-            ("", _) => find("", "*"),
-            (_, true) => find(provider, &format!("{provider}/*")).or_else(|| find("*", "*/*")),
+        self.own(provider, to).or_else(|| self.with_all(provider, to.contains('/')))
+    }
+
+    fn own(&self, provider: &str, to: &str) -> Option<&Agreement> {
+        self.by_provider.get(provider)?.get(to)
+    }
+
+    fn with_all(&self, provider: &str, groups: bool) -> Option<&Agreement> {
+        match (provider, groups) {
+            ("", _) => self.own("", "*"),
+            (_, true) => self
+                .by_provider
+                .get(provider)
+                .and_then(|own| own.get(&format!("{provider}/*")))
+                .or_else(|| self.own("*", "*/*")),
             _ => None,
-        })
+        }
     }
 
     /// The agreement that an account is kept under.
     pub fn governing(&self, account: &Account) -> Option<&Agreement> {
-        self.between(account.via.rsplit('>').next().unwrap_or(""), &account.to)
+        self.between(account.provider(), &account.to)
     }
 
     /// Each way from the site to an organisation, the shortest first, listed from the far end.
@@ -248,11 +265,19 @@ impl<'a> State<'a> {
     /// taken back, so this is all that keeps one consumer's overflow out of another's share.
     fn owed(&self, step: &Standing) -> u32 {
         let Account { via, to } = &step.account;
+        let provider = step.account.provider();
+        // Looked up once, since a site may have hundreds of consumers.
+        let own = self.agreements.by_provider.get(provider);
+        let with_all = [false, true].map(|groups| self.agreements.with_all(provider, groups));
         (self.usage.range(Account { via: via.clone(), to: Name::default() }..))
             .take_while(|(other, _)| other.via == *via)
             .filter(|(other, used)| other.to != *to && used.cpus > 0)
             .filter_map(|(other, used)| {
-                let share = self.agreements.governing(other)?.limit.share()?;
+                let share = own
+                    .and_then(|own| own.get(&*other.to))
+                    .or_else(|| with_all[usize::from(other.to.contains('/'))])?
+                    .limit
+                    .share()?;
                 Some(whole(step.base * share).saturating_sub(used.cpus))
             })
             .fold(0, u32::saturating_add)
