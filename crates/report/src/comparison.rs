@@ -35,18 +35,7 @@ pub fn comparison(all: &[(&str, &Prediction, Difference)], seed: u64) -> Report 
             rate.worst
         ]
     });
-    let header = [
-        "scenario",
-        "violation",
-        "remote",
-        "reallocation",
-        "operating",
-        "extra",
-        "total",
-        "p95",
-        "p99",
-        "worst",
-    ];
+    let header = [&["scenario"][..], &crate::COST_COLUMNS, &["p95", "p99", "worst"]].concat();
     let first = all[0].1.figures.costs.total;
     let differences = all.iter().skip(1).map(|(name, _, it)| {
         let [low, high] = doubtful(it.interval);

@@ -35,6 +35,9 @@ pub use validation::validation;
 
 use crate::plot::Plot;
 
+const COST_COLUMNS: [&str; 6] =
+    ["violation", "remote", "reallocation", "operating", "extra", "total"];
+
 #[derive(Debug, Clone, Default)]
 pub struct Report {
     title: String,

@@ -208,19 +208,9 @@ pub(crate) fn sites(prediction: &Prediction) -> Table {
             it.borrowed
         ]
     });
-    let header = [
-        "site",
-        "violation",
-        "remote",
-        "reallocation",
-        "operating",
-        "extra",
-        "total",
-        "alone",
-        "saving",
-        "nodes lent",
-        "nodes borrowed",
-    ];
+    let header =
+        [&["site"][..], &crate::COST_COLUMNS, &["alone", "saving", "nodes lent", "nodes borrowed"]]
+            .concat();
     Table::new("sites", "By site", &header, rows).tidy()
 }
 

@@ -96,22 +96,8 @@ impl Row {
 /// With every column, whatever the rows hold, so that the files of shards can be joined.
 pub fn table(axes: &[Axis], rows: &[Row], live: bool) -> Table {
     let mut header: Vec<&str> = axes.iter().map(|axis| axis.key.as_str()).collect();
-    header.extend([
-        "violation",
-        "remote",
-        "reallocation",
-        "operating",
-        "extra",
-        "total",
-        "total low",
-        "total high",
-        "p95",
-        "p99",
-        "worst",
-        "alone",
-        "states",
-        "seconds",
-    ]);
+    header.extend(crate::COST_COLUMNS);
+    header.extend(["total low", "total high", "p95", "p99", "worst", "alone", "states", "seconds"]);
     header.extend(
         [
             "replayed",

@@ -88,7 +88,10 @@ pub enum Command {
         out: PathBuf,
     },
     /// Print a completion script for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// As in `source <(sublet completions bash)`
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Debug, Args)]
@@ -127,4 +130,20 @@ fn share(text: &str) -> Result<f64, String> {
 #[test]
 fn the_definitions_are_consistent() {
     <Cli as clap::CommandFactory>::command().debug_assert();
+}
+
+#[test]
+fn every_command_and_argument_has_help() {
+    let mut open = vec![<Cli as clap::CommandFactory>::command()];
+    while let Some(command) = open.pop() {
+        assert!(command.get_about().is_some(), "{command}");
+        for argument in command.get_arguments() {
+            assert!(
+                argument.get_help().is_some() || argument.is_hide_set(),
+                "{command} {}",
+                argument.get_id()
+            );
+        }
+        open.extend(command.get_subcommands().cloned());
+    }
 }

@@ -47,7 +47,7 @@ pub enum Operate {
         #[arg(long)]
         dry_run: bool,
     },
-    /// Tell a site of a period of a queue, from which it sets the workload's demand
+    /// Report a queue's latest period, from which the site sets the workload's demand
     #[command(allow_negative_numbers = true)]
     Queue {
         #[command(flatten)]
@@ -64,7 +64,7 @@ pub enum Operate {
         #[arg(long, value_name = "N")]
         period: Option<u64>,
     },
-    /// Tell a site the times of a step of a quorum's job, and learn where its tasks belong
+    /// Report how long a step of a quorum's job took, and learn where its tasks belong
     Step {
         #[command(flatten)]
         at: SiteAddress,

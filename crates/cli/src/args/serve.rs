@@ -17,7 +17,7 @@ pub enum Serve {
     Broker(ServeBroker),
     /// A market, at which sites sell their spare nodes
     Market(super::ServeMarket),
-    /// Starts and retires brokers, by their load and faults
+    /// A supervisor, which starts and retires brokers by their load and faults
     Supervisor(ServeSupervisor),
     /// A live, read-only web page of the federation
     Dashboard(ServeDashboard),

@@ -49,6 +49,7 @@ pub enum Testbed {
     Status(Of),
     /// Kill, pause, restart or cut off one service
     Break {
+        /// What happens to it; a cut site runs, and reaches no peer
         #[arg(value_name = "kill|pause|restart|cut")]
         kind: FaultKind,
         /// A site, or registry, dashboard, broker-1 and so on
@@ -58,6 +59,7 @@ pub enum Testbed {
     },
     /// Undo `break`
     Mend {
+        /// The one that was broken
         service: String,
         #[command(flatten)]
         of: Of,
