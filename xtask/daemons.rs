@@ -33,17 +33,15 @@ async fn eventually(mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> 
     Ok(())
 }
 
-/// Each caller has a connection, and makes one call after another. Gives calls a second, and the 99th percentile in milliseconds.
-async fn load<F: Future<Output = Result<()>> + Send>(
+/// Each caller makes one call after another, on one of the connections. Gives the calls a second that
+/// succeed, and their 99th percentile in milliseconds.
+async fn load<F: Future<Output = Result<bool>> + Send>(
     address: &str,
-    callers: usize,
+    [callers, connections]: [usize; 2],
     call: impl Fn(Channel, u64) -> F + Clone + Send + Sync + 'static,
 ) -> Result<[f64; 2]> {
-    let (channels, made, began) = (
-        try_join_all((0..callers).map(|_| dial(address))).await?,
-        Arc::new(AtomicU64::new(1)),
-        Instant::now(),
-    );
+    let channels = try_join_all((0..connections).map(|_| dial(address))).await?;
+    let (made, began) = (Arc::new(AtomicU64::new(1)), Instant::now());
     let caller = |channel: Channel| {
         let (call, made) = (call.clone(), made.clone());
         tokio::spawn(async move {
@@ -53,13 +51,14 @@ async fn load<F: Future<Output = Result<()>> + Send>(
                 && number < NODES.into()
             {
                 let sent = Instant::now();
-                call(channel.clone(), number).await?;
-                waits.push(sent.elapsed().as_secs_f64() * 1000.0);
+                if call(channel.clone(), number).await? {
+                    waits.push(sent.elapsed().as_secs_f64() * 1000.0);
+                }
             }
             Result::Ok(waits)
         })
     };
-    let waits = try_join_all(channels.into_iter().map(caller))
+    let waits = try_join_all(channels.into_iter().cycle().take(callers).map(caller))
         .await?
         .into_iter()
         .collect::<Result<Vec<_>>>()?
@@ -91,10 +90,14 @@ async fn borrow(channel: Channel, sequence: u64, nodes: u64) -> Result<Vec<v1::G
         draws: (0..nodes).collect()
     });
     let reply = PeerServiceClient::new(channel).borrow(request).await?.into_inner();
-    reply.refusal.map_or(Ok(reply.grants), |why| Err(why.detail.into()))
+    // A request that many later ones have overtaken counts as a repeat, and gets nothing.
+    match reply.refusal.filter(|why| why.rule != "repeat") {
+        Some(why) => Err(why.detail.into()),
+        None => Ok(reply.grants),
+    }
 }
 
-async fn etcd_grant(channel: Channel, _: u64) -> Result<()> {
+async fn etcd_grant(channel: Channel, _: u64) -> Result<bool> {
     #[derive(prost::Message)]
     struct LeaseGrant {
         #[prost(int64, tag = "1")]
@@ -110,16 +113,17 @@ async fn etcd_grant(channel: Channel, _: u64) -> Result<()> {
             tonic_prost::ProstCodec::<_, ()>::default(),
         )
         .await
-        .map(drop)?)
+        .map(|_| true)?)
 }
 
 pub async fn lease(lab: &Lab) -> Result<Figures> {
     let mut found = Vec::new();
-    for callers in [CALLERS, 1] {
-        let site = lender(lab, &format!("site-{callers}")).await?;
+    // A site makes all its calls to a peer on one connection, as a client of etcd does.
+    for (at, callers) in [[CALLERS, 1], [1, 1], [CALLERS, CALLERS]].into_iter().enumerate() {
+        let site = lender(lab, &format!("site-{at}")).await?;
         found.push(
             load(&site.address, callers, |channel, number| async move {
-                borrow(channel, number, 1).await.map(drop)
+                Ok(!borrow(channel, number, 1).await?.is_empty())
             })
             .await?,
         );
@@ -127,13 +131,13 @@ pub async fn lease(lab: &Lab) -> Result<Figures> {
         let port = || std::net::TcpListener::bind("127.0.0.1:0")?.local_addr();
         let (address, peers) = (port()?.to_string(), port()?);
         let words = format!(
-            "--data-dir etcd-{callers} --log-level error --listen-client-urls http://{address} --advertise-client-urls http://{address} --listen-peer-urls http://{peers}"
+            "--data-dir etcd-{at} --log-level error --listen-client-urls http://{address} --advertise-client-urls http://{address} --listen-peer-urls http://{peers}"
         );
         let etcd = Server {
             child: lab.command(&lab.etcd()?, &words).stderr(std::process::Stdio::null()).spawn()?,
             address,
         };
-        eventually(async || etcd_grant(dial(&etcd.address).await?, 0).await.map(|()| true)).await?;
+        eventually(async || etcd_grant(dial(&etcd.address).await?, 0).await).await?;
         found.push(load(&etcd.address, callers, etcd_grant).await?);
     }
     let names = [
@@ -141,6 +145,8 @@ pub async fn lease(lab: &Lab) -> Result<Figures> {
         ["peer_per_second", "peer_p99_ms"],
         ["one_caller_sublet_per_second", "one_caller_sublet_p99_ms"],
         ["one_caller_peer_per_second", "one_caller_peer_p99_ms"],
+        ["apart_sublet_per_second", "apart_sublet_p99_ms"],
+        ["apart_peer_per_second", "apart_peer_p99_ms"],
     ];
     Ok(names
         .concat()
@@ -184,9 +190,9 @@ pub async fn place(lab: &Lab) -> Result<Figures> {
         Ok(v1::testbed_service_client::TestbedServiceClient::new(channel)
             .set_cut_off(v1::SetCutOffRequest::default())
             .await
-            .map(drop)?)
+            .map(|_| true)?)
     };
-    let [empty, _] = load(&peer.address, CALLERS, call).await?;
+    let [empty, _] = load(&peer.address, [CALLERS; 2], call).await?;
     Ok(Figures::from([
         ("ratio", ours / empty),
         ("sublet_per_second", ours),

@@ -59,17 +59,21 @@ pub fn exact(lab: &Lab) -> Result<Figures> {
 }
 
 pub fn simulate(lab: &Lab) -> Result<Figures> {
-    let rate = |sites, nodes, threads: u32| -> Result<f64> {
-        lab.write(
-            "sublet.toml",
-            &federation(sites, nodes, 4, "reclaim = true, repatriate = true, break_cycles = true"),
-        )?;
+    let policy = "reclaim = true, repatriate = true, break_cycles = true";
+    lab.write("small.toml", &federation(4, 2, 4, policy))?;
+    lab.write("large.toml", &federation(100, 100, 4, policy))?;
+    let rate = |file: &str, threads: u32| -> Result<f64> {
         let ran = lab.run(lab.sublet(&format!(
-            "predict --engine simulate --precision 1e-9 --max-events 20000000 --threads {threads}"
+            "predict {file}.toml --engine simulate --precision 1e-9 --max-events 20000000 --threads {threads}"
         )))?;
         Ok(number(&ran.result["events"])? / ran.seconds)
     };
-    let (one, two, large) = (rate(4, 2, 1)?, rate(4, 2, 2)?, rate(100, 100, 1)?);
+    let (one, two, large) = (rate("small", 1)?, rate("small", 2)?, rate("large", 1)?);
+    // What two cores of this machine give when nothing is shared.
+    let apart = std::thread::scope(|scope| {
+        let other = scope.spawn(|| rate("small", 1));
+        Result::Ok(rate("small", 1)? + other.join().map_err(|_| "a run panicked")??)
+    })?;
     let peer =
         number(&lab.run(lab.python("xtask/timeouts.py", "2000000")?)?.result["events_per_second"])?;
     Ok(Figures::from([
@@ -77,6 +81,7 @@ pub fn simulate(lab: &Lab) -> Result<Figures> {
         ("sublet_per_second", one),
         ("peer_per_second", peer),
         ("gain_of_two_cores", two / one),
+        ("gain_of_two_processes", apart / one),
         ("event_cost_at_100_sites", one / large),
     ]))
 }

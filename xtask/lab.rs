@@ -69,13 +69,24 @@ pub fn source(file: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(file)
 }
 
+pub fn build() -> Result<()> {
+    let mut cargo = Command::new(env!("CARGO"));
+    // `cargo run` sets these, and build scripts that watch them would run again.
+    for (name, _) in std::env::vars_os() {
+        let starts = |start: &str| name.to_string_lossy().starts_with(start);
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].into_iter().any(starts) {
+            cargo.env_remove(name);
+        }
+    }
+    succeed(
+        cargo
+            .args(["build", "--quiet", "--release", "--bins", "--examples"])
+            .current_dir(source("")),
+    )
+}
+
 impl Lab {
     pub fn new() -> Result<Self> {
-        succeed(
-            Command::new(env!("CARGO"))
-                .args(["build", "--quiet", "--release", "--bins", "--examples"])
-                .current_dir(source("")),
-        )?;
         let target = std::env::current_exe()?
             .ancestors()
             .nth(3)
@@ -131,15 +142,14 @@ impl Lab {
     /// Runs a program that prints JSON.
     pub fn run(&self, mut command: Command) -> Result<Ran> {
         let (file, began, mut peak_mb) =
-            (self.folder.path().join("result.json"), Instant::now(), 0.0);
-        let mut child =
-            command.stdout(std::fs::File::create(&file)?).stderr(Stdio::null()).spawn()?;
+            (tempfile::NamedTempFile::new_in(&self.folder)?, Instant::now(), 0.0);
+        let mut child = command.stdout(file.reopen()?).stderr(Stdio::null()).spawn()?;
         while child.try_wait()?.is_none() {
             peak_mb = megabytes(&child, "VmHWM").unwrap_or(peak_mb);
             std::thread::sleep(Duration::from_millis(5));
         }
         let (seconds, result) =
-            (began.elapsed().as_secs_f64(), serde_json::from_slice(&std::fs::read(file)?));
+            (began.elapsed().as_secs_f64(), serde_json::from_slice(&std::fs::read(&file)?));
         Ok(Ran {
             result: result.map_err(|_| format!("{command:?} gave no result"))?,
             seconds,

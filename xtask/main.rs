@@ -10,6 +10,10 @@ use clap::{Parser, ValueEnum};
 
 use crate::lab::Lab;
 
+/// As in sublet, so that the empty call and the callers have the same advantage.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 /// One round's figures. Those of a comparison include `ratio`, which is above 1 in sublet's favour.
 type Figures = BTreeMap<&'static str, f64>;
@@ -48,6 +52,7 @@ async fn main() -> Result<()> {
     let Task::Bench { name, rounds, json } = Task::parse() else {
         return daemons::serve_nothing().await;
     };
+    lab::build()?;
     let mut all = Vec::new();
     for _ in 0..rounds {
         let lab = Lab::new()?;
