@@ -136,7 +136,7 @@ impl<'a> Counts<'a> {
     /// Moves nodes between a workload and a site's idle ones, outside any settling.
     ///
     /// Counts wrap, so a list of changes may be applied in any order.
-    #[inline]
+    #[inline(always)]
     pub fn shift(&mut self, Change { workload, site, by }: Change) {
         let add = |count: &mut u32, by: i32| *count = count.wrapping_add_signed(by);
         let (cell, home) = (self.cell(workload, site), self.pool.workloads[workload].home);

@@ -95,6 +95,7 @@ impl Counts<'_> {
     }
 
     /// The site at which it gives up a node. It never gives up a home node to keep a borrowed one.
+    #[inline]
     fn gives_back(&self, workload: usize) -> Option<usize> {
         let (home, demand) = (self.pool.workloads[workload].home, self.demand[workload]);
         let at_home = || {

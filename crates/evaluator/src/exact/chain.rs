@@ -56,6 +56,25 @@ impl Chain {
         self.starts.push(self.entries.len());
     }
 
+    /// Room that is never touched costs nothing, and each move of a large chain does.
+    pub fn expect_at_most(&mut self, bytes: usize) {
+        if self.entries.len() > 1 << 16 {
+            let entries = bytes / size_of::<[u32; 2]>();
+            _ = self.entries.try_reserve_exact(entries.saturating_sub(self.entries.len()));
+        }
+    }
+
+    /// Adds states with these numbers of transitions.
+    pub fn extend(&mut self, per_state: &[usize], targets: &[u32], rates: &[f64]) {
+        let mut end = self.entries.len();
+        self.starts.extend(per_state.iter().map(|count| {
+            end += count;
+            end
+        }));
+        let entry = |(to, rate): (&u32, &f64)| [*to, self.rates.number(&[rate.to_bits()])];
+        self.entries.extend(targets.iter().zip(rates).map(entry));
+    }
+
     #[inline]
     pub fn targets(&self, state: usize) -> impl Iterator<Item = u32> + use<'_> {
         self.entries[self.starts[state]..self.starts[state + 1]].iter().map(|[to, _]| *to)

@@ -19,6 +19,10 @@ const BYTES_PER_STATE: usize = 400;
 const TASK_WORDS: usize = 1 << 13;
 const TASKS_AT_ONCE: usize = 32;
 
+fn most_bytes(max_states: usize) -> usize {
+    max_states.max(100_000) * BYTES_PER_STATE
+}
+
 pub(super) fn too_many(max_states: usize) -> String {
     format!("it has more than the limit of {max_states} states (--max-states)")
 }
@@ -50,22 +54,14 @@ struct Found {
 }
 
 impl Found {
-    fn add(&mut self, next: &Successors, layout: &Layout) {
-        let mut transitions = next.keys.chunks_exact(layout.words).zip(&next.rates);
-        let mut bits = Vec::new();
-        for (count, moves) in next.per_state.iter().zip(next.moves.chunks(layout.levels.len())) {
-            for (key, rate) in transitions.by_ref().take(*count) {
-                self.chain.push(self.states.number(key), *rate);
-            }
-            self.chain.end_state();
-            bits.clear();
-            bits.extend(moves.as_flattened().iter().map(|rate| rate.to_bits()));
-            self.moves_of_state.push(self.moves.number(&bits));
-        }
+    fn add(&mut self, next: &Successors) {
+        self.chain.extend(&next.per_state, &self.states.number_all(&next.keys), &next.rates);
+        let bits: Vec<u64> = next.moves.as_flattened().iter().map(|rate| rate.to_bits()).collect();
+        self.moves_of_state.extend(self.moves.number_all(&bits));
     }
 
     fn check_size(&self, max_states: usize) -> Result<(), String> {
-        let max_bytes = max_states.max(100_000) * BYTES_PER_STATE;
+        let max_bytes = most_bytes(max_states);
         if self.states.rows.len() > max_states {
             Err(too_many(max_states))
         } else if self.chain.bytes() + self.states.rows.bytes() + self.moves.rows.bytes()
@@ -110,7 +106,7 @@ pub(super) fn explore(
         let batch = found.states.rows.span(std::mem::replace(&mut expanded, end)..end).to_vec();
         // One thread numbers what the last batch led to, while the others expand the next.
         let ((), next) = rayon::join(
-            || unnumbered.iter().for_each(|next| found.add(next, &layout)),
+            || unnumbered.iter().for_each(|next| found.add(next)),
             || batch.par_chunks(task_states * words).map(expand).collect::<Result<Vec<_>, _>>(),
         );
         unnumbered = next?;
@@ -119,6 +115,7 @@ pub(super) fn explore(
             task_states = fitting.clamp(1, 256);
         }
         found.check_size(max_states)?;
+        found.chain.expect_at_most(most_bytes(max_states));
     }
     let Found { states, moves, moves_of_state, chain } = found;
     Ok((Space { layout, start, keys: states.rows, moves: moves.rows, moves_of_state }, chain))

@@ -30,6 +30,12 @@ impl Rows {
         self.span(number..number + 1)
     }
 
+    /// Rows are too short to be worth a call to memcmp.
+    #[inline]
+    fn is(&self, number: u32, row: &[u64]) -> bool {
+        self.get(number as usize).iter().zip(row).all(|(a, b)| a == b)
+    }
+
     #[inline]
     pub fn span(&self, numbers: std::ops::Range<usize>) -> &[u64] {
         &self.words[numbers.start * self.width..numbers.end * self.width]
@@ -51,20 +57,43 @@ impl Numbering {
 
     #[inline(always)]
     pub fn number(&mut self, row: &[u64]) -> u32 {
-        let Self { rows, table, hasher } = self;
-        let hash = |row: &[u64]| {
-            let mut hasher = hasher.build_hasher();
-            row.iter().for_each(|word| hasher.write_u64(*word));
-            hasher.finish()
-        };
-        // Rows are too short to be worth a call to memcmp.
-        let is_same = |known: &u32| rows.get(*known as usize).iter().zip(row).all(|(a, b)| a == b);
-        if let Some(known) = table.find(hash(row), is_same) {
-            return *known;
+        let hash = hash(&self.hasher, row);
+        match self.table.find(hash, |known| self.rows.is(*known, row)) {
+            Some(known) => *known,
+            None => self.add(row, hash),
         }
-        let number = table.len() as u32;
-        rows.words.extend_from_slice(row);
-        table.insert_unique(hash(row), number, |known| hash(rows.get(*known as usize)));
-        number
     }
+
+    /// Guesses every number by hash alone before it checks any, so that the waits for memory overlap.
+    pub fn number_all(&mut self, words: &[u64]) -> Vec<u32> {
+        let rows = words.chunks_exact(self.rows.width);
+        let guess = |row| self.table.find(hash(&self.hasher, row), |_| true).copied();
+        let guesses: Vec<Option<u32>> = rows.clone().map(guess).collect();
+        let check = |(row, guess): (_, Option<u32>)| {
+            guess.filter(|it| self.rows.is(*it, row)).unwrap_or_else(|| self.number(row))
+        };
+        rows.zip(guesses).map(check).collect()
+    }
+
+    fn add(&mut self, row: &[u64], row_hash: u64) -> u32 {
+        let Self { rows, table, hasher } = self;
+        let number = table.len();
+        rows.words.extend_from_slice(row);
+        let hash_of = |known: &u32| hash(hasher, rows.get(*known as usize));
+        // The table's own growth would read the rows in no order.
+        if number == table.capacity() {
+            *table = HashTable::new();
+            table.reserve(2 * number, hash_of);
+            (0..number as u32).for_each(|it| _ = table.insert_unique(hash_of(&it), it, hash_of));
+        }
+        table.insert_unique(row_hash, number as u32, hash_of);
+        number as u32
+    }
+}
+
+#[inline]
+fn hash(hasher: &DefaultHashBuilder, row: &[u64]) -> u64 {
+    let mut hasher = hasher.build_hasher();
+    row.iter().for_each(|word| hasher.write_u64(*word));
+    hasher.finish()
 }

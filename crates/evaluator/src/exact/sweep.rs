@@ -60,8 +60,10 @@ impl Sweeper {
         let both_ways = groups.of_state.par_iter().with_min_len(PART).enumerate().any(within);
         // Rows of one length in a run spare the processor its wrong guesses.
         if !both_ways {
-            spans.iter().for_each(|(span, _)| {
-                order[span.clone()].sort_by_key(|it| arrivals[*it as usize].min(255) as u8)
+            let mut rest = &mut order[..];
+            let spans = spans.iter().filter_map(|(span, _)| rest.split_off_mut(..span.len()));
+            spans.collect::<Vec<_>>().into_par_iter().for_each(|states| {
+                states.sort_by_key(|it| arrivals[*it as usize].min(255) as u8);
             });
         }
         let leaving: Vec<f64> = (0..end)

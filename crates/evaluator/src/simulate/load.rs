@@ -38,7 +38,7 @@ pub(super) enum Event {
 }
 
 /// The order of events at one instant.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy)]
 enum Kind {
     Return,
     Failure,
@@ -203,8 +203,9 @@ impl<'a> Sources<'a> {
     }
 }
 
-/// When a source is next due, in the order in which events happen.
-type Due = Reverse<(Micros, Kind, u32)>;
+/// When a source is next due: its time, kind and number as one integer, which compares without
+/// a branch in the order in which events happen.
+type Due = Reverse<u128>;
 
 struct Cursor {
     /// The next event, drawn ahead since its kind decides its turn.
@@ -260,7 +261,7 @@ impl Cursor {
                 if *up { Kind::Return } else { Kind::Failure }
             }
         };
-        Some(Reverse((time, kind, source as u32)))
+        Some(Reverse(u128::from(time) << 64 | (kind as u128) << 32 | source as u128))
     }
 }
 
@@ -275,8 +276,8 @@ impl Load<'_> {
     #[inline]
     pub fn next_before(&mut self, end: Micros) -> Option<(Micros, Event)> {
         loop {
-            let mut top = self.queue.peek_mut().filter(|top| top.0.0 < end)?;
-            let Reverse((time, _, source)) = *top;
+            let mut top = self.queue.peek_mut().filter(|top| top.0 >> 64 < end.into())?;
+            let (time, source) = ((top.0 >> 64) as Micros, top.0 as u32);
             let (at, cursor) = (source as usize, &mut self.cursors[source as usize]);
             let event = cursor.event;
             match cursor.advance(self.sources, at, time) {
