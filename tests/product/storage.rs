@@ -159,3 +159,14 @@ fn even_the_largest_records_stay_out_of_blobs() {
         assert_eq!(fs::read_dir(lab.path(site).join("blobs")).unwrap().count(), 0);
     }
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn opening_the_store_takes_little_memory() {
+    let lab = Lab::new(PAIR);
+    let west = lab.site("west", "");
+    let status = fs::read_to_string(format!("/proc/{}/status", west.child.id())).unwrap();
+    let own = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+    let kilobytes: u32 = own.trim_end_matches("kB").trim().parse().unwrap();
+    assert!(kilobytes < 18_000, "{kilobytes} kB");
+}
