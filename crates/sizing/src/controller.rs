@@ -21,6 +21,16 @@ pub struct Controller {
     asked: VecDeque<u32>,
 }
 
+/// One period of a future, in jobs.
+struct Foreseen {
+    /// Those that come after it.
+    coming: f64,
+    /// Those that came too lately to be late.
+    early: f64,
+    /// Those that came too lately to be lost.
+    alive: f64,
+}
+
 /// Futures of a level that is smoothed exponentially, and sinks slowly back to the mean. Each has
 /// the surprises of a stretch of the past, in proportion to the level.
 fn forecast(history: &VecDeque<u32>, horizon: usize) -> Vec<Vec<f64>> {
@@ -55,6 +65,7 @@ impl Controller {
         self.arrivals.truncate(MEMORY);
         self.asked.resize(terms.start_delay as usize + 1, 1);
         let paths = forecast(&self.arrivals, (terms.horizon + terms.start_delay) as usize);
+        let paths: Vec<_> = paths.iter().map(|path| self.foresee(terms, path)).collect();
         let worth = |nodes: u32| {
             paths.iter().map(|path| self.roll_out(terms, nodes, waiting as f64, path)).sum::<f64>()
         };
@@ -82,18 +93,27 @@ impl Controller {
         best.1
     }
 
+    /// What holds along a path whatever the capacity.
+    fn foresee(&self, terms: &Queue, path: &[f64]) -> Vec<Foreseen> {
+        let past = self.arrivals.iter().map(|it| f64::from(*it));
+        let latest_first: Vec<f64> = path.iter().rev().copied().chain(past).collect();
+        let newest = |ahead: usize, periods: u32| {
+            latest_first[path.len() - ahead..].iter().take(periods as usize).sum::<f64>()
+        };
+        let period = |(ahead, coming): (usize, &f64)| Foreseen {
+            coming: *coming,
+            early: newest(ahead, terms.wait),
+            alive: terms.time_limit.map_or(f64::INFINITY, |limit| newest(ahead, limit - 1)),
+        };
+        path.iter().enumerate().map(period).collect()
+    }
+
     /// The utility of taking `nodes` now, and from then on of a plain rule: give up idle nodes as fast as
     /// their cost outweighs a start, and add nodes once the queue is long enough to pay for them.
-    fn roll_out(&self, terms: &Queue, nodes: u32, mut waiting: f64, path: &[f64]) -> f64 {
+    fn roll_out(&self, terms: &Queue, nodes: u32, mut waiting: f64, path: &[Foreseen]) -> f64 {
         let (delay, most) = (terms.start_delay as usize, f64::from(terms.max));
-        let mut held: Vec<f64> = self.asked.iter().rev().map(|it| f64::from(*it)).collect();
-        let jobs = |ahead: usize, back: usize| match back.checked_sub(ahead) {
-            Some(past) => self.arrivals.get(past).map_or(0.0, |it| f64::from(*it)),
-            None => path[ahead - back - 1],
-        };
-        let newest = |ahead: usize, periods: u32| {
-            (0..periods as usize).map(|back| jobs(ahead, back)).sum::<f64>()
-        };
+        let mut held = Vec::with_capacity(self.asked.len() + path.len());
+        held.extend(self.asked.iter().rev().map(|it| f64::from(*it)));
         let (adding, mut utility) = (terms.start_cost + terms.cost * delay as f64, 0.0);
         // Starting n nodes to clear a queue q costs n × adding, and its wait about penalty × q² / n.
         let clearing = if adding > 0.0 {
@@ -105,7 +125,7 @@ impl Controller {
             1.0
         };
         let kept = 0.5 * adding / (adding + terms.cost).max(1e-300);
-        for (ahead, coming) in path.iter().enumerate() {
+        for (ahead, period) in path.iter().enumerate() {
             let before = held[held.len() - 1];
             let now = match ahead {
                 0 => nodes.into(),
@@ -119,10 +139,8 @@ impl Controller {
             utility += terms.revenue * run
                 - terms.cost * now
                 - terms.start_cost * (now - before).max(0.0)
-                - terms.penalty * (waiting - newest(ahead, terms.wait)).max(0.0);
-            waiting =
-                terms.time_limit.map_or(waiting, |limit| waiting.min(newest(ahead, limit - 1)))
-                    + coming;
+                - terms.penalty * (waiting - period.early).max(0.0);
+            waiting = waiting.min(period.alive) + period.coming;
         }
         // What still waits is run later, and the nodes that it takes need no start.
         let last = held[held.len() - 1];
