@@ -269,3 +269,12 @@ fn sensitivity_is_what_making_the_change_shows() {
         );
     }
 }
+
+#[test]
+fn advice_claims_no_saving_where_nothing_is_shared() {
+    let lab = Lab::new("");
+    lab.json("init starter.toml");
+    let advice = lab.json("advise starter.toml --vary policy.reserve=0,4 --objective p99");
+    assert_eq!(advice["best"]["settings"]["policy.reserve"], 4);
+    assert_eq!(advice["nodes_saved"], 0);
+}

@@ -229,9 +229,12 @@ pub fn advise(
     } else if !(gains || settings.is_empty() || search.fair && unfairness(&baseline) > 0.0) {
         warnings.push("the gain did not hold on load that the search had not seen; keep the scenario as it is".into());
     }
+    // A saving that chance could explain is not claimed.
+    let highest = best.intervals.as_ref().map_or(best.figures.costs.total, |it| it.total[1]);
+    let shares = best.figures.sites.values().any(|site| site.borrowed > 0.0);
     let nodes_saved = nodes_saved(
         &pair[1],
-        best.figures.costs.total - best.figures.costs.operating,
+        if shares { highest - best.figures.costs.operating } else { f64::INFINITY },
         &Options { alone: false, max_events: 5 * ROUGH_EVENTS, ..fresh },
     )?;
     Ok(Advice {

@@ -151,11 +151,16 @@ pub fn advice(
     report.tables[2] = Table { caption: "By site, as advised".into(), ..sites(&advice.best) };
     let [before, after] = [&advice.baseline, &advice.best].map(|it| figure(objective.of(it)));
     let settings: Vec<String> = advice.settings.iter().map(|it| format!("--set {it}")).collect();
+    let measure = match objective {
+        Objective::P95 => "p95",
+        Objective::P99 => "p99",
+        _ => "cost",
+    };
     report.notes = vec![
         match settings.is_empty() {
             true => "Nothing that was tried is better than the scenario as it is.".into(),
             false => format!(
-                "Advised, for a cost of {after} in place of {before}: {}",
+                "Advised, for a {measure} of {after} in place of {before}: {}",
                 settings.join(" ")
             ),
         },
