@@ -329,7 +329,7 @@ impl Ledger {
         for (at, draws) in asked {
             prospects[at].open_requests += 1;
             let lender = prospects[at].lender.clone();
-            let reason = format!("it needs {} more than home can give", draws.len());
+            let reason = format!("it needs more than home can give, so asks for {}", draws.len());
             self.log(Decision::new("ask", reason).workload(&rank.1, workload).peer(&lender));
             let (pool, workload, (lane, recalled)) =
                 (pool.clone(), workload.clone(), Default::default());

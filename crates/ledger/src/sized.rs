@@ -134,8 +134,7 @@ impl Ledger {
             reports.last = Some(report.period);
             let nodes = reports.controller.decide(&terms, arrivals, waiting);
             workload.last_sizing = Some(format!(
-                "in period {}, {arrivals} jobs came and {waiting} waited, so it asked for {nodes} nodes",
-                report.period
+                "in its latest period {arrivals} jobs came and {waiting} waited, so it asked for {nodes} nodes"
             ));
             self.store(Key::Demand(name.clone()));
             self.set_demand(name, nodes);
