@@ -110,7 +110,7 @@ impl Policy {
     }
 
     /// Every rule of every variant.
-    fn all_rules(&self) -> impl Iterator<Item = &Rule> {
+    pub(crate) fn all_rules(&self) -> impl Iterator<Item = &Rule> {
         let all = self.variants().map(|it| &it.rules);
         all.flat_map(|it| {
             [&it.borrow_if, &it.lend_if, &it.renew_if, &it.keep, &it.lender_score, &it.victim_score]

@@ -196,8 +196,12 @@ fn check(
                     "this rule cannot know `{name}`; it has {}",
                     known().map(|it| it.0).collect::<Vec<_>>().join(", ")
                 ),
-                false if !name.contains('.') => format!("unknown variable {}; put a name in quotes, or write one such as workload.priority", quote(&name)),
-false => format!(
+                false if !name.contains('.') => format!(
+                    "unknown variable {}; put a name in quotes, or write one such as \
+                     workload.priority",
+                    quote(&name)
+                ),
+                false => format!(
                     "unknown variable {}; {}",
                     quote(&name),
                     suggest(&name, known().map(|it| it.0))
@@ -209,6 +213,27 @@ false => format!(
     }
     evaluate(part, used, &Facts::default())
         .map_err(|error| format!("it cannot be worked out: {error}; {OPERATORS}"))
+}
+
+/// Each variable that `part` holds against a text in quotes, with that text.
+fn comparisons(part: &IdedExpr) -> Vec<(&str, &str)> {
+    fn texts(part: &IdedExpr) -> Vec<&str> {
+        match &part.expr {
+            Expr::Literal(LiteralValue::String(text)) => vec![text.inner()],
+            Expr::List(list) => list.elements.iter().flat_map(texts).collect(),
+            _ => Vec::new(),
+        }
+    }
+    let Expr::Call(call) = &part.expr else { return Vec::new() };
+    let mut found: Vec<_> = call.args.iter().flat_map(comparisons).collect();
+    if let ("_==_" | "_!=_" | "@in", [a, b]) = (call.func_name.as_str(), &call.args[..]) {
+        for (one, other) in [(a, b), (b, a)] {
+            if let Expr::Ident(variable) = &one.expr {
+                found.extend(texts(other).into_iter().map(|text| (variable.as_str(), text)));
+            }
+        }
+    }
+    found
 }
 
 impl Rule {
@@ -253,6 +278,11 @@ impl Rule {
     /// As it was written.
     pub fn text(&self) -> &str {
         &self.0.text
+    }
+
+    /// Each variable that it holds against a name, with that name.
+    pub(crate) fn names(&self) -> Vec<(&str, &str)> {
+        comparisons(&self.0.expression)
     }
 
     /// Whether it reads the node-hours traded, which grow without end.

@@ -4,20 +4,20 @@ mod costs;
 mod demand;
 mod field;
 mod jobs;
-
 mod market;
 mod operation;
 mod policy;
 mod queue;
 mod quorum;
 mod site;
+mod warnings;
 
 use std::collections::BTreeMap;
 
 pub(crate) use field::Field;
 
 use crate::error::suggest;
-use crate::{Alignment, Costs, Daemon, Error, Policy, Scenario, Site, limits};
+use crate::{Alignment, Costs, Daemon, Error, Policy, Scenario, limits};
 
 pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, Error> {
     root.allow_keys(&[
@@ -109,9 +109,7 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
         }
         _ => undescribed.or(context.without_demand),
     };
-    let too_slow = market.as_ref().filter(|it| it.deliver_within <= context.costs.remote_move).map(|_| {
-        "market.deliver_within is no longer than costs.remote_move, so live bids will be refunded".to_owned()
-    });
+    let warnings = warnings::of(&sites, market.as_ref(), &context.costs);
     Ok(Scenario {
         name: root.optional("name", Field::text)?,
         costs: context.costs,
@@ -123,45 +121,12 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
             field.choice(&[("clock", Alignment::Clock), ("start", Alignment::Start)])
         })?,
         demands,
-        warnings: sites
-            .iter()
-            .flat_map(unmodelled)
-            .chain(unserved(&sites))
-            .chain(too_slow)
-            .collect(),
+        warnings,
         sites,
         grid,
         recordings: None,
         unpredictable,
     })
-}
-
-/// Settings that change what a daemon decides, but that a prediction follows only roughly.
-fn unmodelled(site: &Site) -> Vec<String> {
-    let name = &site.name;
-    let caps = (!site.daemon.priority_caps.is_empty())
-        .then(|| format!("{name} has priority_caps, which predictions leave out"));
-    let trial = site.pools.iter().any(|pool| pool.lendable.is_some()).then(|| {
-        format!("{name} lends only its `lendable` nodes, which predictions treat as a max_lend")
-    });
-    caps.into_iter().chain(trial).collect()
-}
-
-/// Workloads whose needs no pool in the file meets.
-fn unserved(sites: &[Site]) -> Vec<String> {
-    let all = sites.iter().flat_map(|site| site.workloads.iter().map(move |it| (site, it)));
-    let fits = |it: &crate::Workload| {
-        sites
-            .iter()
-            .filter_map(|site| site.pool(&it.pool))
-            .any(|pool| !pool.nodes.is_empty() && it.fits(pool))
-    };
-    let unserved = all.filter(|(_, it)| !it.needs.is_empty() && !fits(it));
-    unserved
-        .map(|(site, it)| {
-            format!("no `machine` in this file meets the needs of {}/{}", site.name, it.name)
-        })
-        .collect()
 }
 
 /// The factors of the `load` table: of the mean, and of the variance.

@@ -133,3 +133,18 @@ fn no_cut_or_deep_nesting_of_a_file_panics() {
     assert!(parse(&format!("name = {}", "[".repeat(100_000))).is_err());
     assert!(parse(&format!("{}b = 1", "a.".repeat(100_000))).is_err());
 }
+
+#[test]
+fn a_rule_that_names_nobody_is_warned_of() {
+    for (rule, remedy) in [
+        ("peer.name != 'wets'", Some("did you mean `west`")),
+        ("site.idle > 1 && workload.site in ['west', 'East']", Some("did you mean `east`")),
+        ("'mial' == workload.name ? true : false", Some("did you mean `mail`")),
+        ("peer.name != 'west' && workload.name in ['mail', 'train']", None),
+    ] {
+        let text = FILE.replace("max_lend = 2", &format!("lend_if = \"{rule}\""));
+        let warnings = Loader::new().parse(&text, "test.toml").unwrap().warnings;
+        assert_eq!(warnings.len(), remedy.iter().count(), "{warnings:?}");
+        assert!(remedy.is_none_or(|it| warnings[0].contains(it)), "{warnings:?}");
+    }
+}
