@@ -181,6 +181,50 @@ fn a_market_serves_the_dearest_need_where_priorities_cannot_and_exchange_limits_
     );
 }
 
+/// East is always a node short, and can pay for it for only a part of the run.
+const THRIFTY: &str = "market = { clear_every = 20, bid_duration = 40, allowance = 100 }
+    policy.reserve_price = 1800
+    costs.remote_move = 2
+    demand = { none.nodes = [0], some.nodes = [1] }
+    site = [{ name = 'east', nodes = 0, workload = [{ name = 'shop', demand = 'some' }] },
+            { name = 'west', nodes = 1, workload = [{ name = 'mail', demand = 'none' }] }]";
+
+#[test]
+fn a_validation_runs_the_market_and_a_renewed_node_does_not_move() {
+    let lab = Lab::new(THRIFTY);
+    let run = lab.json("validate --duration 400 --speedup 50 --tolerance 0.3 --max-events 100000");
+    let [live, model] = ["measured", "replayed"].map(|it| &run[it]["workloads"]["east/shop"]);
+    for figures in [live, model] {
+        let [borrowed, moves] =
+            ["borrowed", "remote_moves"].map(|it| figures[it].as_f64().unwrap());
+        assert!((0.4..0.6).contains(&borrowed) && moves * 400.0 < 1.5, "{live} {model}");
+    }
+    assert_eq!(std::fs::read_dir(lab.path("tmp")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_testbed_has_its_market_which_keeps_its_pace_through_a_kill() {
+    let lab = Lab::new(THRIFTY);
+    let _testbed = lab.testbed("--processes --brokers 0");
+    let run = lab.json("validate --testbed --duration 300 --speedup 50 --max-events 100000 --fault kill:market@1+20");
+    assert!(run["measured"]["workloads"]["east/shop"]["borrowed"].as_f64() > Some(0.3), "{run}");
+    lab.json("testbed break kill market");
+    lab.fails(
+        "serve market --listen 127.0.0.1:0 --data .sublet/sublet/data/market",
+        2,
+        &["a testbed's credits"],
+    );
+}
+
+#[test]
+fn a_validation_leaves_a_real_market_alone() {
+    let lab = Lab::new(THRIFTY);
+    let market = lab.serve("market --data bank");
+    let pair = lab.pair(&format!("--testbed --bid --market {}", market.address));
+    let validate = format!("validate --max-events 100000 --registry {}", pair.registry.address);
+    lab.fails(&validate, 2, &[&market.address, "--testbed"]);
+}
+
 #[test]
 fn the_economy_reports_each_finding() {
     let result = Lab::new(

@@ -1,11 +1,14 @@
 //! The commands that run daemons, and the one that makes their certificates.
 
 use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sublet_brokering::{Limits, Selector};
 use sublet_client::{Identity, Tls};
-use sublet_daemon::{BrokerOptions, Listener, Network, SiteDaemon, SiteOptions, SupervisorOptions};
+use sublet_daemon::{
+    BrokerOptions, Listener, MarketDaemon, Network, SiteDaemon, SiteOptions, SupervisorOptions,
+};
 use sublet_scenario::Loader;
 use sublet_testbed::watch::Watcher;
 use tokio_util::sync::CancellationToken;
@@ -19,7 +22,20 @@ use crate::args::{
 use crate::failure::Failure;
 use crate::output::Output;
 
+/// A data folder that goes when its daemon does.
+struct Throwaway(PathBuf);
+
+impl Drop for Throwaway {
+    fn drop(&mut self) {
+        _ = std::fs::remove_dir_all(&self.0);
+    }
+}
+
 impl Daemon {
+    fn throwaway(&self, data: &Path) -> Option<Throwaway> {
+        (self.tethered && !data.exists()).then(|| Throwaway(data.to_owned()))
+    }
+
     fn network(&self) -> Result<Network, Failure> {
         let (listen, metrics) = (self.listen.clone(), self.metrics.clone());
         Ok(Network { listen, metrics, tls: self.certificates.load()?, insecure: self.insecure })
@@ -86,8 +102,11 @@ pub async fn registry(args: ServeRegistry, output: Output) -> Result<(), Failure
 }
 
 pub async fn site(args: ServeSite, output: Output) -> Result<(), Failure> {
-    let stop = args.daemon.prepare()?;
-    let throwaway = (args.daemon.tethered && !args.data.exists()).then(|| args.data.clone());
+    if args.market.is_some() && args.observe_only && !args.testbed {
+        let fault = "--observe-only hands over no node, so it cannot trade; leave out --market";
+        return Err(Failure::input(fault));
+    }
+    let (stop, _throwaway) = (args.daemon.prepare()?, args.daemon.throwaway(&args.data));
     let who = format!("The site {}", args.name);
     let options = SiteOptions {
         loader: crate::plan::loader(&args.settings),
@@ -103,14 +122,9 @@ pub async fn site(args: ServeSite, output: Output) -> Result<(), Failure> {
         testbed: args.testbed,
         speedup: args.speedup,
     };
-    let serve = async {
-        let daemon = SiteDaemon::start(options, stop).await?;
-        announce(&who, &daemon.listener, output)?;
-        Ok(daemon.serve().await?)
-    };
-    let outcome = serve.await;
-    throwaway.inspect(|folder| _ = std::fs::remove_dir_all(folder));
-    outcome
+    let daemon = SiteDaemon::start(options, stop).await?;
+    announce(&who, &daemon.listener, output)?;
+    Ok(daemon.serve().await?)
 }
 
 pub async fn market(args: crate::args::ServeMarket, output: Output) -> Result<(), Failure> {
@@ -122,7 +136,8 @@ pub async fn market(args: crate::args::ServeMarket, output: Output) -> Result<()
         Failure::input(format!("{}: has no [market] table; add one", args.file.display()))
     })?;
     let listener = args.daemon.network()?.bind(&Identity::Market).await?;
-    let daemon = sublet_daemon::MarketDaemon::open(&scenario, terms, &args.data, stop)?;
+    let _throwaway = args.daemon.throwaway(&args.data);
+    let daemon = MarketDaemon::open(&scenario, terms, &args.data, args.testbed, stop)?;
     announce("The market", &listener, output)?;
     Ok(daemon.serve(listener).await?)
 }

@@ -1,6 +1,8 @@
 //! Talking to a market.
 
 use sublet_proto::v1::market_service_client::MarketServiceClient;
+use sublet_proto::v1::testbed_service_client::TestbedServiceClient;
+use sublet_proto::{message, v1};
 use tonic::transport::Channel;
 use tonic::{Response, Status};
 
@@ -22,6 +24,15 @@ impl Market {
             address: address.clone(),
             channel: endpoint(address, tls, MARKET)?.connect_lazy(),
         })
+    }
+
+    /// Readies a market that was started with `--testbed` for a run: no bids, and new accounts.
+    pub async fn reset_testbed(&self, seed: u64, speedup: f64) -> Result<(), Error> {
+        let request = message!(v1::ResetRequest { seed, speedup });
+        let reply = TestbedServiceClient::new(self.channel.clone()).reset(request).await;
+        reply
+            .map(drop)
+            .map_err(|it| Error::from_status(&self.address, "running with --testbed", it))
     }
 
     /// Makes any call of `MarketService`, as [`Site::call`](crate::Site::call) does.

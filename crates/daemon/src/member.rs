@@ -39,7 +39,7 @@ pub(crate) async fn keep_calling<F: Future<Output = Result<Duration, sublet_clie
             Ok(outcome) => outcome.map_err(|error| error.to_string()),
             Err(_) => Err(format!("no answer in {PATIENCE:?}")),
         };
-        pause = *outcome.as_ref().unwrap_or(&LONGEST_PAUSE.min(pause * 2));
+        pause = *outcome.as_ref().unwrap_or(&(pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE));
         let fault = outcome.err();
         if last.replace(fault.clone()).as_ref() != Some(&fault) {
             match fault {

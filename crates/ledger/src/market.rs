@@ -18,9 +18,10 @@ impl Ledger {
         tickets
             .retain(|it| [&it.holding.buyer, &it.holding.seller].contains(&&self.config.site.name));
         tickets.iter_mut().for_each(|it| it.until = it.until.saturating_add(self.now));
+        // The time that a reply takes shifts each end a little, which is not worth a write.
         let is_same = |(old, new): (&Ticket, &Ticket)| {
             (&old.holding, old.nodes) == (&new.holding, new.nodes)
-                && old.until.abs_diff(new.until) < self.patience()
+                && old.until.abs_diff(new.until) < self.patience().min((new.until - self.now) / 10)
         };
         if tickets.len() != self.tickets.len() || !self.tickets.iter().zip(&tickets).all(is_same) {
             self.set_tickets(tickets);
@@ -91,11 +92,10 @@ impl Ledger {
         let buyers = self.workloads.values().filter(|it| it.short() > 0 || !it.leases.is_empty());
         let shortages = buyers.filter_map(|it| {
             let pool = self.pools.get(&it.pool).filter(|pool| self.may_trade(pool).is_ok())?;
-            let at_home = if it.fits_home { pool.idle.len() as u32 } else { 0 };
+            let idle_at_home = if it.fits_home { pool.idle.len() as u32 } else { 0 };
             let takes = |seller: &&Name| {
-                self.would_take(seller, pool, &it.rank.2).is_ok_and(|offer| {
-                    offer.lendable > 0 && offer.donate_threshold <= it.priority()
-                })
+                self.would_take(seller, pool, &it.rank.2)
+                    .is_ok_and(|offer| offer.donate_threshold <= it.priority())
             };
             let (nodes, sellers) = (
                 it.short().min(borrowing_room(pool.policy(), it.borrower(pool)).unwrap_or(0)),
@@ -105,7 +105,8 @@ impl Ledger {
                 workload: it.rank.2.to_string(),
                 pool: it.pool.to_string(),
                 nodes,
-                surplus: it.held().saturating_sub(it.demand.nodes.unwrap_or(0)) + at_home,
+                surplus: it.held().saturating_sub(it.demand.nodes.unwrap_or(0)),
+                idle_at_home,
                 penalty: it.spec.as_ref()?.penalty,
                 sellers,
             })

@@ -86,10 +86,15 @@ impl State {
 }
 
 impl Bid {
+    /// The market made it for a site. It runs from one clearing to another.
+    pub(crate) fn is_own(&self) -> bool {
+        self.order.id.starts_with(OWN)
+    }
+
     /// Pays back a delivered bid for the time that is left.
     pub(crate) fn end_early(&mut self, now: Micros, state: State) {
         let length = micros(self.order.seconds);
-        let passed = length.saturating_sub(self.until - now);
+        let passed = length.saturating_sub(self.until.saturating_sub(now));
         let used =
             |credits: i64| (i128::from(credits) * i128::from(passed) / i128::from(length)) as i64;
         let kept = used(self.credits - self.shares.values().sum::<i64>());

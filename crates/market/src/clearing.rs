@@ -152,12 +152,14 @@ impl Exchange {
         if now < self.head.next_clearing {
             return;
         }
-        self.head.next_clearing = now + micros(self.terms.clear_every);
+        // One that is late does not put off the next.
+        let interval = micros(self.terms.clear_every).max(1);
+        self.head.next_clearing = now + interval - (now - self.head.next_clearing) % interval;
         let mut supply = self.supply();
-        let released = self.release_for_renewal(&mut supply);
+        let ended = self.end_own_bids(&mut supply);
         let open = self.live.iter().map(|it| &self.bids[it]).filter(|it| it.state == State::Open);
         // A site's own order gets a number only if it wins.
-        let own = self.own_orders(&supply, &released).into_iter().map(|order| (None, order));
+        let own = self.own_orders(&mut supply, ended).into_iter().map(|order| (None, order));
         let orders: Vec<_> =
             open.map(|it| (Some(it.number), it.order.clone())).chain(own).collect();
         let mut sales = BTreeMap::<String, (f64, f64, u32)>::new();

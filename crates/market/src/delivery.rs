@@ -23,8 +23,10 @@ pub struct Shortage {
     pub workload: String,
     pub pool: String,
     pub nodes: u32,
-    /// The nodes that it could do without, or have at home.
+    /// The nodes that it could do without.
     pub surplus: u32,
+    /// Its own site's idle nodes, if it can use them.
+    pub idle_at_home: u32,
     pub penalty: f64,
     /// The owners that it would take them from.
     pub sellers: Vec<String>,
@@ -75,7 +77,7 @@ impl Exchange {
             bid.parts().map(|(seller, pool, nodes)| Ticket {
                 holding: Self::holding(bid, seller, pool),
                 nodes,
-                until: bid.until,
+                until: self.expiry(bid),
             })
         })
         .collect()
@@ -104,12 +106,13 @@ impl Exchange {
                 .iter()
                 .flat_map(|part| [says(&part.0.buyer, part), says(&part.0.seller, part)])
                 .collect();
-            let length = micros(bid.order.seconds);
+            let last_clearing =
+                self.head.next_clearing.saturating_sub(micros(self.terms.clear_every));
+            let until = if bid.is_own() { last_clearing } else { now } + micros(bid.order.seconds);
             match bid.state {
-                State::Won if words.iter().all(|it| *it == Some(true)) => self
-                    .change(number, |bid| {
-                        (bid.state, bid.until) = (State::Delivered, now + length)
-                    }),
+                State::Won if words.iter().all(|it| *it == Some(true)) => {
+                    self.change(number, |bid| (bid.state, bid.until) = (State::Delivered, until))
+                }
                 State::Delivered if words.contains(&Some(false)) => {
                     self.change(number, |bid| bid.end_early(now, State::CutShort))
                 }

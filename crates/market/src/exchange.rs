@@ -218,12 +218,18 @@ impl Exchange {
         }
     }
 
+    /// A clearing ends a site's own bid, so its nodes must last until the site has heard of that.
+    pub(crate) fn expiry(&self, bid: &Bid) -> Micros {
+        let is_left_to_a_clearing = bid.is_own() && bid.state == State::Delivered;
+        bid.until + if is_left_to_a_clearing { micros(self.terms.clear_every) } else { 0 }
+    }
+
     /// Ends what is due, and renews the allowances.
     pub fn advance(&mut self, now: Micros) {
         self.head.now = self.head.now.max(now);
         for number in self.live.clone() {
             match &self.bids[&number] {
-                bid if bid.until > self.head.now || bid.state == State::Open => {}
+                bid if self.expiry(bid) > self.head.now || bid.state == State::Open => {}
                 bid if bid.state == State::Won => {
                     self.change(number, |bid| (bid.state, bid.credits) = (State::Refunded, 0))
                 }

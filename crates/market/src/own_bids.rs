@@ -2,60 +2,92 @@
 
 use std::collections::BTreeMap;
 
-use crate::bid::OWN;
 use crate::clearing::Supply;
 use crate::exchange::BID_BYTES;
-use crate::{Bid, Bundle, Exchange, Order, Shortage, State};
+use crate::{Bid, Bundle, Exchange, Order, Shortage, State, micros};
 
 /// The sellers that a site's own bid names, beside those whose nodes it holds.
 const MOST_SELLERS: usize = 6;
 
-/// By account and workload, and then by `site/pool`: nodes that it holds and must win again.
-type Released = BTreeMap<(String, String), BTreeMap<String, u32>>;
+/// The nodes of the own bids that a clearing has ended. Sites have yet to hear of it.
+#[derive(Default)]
+pub(crate) struct Ended {
+    /// By account and workload, and then by `site/pool`: those that are on sale again.
+    resold: BTreeMap<(String, String), BTreeMap<String, u32>>,
+    /// By account and workload: those that their owners take back.
+    lost: BTreeMap<(String, String), u32>,
+    /// The same nodes, by `site/pool`.
+    coming_home: BTreeMap<String, u32>,
+}
 
 impl Exchange {
-    /// Ends the own bids that would run out before the next clearing while their nodes are still
-    /// needed, and puts those nodes on sale. A buyer that wins them again never loses them.
-    pub(crate) fn release_for_renewal(&mut self, supply: &mut Supply) -> Released {
-        let position = |site: &str| self.recent().find(|it| it.0 == site).map(|it| it.1);
+    /// Ends the own bids that would run out before the next clearing, and puts their nodes on
+    /// sale. A buyer that wins them again never loses them.
+    pub(crate) fn end_own_bids(&mut self, supply: &mut Supply) -> Ended {
         let is_due = |bid: &&Bid| {
-            let resells = |(seller, pool, _)| {
-                position(seller)
-                    .is_some_and(|it| it.offers.iter().any(|it| it.pool == pool && it.resells))
-            };
-            let is_needed = |it: &Shortage| {
-                it.workload == bid.order.workload && it.surplus < bid.parts().map(|it| it.2).sum()
-            };
-            bid.state == State::Delivered
-                && bid.until <= self.head.next_clearing
-                && bid.order.id.starts_with(OWN)
-                && position(&bid.order.account).is_some_and(|it| it.shortages.iter().any(is_needed))
-                && bid.parts().all(resells)
+            bid.is_own() && bid.state == State::Delivered && bid.until < self.head.next_clearing
         };
         let due: Vec<Bid> =
             self.live.iter().map(|it| &self.bids[it]).filter(is_due).cloned().collect();
-        let (mut released, now) = (Released::new(), self.head.now);
-        for Bid { number, order, .. } in due {
-            self.change(number, |bid| bid.end_early(now, State::Finished));
-            let held = released.entry((order.account, order.workload)).or_default();
-            for (resource, nodes) in order.bundles.into_iter().flat_map(|it| it.nodes) {
-                supply.entry(resource.clone()).and_modify(|it| it.0 += nodes);
-                *held.entry(resource).or_default() += nodes;
+        let (mut ended, now) = (Ended::default(), self.head.now);
+        for bid in due {
+            self.change(bid.number, |bid| bid.end_early(now, State::Finished));
+            for (seller, pool, nodes) in bid.parts() {
+                let buyer = (bid.order.account.clone(), bid.order.workload.clone());
+                let resource = format!("{seller}/{pool}");
+                let mut offers =
+                    self.recent().filter(|it| it.0 == seller).flat_map(|it| &it.1.offers);
+                if offers.any(|it| it.pool == pool && it.resells) {
+                    supply.entry(resource.clone()).and_modify(|it| it.0 += nodes);
+                    *ended.resold.entry(buyer).or_default().entry(resource).or_default() += nodes;
+                } else {
+                    *ended.lost.entry(buyer).or_default() += nodes;
+                    *ended.coming_home.entry(resource).or_default() += nodes;
+                }
             }
         }
-        released
+        ended
     }
 
-    pub(crate) fn own_orders(&self, supply: &Supply, released: &Released) -> Vec<Order> {
-        let (mut orders, none) = (Vec::new(), BTreeMap::new());
+    /// Each shortage as it will be without the nodes that have `ended`. Idle nodes that must make
+    /// up for those are taken off sale.
+    fn shortages_after(&self, ended: &mut Ended, supply: &mut Supply) -> Vec<(&String, Shortage)> {
+        let (mut all, mut claimed) = (Vec::new(), BTreeMap::<String, u32>::new());
         for (site, position) in self.recent() {
-            let mut budget = self.available(site);
             for shortage in &position.shortages {
-                let held = released.get(&(site.clone(), shortage.workload.clone()));
-                let order = self.own_order(site, shortage, held.unwrap_or(&none), supply, budget);
-                budget -= order.bundles.iter().map(|it| it.value as i64).max().unwrap_or(0);
-                orders.extend((!order.bundles.is_empty()).then_some(order));
+                let buyer = (site.clone(), shortage.workload.clone());
+                let resold: u32 =
+                    ended.resold.get(&buyer).into_iter().flat_map(BTreeMap::values).sum();
+                let gone = resold + ended.lost.get(&buyer).unwrap_or(&0);
+                let coming = self.live.iter().map(|it| &self.bids[it]).filter(|it| {
+                    it.state == State::Won
+                        && (&it.order.account, &it.order.workload) == (site, &buyer.1)
+                });
+                let coming: u32 = coming.flat_map(Bid::parts).map(|it| it.2).sum();
+                let mut nodes = (shortage.nodes + gone).saturating_sub(shortage.surplus + coming);
+
+                let home = format!("{site}/{}", shortage.pool);
+                let returning = ended.coming_home.entry(home.clone()).or_default();
+                let returned = nodes.min(*returning);
+                let claimed = claimed.entry(home.clone()).or_default();
+                let idle = (nodes - returned).min(shortage.idle_at_home.saturating_sub(*claimed));
+                (*returning, *claimed) = (*returning - returned, *claimed + idle);
+                supply.entry(home).and_modify(|it| it.0 = it.0.saturating_sub(idle));
+                nodes -= returned + idle;
+                all.push((site, Shortage { nodes, ..shortage.clone() }));
             }
+        }
+        all
+    }
+
+    pub(crate) fn own_orders(&self, supply: &mut Supply, mut ended: Ended) -> Vec<Order> {
+        let (mut orders, mut budgets) = (Vec::new(), BTreeMap::new());
+        for (site, shortage) in self.shortages_after(&mut ended, supply) {
+            let budget = budgets.entry(site).or_insert_with(|| self.available(site));
+            let held = ended.resold.remove(&(site.clone(), shortage.workload.clone()));
+            let order = self.own_order(site, &shortage, &held.unwrap_or_default(), supply, *budget);
+            *budget -= order.bundles.iter().map(|it| it.value as i64).max().unwrap_or(0);
+            orders.extend((!order.bundles.is_empty()).then_some(order));
         }
         orders
     }
@@ -70,13 +102,6 @@ impl Exchange {
         supply: &Supply,
         budget: i64,
     ) -> Order {
-        let coming = self.live.iter().map(|it| &self.bids[it]).filter(|it| {
-            it.state == State::Won
-                && it.order.account == site
-                && it.order.workload == shortage.workload
-        });
-        let covered = shortage.surplus + coming.flat_map(Bid::parts).map(|it| it.2).sum::<u32>();
-        let wanted = (shortage.nodes + held.values().sum::<u32>()).saturating_sub(covered);
         let sellers = shortage
             .sellers
             .iter()
@@ -87,10 +112,13 @@ impl Exchange {
         let mut sellers: Vec<_> = sellers.filter(|(_, nodes, _)| *nodes > 0).collect();
         sellers.sort_by(|a, b| a.2.total_cmp(b.2).then(b.1.cmp(&a.1)));
         sellers.truncate(MOST_SELLERS);
-        let per_node = shortage.penalty * self.terms.bid_duration * self.terms.credits_per_cost;
+        let clearings =
+            micros(self.terms.bid_duration).div_ceil(micros(self.terms.clear_every).max(1));
+        let seconds = (clearings.max(1) * micros(self.terms.clear_every)) as f64 / 1e6;
+        let per_node = shortage.penalty * seconds * self.terms.credits_per_cost;
         let mut bundles = Vec::new();
-        for size in
-            std::iter::successors(Some(wanted), |size| Some(size / 2)).take_while(|size| *size > 0)
+        for size in std::iter::successors(Some(shortage.nodes), |size| Some(size / 2))
+            .take_while(|size| *size > 0)
         {
             for first in 0..sellers.len().max(1) {
                 let others =
@@ -114,7 +142,7 @@ impl Exchange {
             account: site.into(),
             id: String::new(),
             workload: shortage.workload.clone(),
-            seconds: self.terms.bid_duration,
+            seconds,
             bundles,
         }
     }

@@ -120,6 +120,7 @@ fn report(exchange: &mut Exchange, short: u32, mut has: impl FnMut(&str, &Ticket
             pool: "p".into(),
             nodes: short,
             surplus: 0,
+            idle_at_home: 0,
             penalty: 3.0,
             sellers,
         }];
@@ -206,6 +207,50 @@ fn a_site_that_stays_short_keeps_its_nodes_from_one_bid_to_the_next() {
         it.clear(&|| true);
         assert_eq!(held(&it), first, "after {seconds} s");
     }
+}
+
+#[test]
+fn an_own_bid_ends_at_a_clearing_however_late_it_was_delivered_and_its_ticket_lasts_beyond() {
+    let mut it = exchange("bid_duration = 25", [], 0);
+    it.advance(9 * SECOND);
+    report(&mut it, 1, |_, _| true);
+    it.advance(11 * SECOND);
+    it.clear(&|| true);
+    assert_eq!(it.head.next_clearing, 20 * SECOND);
+    it.advance(14 * SECOND);
+    report(&mut it, 0, |_, _| true);
+    let first = it.bids.values().next().unwrap().clone();
+    assert_eq!((first.order.seconds, first.until), (30.0, 40 * SECOND));
+    for (seconds, state) in [(21, State::Delivered), (31, State::Delivered), (41, State::Finished)]
+    {
+        it.advance(seconds * SECOND);
+        assert_eq!(it.tickets()[0].until, 50 * SECOND);
+        report(&mut it, 0, |_, _| true);
+        it.clear(&|| true);
+        assert_eq!(
+            (it.bids[&first.number].state, it.bids[&first.number].credits),
+            (state, first.credits)
+        );
+    }
+}
+
+#[test]
+fn an_idle_node_that_replaces_a_bought_one_is_not_sold_meanwhile() {
+    let mut it = exchange("bid_duration = 10", [], 0);
+    let clear_at = |it: &mut Exchange, seconds, short: [u32; 3], idle: [u32; 3]| {
+        report(it, 0, |_, _| true);
+        for (at, site) in SITES.into_iter().enumerate() {
+            let position = &mut it.positions.get_mut(site).unwrap().1;
+            (position.shortages[0].nodes, position.shortages[0].idle_at_home) =
+                (short[at], idle[at]);
+            position.offers[0].nodes = idle[at];
+        }
+        it.advance(seconds * SECOND);
+        it.clear(&|| true);
+        it.tickets().into_iter().map(|it| it.holding.buyer + &it.holding.seller).collect::<Vec<_>>()
+    };
+    assert_eq!(clear_at(&mut it, 10, [1, 0, 0], [0, 1, 0]), ["ab"]);
+    assert_eq!(clear_at(&mut it, 20, [0, 0, 2], [1, 0, 0]), ["cb"]);
 }
 
 #[test]

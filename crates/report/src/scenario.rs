@@ -75,7 +75,19 @@ fn about(scenario: &Scenario) -> Vec<String> {
             counted(grid.agreements.len(), "usage agreement")
         ))
     });
-    own.into_iter().chain(agreements).chain(grid).collect()
+    let market = scenario.market.iter().map(|market| {
+        let pools = scenario.sites.iter().flat_map(|site| &site.pools);
+        let selling = match pools.filter(|pool| pool.policy.reserve_price.is_some()).count() {
+            0 => "but no pool has a reserve_price, so nothing is sold".into(),
+            pools => format!("with {} on sale", counted(pools, "pool")),
+        };
+        format!(
+            "A {} market clears every {}, {selling}.",
+            serde_json::json!(market.mechanism).as_str().unwrap_or_default(),
+            format_seconds(market.clear_every)
+        )
+    });
+    own.into_iter().chain(market).chain(agreements).chain(grid).collect()
 }
 
 pub fn scenario(scenario: &Scenario, file: &str) -> Report {

@@ -178,7 +178,7 @@ pub(crate) async fn accounts_come_to_agree(
     seed: u64,
     speedup: f64,
 ) -> Result<bool, Error> {
-    federation.each(async |site| site.reset_testbed(seed, speedup).await).await?;
+    federation.release(seed, speedup).await?;
     let grace = scenario.sites.iter().map(|site| site.daemon.grace).fold(0.0, f64::max);
     let deadline = Instant::now() + Duration::from_secs_f64(grace) + HEALING;
     while Instant::now() < deadline {

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
-use sublet_client::{Address, Registry, Site, Tls, v1};
+use sublet_client::Error::Refused;
+use sublet_client::{Address, Market, Registry, Site, Tls, v1};
 use sublet_scenario::Scenario;
 
 use crate::standing::Testbed;
@@ -25,6 +26,7 @@ pub enum Daemons {
 pub(crate) struct Federation {
     pub names: Vec<String>,
     pub sites: Vec<Site>,
+    market: Option<Market>,
 }
 
 impl Federation {
@@ -58,8 +60,11 @@ impl Federation {
         }
         let connect =
             async |member: &v1::Member| Site::connect(&member.address.parse()?, tls).await;
-        let federation = Self { names, sites: try_join_all(members.iter().map(connect)).await? };
-        for (site, status) in scenario.sites.iter().zip(federation.statuses().await?) {
+        let sites = try_join_all(members.iter().map(connect)).await?;
+        let mut federation = Self { names, sites, market: None };
+        let statuses = federation.statuses().await?;
+        let market = statuses.iter().find_map(|status| status.market.clone());
+        for (site, status) in scenario.sites.iter().zip(statuses) {
             let lacks = |name: &String| !status.workloads.contains_key(name);
             let workloads =
                 site.workloads.iter().map(|workload| format!("{}/{}", site.name, workload.name));
@@ -68,9 +73,18 @@ impl Federation {
                     "was not started with --testbed, so it may not be driven".into()
                 }
                 Some(workload) => format!("has no workload {workload}; start it on this scenario"),
+                None if scenario.market.is_some() && !status.bids => {
+                    "does not bid at a market; start it with --market and --bid".into()
+                }
+                None if scenario.market.is_none() && status.market.is_some() => {
+                    "trades at a market, and the scenario has none; leave out --market".into()
+                }
                 None => continue,
             };
             return Err(Error::Mismatch(format!("the daemon of {} {fault}", site.name)));
+        }
+        if let Some(address) = market {
+            federation.market = Some(Market::connect_lazily(&address.parse()?, tls)?);
         }
         Ok(federation)
     }
@@ -90,9 +104,23 @@ impl Federation {
         self.each(async |site| site.status().await).await
     }
 
-    /// Returns once every node is idle, and every site hears every other.
-    pub async fn reset(&self, seed: u64, speedup: f64) -> Result<(), Error> {
-        self.each(async |site| site.reset_testbed(seed, speedup).await).await?;
+    async fn reset_market(&self, seed: u64, speedup: f64) -> Result<(), Error> {
+        let Some(market) = &self.market else { return Ok(()) };
+        market.reset_testbed(seed, speedup).await.map_err(|error| match error {
+            Refused(_) => Error::Mismatch(format!("the market may not be driven: {error}")),
+            _ => error.into(),
+        })
+    }
+
+    /// Ends every bid and every demand.
+    pub async fn release(&self, seed: u64, speedup: f64) -> Result<(), Error> {
+        self.reset_market(seed, speedup).await?;
+        self.each(async |site| site.reset_testbed(seed, speedup).await).await.map(drop)
+    }
+
+    /// Gives model time 0, once every node is idle and every site hears every other.
+    pub async fn reset(&self, seed: u64, speedup: f64) -> Result<Instant, Error> {
+        self.release(seed, speedup).await?;
         let deadline = Instant::now() + SETTLING;
         while let Some(unready) =
             self.statuses().await?.iter().find_map(|status| self.unready(status))
@@ -104,7 +132,10 @@ impl Federation {
         }
         // The last offers are still on their way.
         tokio::time::sleep(5 * POLL).await;
-        Ok(())
+        // Clearings are counted from here, as the model's are.
+        let began = Instant::now();
+        self.reset_market(seed, speedup).await?;
+        Ok(began)
     }
 
     fn unready(&self, status: &v1::GetStatusResponse) -> Option<String> {

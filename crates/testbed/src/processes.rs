@@ -52,25 +52,35 @@ impl Processes {
     /// Gives the registry's address.
     pub async fn start(&mut self, launch: &Launch, scenario: &Scenario) -> Result<Address, Error> {
         let registry = self.spawn(&launch.program, "the registry", vec!["registry".into()]).await?;
+        // Observing daemons run no hook, so even a production file touches no machine.
+        let mut shared = vec!["--observe-only".into(), format!("--registry={registry}")];
+        if scenario.market.is_some() {
+            let market = self.spawn_with_data(launch, "the market", ["market".into()]).await?;
+            shared.extend([format!("--market={market}"), "--bid".into()]);
+        }
         for site in &scenario.sites {
-            // Only the name is taken here: a folder made before its child exists could be left behind.
-            let name = tempfile::Builder::new().prefix("sublet-").rand_bytes(12).make(|_| Ok(()));
-            let folder = name.map_err(|error| Error::Broken(error.to_string()))?.path().to_owned();
-            // Observing daemons run no hook, so even a production file touches no machine.
-            let mut arguments: Vec<OsString> =
-                ["site", "--testbed", "--observe-only"].map(Into::into).into();
-            arguments.extend([
-                format!("--name={}", site.name).into(),
-                format!("--registry={registry}").into(),
-            ]);
-            arguments
-                .extend(launch.settings.iter().map(|setting| format!("--set={setting}").into()));
-            let file = PathBuf::from(".").join(&launch.file);
-            arguments.extend(["--data".into(), folder.clone().into(), file.into()]);
-            self.folders.push(folder);
-            self.spawn(&launch.program, &site.name, arguments).await?;
+            let own = ["site".into(), format!("--name={}", site.name)];
+            self.spawn_with_data(launch, &site.name, own.into_iter().chain(shared.clone())).await?;
         }
         Ok(registry)
+    }
+
+    async fn spawn_with_data(
+        &mut self,
+        launch: &Launch,
+        who: &str,
+        words: impl IntoIterator<Item = String>,
+    ) -> Result<Address, Error> {
+        // Only the name is taken here: a folder made before its child exists could be left behind.
+        let name = tempfile::Builder::new().prefix("sublet-").rand_bytes(12).make(|_| Ok(()));
+        let folder = name.map_err(Error::broken)?.path().to_owned();
+        let settings = launch.settings.iter().map(|setting| format!("--set={setting}"));
+        let mut arguments: Vec<OsString> =
+            words.into_iter().chain(settings).map(Into::into).collect();
+        let file = PathBuf::from(".").join(&launch.file);
+        arguments.extend(["--testbed".into(), "--data".into(), folder.clone().into(), file.into()]);
+        self.folders.push(folder);
+        self.spawn(&launch.program, who, arguments).await
     }
 
     pub async fn spawn(

@@ -20,6 +20,10 @@ const USUAL_DURATION: f64 = 8000.0;
 const USUAL_SPEEDUP: f64 = 200.0;
 /// Real seconds between events, so that each has settled before the next.
 const GAP: f64 = 0.005;
+/// Likewise, and for the market to have heard of it. News that misses a clearing waits for the next.
+const MARKET_GAP: f64 = 0.03;
+/// Real seconds between a market's clearings, for its nodes to be delivered in good time.
+const CLEARING_GAP: f64 = 0.2;
 const SAMPLES: f64 = 400.0;
 /// Real seconds between samples, at the least.
 const SAMPLE_GAP: f64 = 0.02;
@@ -120,8 +124,17 @@ impl Plan {
             duration = duration.min(recordings.duration);
             recordings.duration = duration;
         }
+        if let Some(market) =
+            scenario.market.as_ref().filter(|it| it.clear_every / speedup < CLEARING_GAP)
+        {
+            warnings.push(format!(
+                "at this pace the market has little time between clearings; try --speedup {}",
+                (market.clear_every / CLEARING_GAP).floor().max(1.0)
+            ));
+        }
         let seed = options.prediction.seed;
-        let script = Script::new(&scenario, seed, duration, GAP * speedup)?;
+        let gap = if scenario.market.is_some() { MARKET_GAP } else { GAP };
+        let script = Script::new(&scenario, seed, duration, gap * speedup)?;
         if script.end / speedup > LONGEST_RUN {
             return Err(Error::Mismatch("the run would take over a year; raise --speedup".into()));
         }
@@ -177,9 +190,6 @@ async fn run(
     progress: &impl Fn(Progress),
     processes: &mut Processes,
 ) -> Result<Validation, Error> {
-    if scenario.market.is_some() {
-        return Err(Error::Mismatch("a live run has no market yet; predict this scenario, or run `sublet serve market` beside its sites".into()));
-    }
     let plan = async |speedup: f64| {
         progress(Progress::Predicting);
         let (scenario, options) = (scenario.clone(), options.clone());
@@ -214,11 +224,10 @@ async fn run(
         _ => (None, Vec::new()),
     };
     let (seed, speedup, duration) = (options.prediction.seed, plan.speedup, plan.duration);
-    federation.reset(seed, speedup).await?;
+    let began = federation.reset(seed, speedup).await?;
     let of = plan.script.end / plan.speedup;
     let played = |time: f64| progress(Progress::Playing { done: of.min(time / plan.speedup), of });
-    let (faulty, began): (Vec<_>, _) =
-        (list.iter().map(|it| it.service.as_str()).collect(), Instant::now());
+    let faulty: Vec<_> = list.iter().map(|it| it.service.as_str()).collect();
     let emulated = scenario.sites.iter().map(|site| Emulated::all(site, seed)).collect();
     let playing = play(
         (&federation, emulated),

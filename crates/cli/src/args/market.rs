@@ -104,6 +104,9 @@ pub struct ServeMarket {
     /// Override a key of the scenario, as in market.clear_every=10m; may repeat
     #[arg(long = "set", value_name = "KEY=VALUE")]
     pub settings: Vec<String>,
+    /// Let `sublet validate` drive it, which erases its accounts
+    #[arg(long)]
+    pub testbed: bool,
     #[command(flatten)]
     pub daemon: Daemon,
 }

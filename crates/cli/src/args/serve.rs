@@ -83,7 +83,7 @@ pub struct ServeSite {
     #[arg(long = "set", value_name = "KEY=VALUE")]
     pub settings: Vec<String>,
     /// Sell and buy nodes at this market
-    #[arg(long, value_name = "ADDR", conflicts_with = "observe_only")]
+    #[arg(long, value_name = "ADDR")]
     pub market: Option<Address>,
     /// Bid there for its short workloads, by their penalties
     #[arg(long, requires = "market")]

@@ -1,12 +1,15 @@
-//! `MarketService`: each call's role, and its change or view.
+//! `MarketService` and `TestbedService`: each call's role, and its change or view.
+
+use std::time::Instant;
 
 use sublet_market::{Bundle, Exchange, Order, Refusal, State};
 use sublet_proto::v1::market_service_server::MarketService;
+use sublet_proto::v1::testbed_service_server::TestbedService;
 use sublet_proto::{message, v1};
 use tonic::{Code, Request, Response, Status};
 
-use super::{MarketDaemon, wire};
-use crate::server::{Access, Caller, Outcome, invalid, refusal};
+use super::{Books, MarketDaemon, wire};
+use crate::server::{Access, Caller, Outcome, invalid, refusal, speedup};
 
 fn refused(why: Refusal) -> Status {
     match why {
@@ -135,27 +138,37 @@ impl MarketService for MarketDaemon {
         let (caller, request) = Caller::of(request)?;
         caller.must_be_site(&request.site)?;
         let (site, position) = (request.site.clone(), wire::read_position(request)?);
-        let trade = move |it: &mut Exchange| {
-            it.check_account(&site)?;
-            it.report(&site, position);
-            let own = it
-                .tickets()
+        let trade = move |books: &mut Books| {
+            books.exchange.check_account(&site)?;
+            books.exchange.report(&site, position);
+            let mut tickets = books.exchange.tickets();
+            tickets.retain(|it| [&it.holding.buyer, &it.holding.seller].contains(&&site));
+            let tickets = tickets
                 .into_iter()
-                .filter(|ticket| [&ticket.holding.buyer, &ticket.holding.seller].contains(&&site));
-            Ok(own
-                .map(|ticket| {
-                    wire::ticket(
-                        ticket.holding,
-                        ticket.nodes,
-                        ticket.until.saturating_sub(it.head.now),
-                    )
-                })
-                .collect())
+                .map(|it| wire::ticket(it.holding, it.nodes, books.until(it.until)));
+            Ok((tickets.collect(), books.next_call()))
         };
-        let tickets = self.with(trade).await?.map_err(refused)?;
-        Ok(Response::new(message!(v1::TradeResponse {
-            tickets,
-            pause_seconds: self.pause.as_secs_f64()
-        })))
+        let (tickets, due) = self.with_books(trade).await?.map_err(refused)?;
+        let pause_seconds = due.saturating_duration_since(Instant::now()).as_secs_f64();
+        Ok(Response::new(message!(v1::TradeResponse { tickets, pause_seconds })))
+    }
+}
+
+#[tonic::async_trait]
+impl TestbedService for MarketDaemon {
+    async fn reset(&self, request: Request<v1::ResetRequest>) -> Outcome<v1::ResetResponse> {
+        let (caller, request) = Caller::of(request)?;
+        caller.must_operate_everywhere()?;
+        let speedup = speedup(request.speedup)?;
+        let reset = self.with_books(move |books| books.reset(speedup)).await?;
+        reset.map_err(|error| Status::internal(format!("the data cannot be read: {error}")))?;
+        Ok(Response::new(v1::ResetResponse::default()))
+    }
+
+    async fn set_cut_off(
+        &self,
+        _: Request<v1::SetCutOffRequest>,
+    ) -> Outcome<v1::SetCutOffResponse> {
+        Err(Status::unimplemented("only a site can cut itself off; pause the market"))
     }
 }

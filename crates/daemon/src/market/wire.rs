@@ -63,8 +63,8 @@ pub(crate) fn read_tickets(all: Vec<v1::Ticket>) -> Result<Vec<Ticket>, Status> 
 }
 
 pub(crate) fn position(site: &str, it: Position) -> v1::TradeRequest {
-    let shortage = |Shortage { workload, pool, nodes, surplus, penalty, sellers }| {
-        message!(v1::Shortage { workload, pool, nodes, surplus, penalty, sellers })
+    let shortage = |Shortage { workload, pool, nodes, surplus, idle_at_home, penalty, sellers }| {
+        message!(v1::Shortage { workload, pool, nodes, surplus, idle_at_home, penalty, sellers })
     };
     message!(v1::TradeRequest {
         site: site.into(),
@@ -99,7 +99,7 @@ pub(super) fn read_position(it: v1::TradeRequest) -> Result<Position, Status> {
         })
     };
     let shortage = |short: v1::Shortage| {
-        amount("shortages", short.nodes.max(short.surplus), short.penalty)?;
+        amount("shortages", short.nodes.max(short.surplus).max(short.idle_at_home), short.penalty)?;
         let sellers: std::collections::BTreeSet<String> =
             at_most("sellers", short.sellers, limits::SITES)?
                 .into_iter()
@@ -110,6 +110,7 @@ pub(super) fn read_position(it: v1::TradeRequest) -> Result<Position, Status> {
             pool: name("pool", short.pool)?,
             nodes: short.nodes,
             surplus: short.surplus,
+            idle_at_home: short.idle_at_home,
             penalty: short.penalty,
             sellers: sellers.into_iter().collect(),
         })

@@ -112,6 +112,10 @@ impl Caller {
         )
     }
 
+    pub fn must_operate_everywhere(&self) -> Result<(), Status> {
+        self.must(|it| *it == Identity::Operator(None), || "operator".into())
+    }
+
     /// At every site.
     pub fn must_act_for(&self, organisation: &str) -> Result<(), Status> {
         self.must_have(Access::Run(organisation), "")

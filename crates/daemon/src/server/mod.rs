@@ -21,7 +21,9 @@ use tonic_health::ServingStatus;
 pub(crate) use caller::{Access, Caller, Trace};
 pub(crate) use connections::Door;
 pub(crate) use metrics::{Gauges, Metrics};
-pub(crate) use refusal::{address, at_most, consumer_if_any, faulty, invalid, name, refusal};
+pub(crate) use refusal::{
+    address, at_most, consumer_if_any, faulty, invalid, name, refusal, speedup,
+};
 
 use crate::Error;
 

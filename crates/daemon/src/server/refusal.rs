@@ -49,6 +49,11 @@ pub(crate) fn address(text: &str) -> Result<Address, Status> {
     text.parse().map_err(|error: sublet_client::Error| invalid("address", error.to_string()))
 }
 
+pub(crate) fn speedup(speedup: f64) -> Result<f64, Status> {
+    let fault = || invalid("speedup", format!("{speedup} is not in {:?}", limits::SPEEDUP));
+    limits::SPEEDUP.contains(&speedup).then_some(speedup).ok_or_else(fault)
+}
+
 pub(crate) fn at_most<T>(field: &str, list: Vec<T>, most: usize) -> Result<Vec<T>, Status> {
     match list.len() {
         count if count > most => {

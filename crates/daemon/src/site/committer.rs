@@ -30,7 +30,7 @@ pub(super) struct Stepped {
     /// Writes that could wait must be made now.
     pub flush: bool,
     pub audit_entries: u32,
-    pub changes_nodes: bool,
+    pub is_news: bool,
     pub respond: Option<Respond>,
     pub _place: Option<OwnedSemaphorePermit>,
 }
@@ -38,14 +38,16 @@ pub(super) struct Stepped {
 impl Stepped {
     pub fn new(ledger: &Ledger, output: Output, caller: Caller) -> Self {
         let (time, audit_entries) = (ledger.now(), ledger.config().site.daemon.audit_entries);
-        let changes_nodes =
-            output.writes.iter().any(|(key, _)| matches!(key, Key::Node(_) | Key::Borrowed(..)));
+        let is_news = output
+            .writes
+            .iter()
+            .any(|(key, _)| matches!(key, Key::Node(_) | Key::Borrowed(..) | Key::Demand(_)));
         Self {
             output,
             time,
             caller,
             flush: false,
-            changes_nodes,
+            is_news,
             audit_entries,
             respond: None,
             _place: None,
@@ -136,7 +138,7 @@ impl Committer {
         if let Some(respond) = step.respond {
             respond(self.engine.clock.now().saturating_sub(step.time), &self.reader);
         }
-        if step.changes_nodes {
+        if step.is_news {
             self.engine.changes.send_replace(());
         }
         if !step.output.decisions.is_empty() {

@@ -62,7 +62,7 @@ pub(super) struct Engine {
     places: Arc<Semaphore>,
     reads: Arc<Semaphore>,
     pub clock: Clock,
-    /// Marked whenever a node or a lease has changed.
+    /// Marked whenever a node, a lease or a demand has changed.
     pub changes: watch::Sender<()>,
 }
 

@@ -163,8 +163,8 @@ impl SiteService for Service {
         &self,
         request: Request<v1::GetStatusRequest>,
     ) -> Outcome<v1::GetStatusResponse> {
-        let ((_, request), testbed) = (self.admit(request, Access::Read)?, self.0.options.testbed);
-        self.read(move |ledger| views::status(ledger, request.omit_nodes, testbed)).await
+        let ((_, request), site) = (self.admit(request, Access::Read)?, self.0.clone());
+        self.read(move |ledger| views::status(ledger, request.omit_nodes, &site.options)).await
     }
 
     async fn explain_shortage(
@@ -358,12 +358,7 @@ impl TestbedService for Service {
 
     async fn reset(&self, request: Request<v1::ResetRequest>) -> Outcome<v1::ResetResponse> {
         let (caller, request) = self.admit(request, Access::Operate)?;
-        if !limits::SPEEDUP.contains(&request.speedup) {
-            return Err(invalid(
-                "speedup",
-                format!("{} is not in {:?}", request.speedup, limits::SPEEDUP),
-            ));
-        }
-        self.0.obey(caller, Command::Reset { seed: request.seed, speedup: request.speedup }).await
+        let speedup = crate::server::speedup(request.speedup)?;
+        self.0.obey(caller, Command::Reset { seed: request.seed, speedup }).await
     }
 }

@@ -3,6 +3,7 @@
 use sublet_ledger::{Decision, Holder, Ledger, Micros, Name, WorkloadView, seconds};
 use sublet_proto::{message, v1};
 
+use super::SiteOptions;
 use super::audit::Entry;
 use super::wire::Wire;
 
@@ -23,7 +24,11 @@ pub(super) fn workload(view: &WorkloadView) -> v1::WorkloadStatus {
     })
 }
 
-pub(super) fn status(ledger: &Ledger, omit_nodes: bool, testbed: bool) -> v1::GetStatusResponse {
+pub(super) fn status(
+    ledger: &Ledger,
+    omit_nodes: bool,
+    options: &SiteOptions,
+) -> v1::GetStatusResponse {
     let site = ledger.site();
     let nodes = ledger.nodes().take_while(|_| !omit_nodes).map(|node| {
         message!(v1::NodeStatus {
@@ -56,7 +61,9 @@ pub(super) fn status(ledger: &Ledger, omit_nodes: bool, testbed: bool) -> v1::Ge
         config_version: site.config_version,
         drained: site.drained,
         observe_only: site.observing,
-        testbed,
+        testbed: options.testbed,
+        market: options.market.as_ref().map(ToString::to_string),
+        bids: options.bids,
         speedup: site.speedup,
     })
 }

@@ -47,7 +47,7 @@ impl<'a> Run<'a> {
                 .collect(),
             work: None,
         };
-        run.trading.iter().for_each(|it| run.terms.clear_at(it.0.head.next_clearing));
+        run.trading.iter().for_each(|it| run.terms.clear_at(it.next_clearing()));
         for (at, pool) in pools().enumerate() {
             (0..pool.sites.len())
                 .for_each(|site| run.nodes[at].start_cycle(site, None, &mut run.terms));
@@ -79,9 +79,11 @@ impl<'a> Run<'a> {
     pub fn apply(&mut self, time: Micros, event: Event) {
         self.advance(time);
         self.events += 1;
+        self.tell_market();
         if let Some(pool) = self.take_effect(event) {
             self.settle(pool);
         }
+        self.tell_market();
     }
 
     /// Ends the terms that are due before `time`. Those due at it come after its other events.
@@ -110,7 +112,7 @@ impl<'a> Run<'a> {
         self.meter.advance(end.time);
         self.events += 1;
         if end.what == Ending::Clearing {
-            return self.trade(end.time);
+            return self.trade(true);
         }
         let (nodes, counts) = (&mut self.nodes[end.pool], &mut self.counts[end.pool]);
         counts.hour = hours(end.time);
@@ -154,36 +156,43 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Ends what has run out, clears, and sees what is delivered.
-    fn trade(&mut self, now: Micros) {
+    #[inline]
+    fn tell_market(&mut self) {
+        if self.trading.as_ref().is_some_and(|it| it.has_news(&self.counts, self.meter.now)) {
+            self.trade(false);
+        }
+    }
+
+    /// Reports to the market, and acts on the tickets that it then has.
+    #[cold]
+    fn trade(&mut self, clears: bool) {
         let Some(mut trading) = self.trading.take() else { return };
         self.events += super::pace::CLEARING_EVENTS as u64;
-        for clears in [false, true] {
-            trading.report(&self.counts, now);
-            if clears {
-                trading.clear();
-            }
-            for pool in 0..self.counts.len() {
-                trading.issue(&mut self.counts[pool]);
-                let members = self.counts[pool].pool;
-                for site in (0..members.sites.len())
-                    .filter(|site| members.sites[*site].pool.policy.reserve_price.is_some())
+        trading.report(&self.counts, self.meter.now);
+        if clears {
+            trading.clear();
+            self.terms.clear_at(trading.next_clearing());
+        }
+        for pool in 0..self.counts.len() {
+            trading.issue(&mut self.counts[pool]);
+            self.vacate_unsold(pool);
+            self.settle(pool);
+        }
+        trading.report(&self.counts, self.meter.now);
+        self.trading = Some(trading);
+    }
+
+    fn vacate_unsold(&mut self, pool: usize) {
+        let sites = self.counts[pool].pool.sites.iter().enumerate();
+        for (site, _) in sites.filter(|(_, it)| it.pool.policy.reserve_price.is_some()) {
+            for guest in self.counts[pool].guests[site].ones().collect::<Vec<_>>() {
+                while self.counts[pool].holding(guest, site) > self.counts[pool].bought(guest, site)
+                    && let Some(node) = self.nodes[pool].last_lease(guest, site)
                 {
-                    for guest in self.counts[pool].guests[site].ones().collect::<Vec<_>>() {
-                        while self.counts[pool].holding(guest, site)
-                            > self.counts[pool].bought(guest, site)
-                            && let Some(node) = self.nodes[pool].last_lease(guest, site)
-                        {
-                            self.vacate(pool, site, node);
-                        }
-                    }
+                    self.vacate(pool, site, node);
                 }
-                self.settle(pool);
             }
         }
-        trading.report(&self.counts, now);
-        self.terms.clear_at(trading.0.head.next_clearing);
-        self.trading = Some(trading);
     }
 
     fn tick(&mut self, pool: usize, at: usize, jobs: u32) -> Option<usize> {

@@ -1,28 +1,48 @@
-//! A market in the simulator. Each site tells it what its daemon would, once for each clearing.
+//! A market in the simulator. Each site tells it what its daemon would, whenever that could matter.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use sublet_market::{Exchange, Holding, Offer, Position, Shortage};
 
-use super::Micros;
+use super::{Micros, micros};
 use crate::counts::Counts;
 use crate::federation::Federation;
 
 /// In place of a time limit, which would make a run depend on the machine.
 const MOST_SEARCH_STEPS: u32 = 100_000;
 
-pub(super) struct Trading(pub Exchange);
+pub(super) struct Trading {
+    exchange: Exchange,
+    /// By pool, buyer and seller: when each node that it holds under a ticket is ready.
+    arrivals: BTreeMap<[usize; 3], Vec<Micros>>,
+    /// The first of them that the market has not heard of.
+    next_arrival: Option<Micros>,
+}
 
 impl Trading {
     pub fn new(federation: &Federation<'_>) -> Option<Self> {
         let mut exchange = Exchange::open(federation.scenario.market.clone()?, [], 0);
         federation.scenario.sites.iter().for_each(|site| exchange.open_account(&site.name));
-        Some(Self(exchange))
+        Some(Self { exchange, arrivals: BTreeMap::new(), next_arrival: None })
+    }
+
+    pub fn next_clearing(&self) -> Micros {
+        self.exchange.head.next_clearing
+    }
+
+    /// Whether a node has become ready, or one that was bought has come or gone, since the last report.
+    pub fn has_news(&self, pools: &[Counts<'_>], now: Micros) -> bool {
+        self.next_arrival.is_some_and(|it| it < now)
+            || self.arrivals.iter().any(|(&[pool, buyer, seller], nodes)| {
+                pools[pool].holding(buyer, seller) as usize != nodes.len()
+            })
     }
 
     pub fn report(&mut self, pools: &[Counts<'_>], now: Micros) {
-        let mut positions = std::collections::BTreeMap::<&str, Position>::new();
-        for counts in pools {
+        let mut positions = BTreeMap::<&str, Position>::new();
+        let mut earlier = std::mem::take(&mut self.arrivals);
+        for (place, counts) in pools.iter().enumerate() {
             let (sites, pool) = (&counts.pool.sites, || counts.pool.sites[0].pool.name.clone());
             for (at, site) in sites.iter().enumerate() {
                 let offer = |reserve_price| Offer {
@@ -41,7 +61,7 @@ impl Trading {
                 let (home, nodes) =
                     (&sites[workload.home], counts.demand[at].saturating_sub(counts.held[at]));
                 let nodes = if counts.has_room(at) { nodes } else { 0 };
-                let at_home = if workload.fits(workload.home) {
+                let idle_at_home = if workload.fits(workload.home) {
                     counts.supply[workload.home].idle
                 } else {
                     0
@@ -61,7 +81,8 @@ impl Trading {
                         workload: workload.name.into(),
                         pool: pool(),
                         nodes,
-                        surplus: counts.held[at].saturating_sub(counts.demand[at]) + at_home,
+                        surplus: counts.held[at].saturating_sub(counts.demand[at]),
+                        idle_at_home,
                         penalty: workload.penalty,
                         sellers,
                     });
@@ -75,24 +96,30 @@ impl Trading {
                         seller: seller.name.into(),
                         pool: pool(),
                     };
+                    let mut nodes = earlier.remove(&[place, at, site]).unwrap_or_default();
+                    let moving = micros(workload.spec.costs.move_time(true, false));
+                    nodes.resize(counts.holding(at, site) as usize, now.saturating_add(moving));
+                    let ready = nodes.iter().filter(|it| **it < now).count() as u32;
+                    self.arrivals.insert([place, at, site], nodes);
                     [home.name, seller.name].into_iter().for_each(|name| {
                         _ = positions
                             .entry(name)
                             .or_default()
                             .holdings
-                            .insert(holding.clone(), counts.holding(at, site))
+                            .insert(holding.clone(), ready)
                     });
                 }
             }
         }
-        self.0.advance(now);
-        positions.into_iter().for_each(|(site, position)| self.0.report(site, position));
+        self.next_arrival = self.arrivals.values().flatten().copied().filter(|it| *it >= now).min();
+        self.exchange.advance(now);
+        positions.into_iter().for_each(|(site, position)| self.exchange.report(site, position));
     }
 
     pub fn clear(&mut self) {
         let steps = AtomicU32::new(0);
-        self.0.clear(&|| steps.fetch_add(1, Ordering::Relaxed) < MOST_SEARCH_STEPS);
-        self.0.take_writes();
+        self.exchange.clear(&|| steps.fetch_add(1, Ordering::Relaxed) < MOST_SEARCH_STEPS);
+        self.exchange.take_writes();
     }
 
     /// Brings a pool's tickets into line with the market's.
@@ -100,7 +127,7 @@ impl Trading {
         let pool = counts.pool;
         counts.tickets.fill(0);
         for ticket in
-            self.0.tickets().iter().filter(|it| it.holding.pool == pool.sites[0].pool.name)
+            self.exchange.tickets().iter().filter(|it| it.holding.pool == pool.sites[0].pool.name)
         {
             let buyer = pool.workloads.iter().position(|it| {
                 it.name == ticket.holding.workload

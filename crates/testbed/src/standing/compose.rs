@@ -44,7 +44,7 @@ impl Testbed {
             scenario: "/sublet.toml",
             certificates: "/certs",
             data: "/data",
-            registry: &self.services[0],
+            services: &self.services,
             settings: &self.settings,
             observes: self.observes,
         };
@@ -55,7 +55,7 @@ impl Testbed {
                 json!("certs:/certs:ro"),
                 json!({ "type": "bind", "source": literal(scenario), "target": setting.scenario, "read_only": true }),
             ];
-            volumes.extend((it.role == Role::Site).then(|| json!(format!("{}:/data", it.label))));
+            volumes.extend(it.has_data().then(|| json!(format!("{}:/data", it.label))));
             // Each check starts a process, so many services are checked less often.
             let interval = format!("{}s", self.services.len().max(5));
             let more = json!({
@@ -70,11 +70,10 @@ impl Testbed {
         };
         let once = json!({ "volumes": ["certs:/certs"], "network_mode": "none" });
         let certs = self.compose_service("certs", self.certs_arguments("/certs"), once);
-        let sites =
-            self.services.iter().filter(|it| it.role == Role::Site).map(|it| it.label.clone());
+        let data = self.services.iter().filter(|it| it.has_data()).map(|it| it.label.clone());
         serde_norway::to_string(&json!({
             "services": Value::from_iter(self.services.iter().map(daemon).chain([certs])),
-            "volumes": Value::from_iter(sites.chain(["certs".into()]).map(|name| (name, json!({})))),
+            "volumes": Value::from_iter(data.chain(["certs".into()]).map(|name| (name, json!({})))),
             "networks": { "edge": {}, "mesh": { "name": self.container("mesh"), "internal": true } },
         }))
     }

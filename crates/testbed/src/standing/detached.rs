@@ -25,7 +25,7 @@ impl Testbed {
             scenario: &self.file(SCENARIO_FILE),
             certificates: &self.file("certs"),
             data: &self.file("data"),
-            registry: &self.services[0],
+            services: &self.services,
             settings: &self.settings,
             observes: self.observes,
         })

@@ -223,7 +223,8 @@ impl Testbed {
             }
             daemon_health(&address, Some(&tls)).await?;
             let is_listed = listed.as_ref().is_some_and(|all| {
-                it.role == Role::Registry || all.contains(&(it.name.clone(), it.role))
+                matches!(it.role, Role::Registry | Role::Market)
+                    || all.contains(&(it.name.clone(), it.role))
             });
             if is_listed { Ok(()) } else { Err("it is not in the registry".into()) }
         };

@@ -11,6 +11,7 @@ pub enum Role {
     Registry,
     Site,
     Broker,
+    Market,
     Dashboard,
 }
 
@@ -31,7 +32,8 @@ pub(super) struct Setting<'a> {
     pub scenario: &'a str,
     pub certificates: &'a str,
     pub data: &'a str,
-    pub registry: &'a Service,
+    /// The registry comes first.
+    pub services: &'a [Service],
     pub settings: &'a [String],
     pub observes: bool,
 }
@@ -57,6 +59,7 @@ pub(super) fn plan(
     let sites = scenario.sites.iter().map(|site| (site.name.clone(), Role::Site));
     let brokers = (1..=brokers).map(|number| (format!("broker-{number}"), Role::Broker));
     let all = [("registry".into(), Role::Registry)].into_iter().chain(sites).chain(brokers);
+    let all = all.chain(scenario.market.iter().map(|_| ("market".into(), Role::Market)));
     let (mut services, mut held) = (Vec::<Service>::new(), Vec::new());
     for (at, (name, role)) in (0..).zip(all.chain([("dashboard".into(), Role::Dashboard)])) {
         let mut label =
@@ -88,11 +91,16 @@ impl Service {
         format!("{}.localhost", self.label)
     }
 
+    pub(super) fn has_data(&self) -> bool {
+        matches!(self.role, Role::Site | Role::Market)
+    }
+
     pub(super) fn identity(&self) -> String {
         match self.role {
             Role::Registry => "registry".into(),
             Role::Site => format!("site/{}", self.name),
             Role::Broker => format!("broker/{}", self.name),
+            Role::Market => "market".into(),
             Role::Dashboard => "reader".into(),
         }
     }
@@ -109,8 +117,14 @@ impl Service {
             if setting.in_container { format!("0.0.0.0:{}", self.port) } else { self.address() };
         let role = format!("{:?}", self.role).to_lowercase();
         let mut all = vec!["serve".into(), role, format!("--listen={listen}"), self.tls(setting)];
-        if self.role != Role::Registry {
-            all.push(format!("--registry={}", known_as(setting.registry)));
+        if !matches!(self.role, Role::Registry | Role::Market) {
+            all.push(format!("--registry={}", known_as(&setting.services[0])));
+        }
+        if matches!(self.role, Role::Site | Role::Dashboard)
+            && let Some(market) = setting.services.iter().find(|it| it.role == Role::Market)
+        {
+            all.push(format!("--market={}", known_as(market)));
+            all.extend((self.role == Role::Site).then(|| "--bid".into()));
         }
         if matches!(self.role, Role::Site | Role::Broker) {
             all.extend([
@@ -118,14 +132,14 @@ impl Service {
                 format!("--advertise={}", known_as(self)),
             ]);
         }
-        if self.role == Role::Site {
+        if self.has_data() {
             all.extend([format!("--data={}/{}", setting.data, self.label), "--testbed".into()]);
-            all.extend(setting.observes.then(|| "--observe-only".into()));
         }
+        all.extend((self.role == Role::Site && setting.observes).then(|| "--observe-only".into()));
         all.extend(
             (self.role == Role::Dashboard && setting.in_container).then(|| "--insecure".into()),
         );
-        if matches!(self.role, Role::Site | Role::Dashboard) {
+        if matches!(self.role, Role::Site | Role::Market | Role::Dashboard) {
             all.extend(
                 setting
                     .settings

@@ -1,0 +1,128 @@
+//! An exchange with its store and its clock.
+
+use std::io;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use sublet_market::{Bid, Exchange, Micros, Record};
+use sublet_scenario::Market;
+
+use crate::Error;
+use crate::site::wall_micros;
+use crate::store::{Batch, Store, damaged};
+
+/// Keeps a market's records apart from a site's.
+const FOLDER: &str = "market";
+const PACE: &str = "market-pace";
+/// Every call waits for a clearing, so its search is cut off after this long.
+const CLEARING_TIME: Duration = Duration::from_secs(2);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// A testbed's clock, which runs `speedup` times as fast as the wall's from `since` on.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Pace {
+    since: Micros,
+    speedup: f64,
+}
+
+pub(super) struct Books {
+    pub exchange: Exchange,
+    store: Store,
+    pace: Option<Pace>,
+    /// Made with the next commit, before the exchange's own.
+    staged: Batch,
+    accounts: Vec<String>,
+}
+
+impl Pace {
+    fn now(pace: Option<Self>) -> Micros {
+        let (wall, Self { since, speedup }) =
+            (wall_micros(), pace.unwrap_or(Self { since: 0, speedup: 1.0 }));
+        since + (wall.saturating_sub(since) as f64 * speedup) as Micros
+    }
+}
+
+impl Books {
+    pub fn open(
+        terms: Market,
+        accounts: Vec<String>,
+        data: &Path,
+        testbed: bool,
+    ) -> Result<Self, Error> {
+        let store = Store::open(data)?;
+        let mut keys = store.reader().range("", "~").flatten().map(|(key, _)| key);
+        if keys.any(|key| key != "commits" && !key.starts_with(FOLDER)) {
+            let message = "it belongs to a site; give the market a data folder of its own";
+            return Err(Error::at(data, message));
+        }
+        let read = || -> io::Result<(Vec<Record>, Option<Pace>)> {
+            let records =
+                store.reader().under(FOLDER).map(|it| Ok(serde_json::from_slice(&it?.1)?));
+            let pace = store.reader().get(PACE)?.map(|bytes| serde_json::from_slice(&bytes));
+            Ok((records.collect::<io::Result<_>>()?, pace.transpose()?))
+        };
+        let (records, pace) = read().map_err(|error| damaged(data, error))?;
+        if pace.is_some() && !testbed {
+            let message =
+                "it holds a testbed's credits and time; name a new data folder, or add --testbed";
+            return Err(Error::at(data, message));
+        }
+        let mut exchange = Exchange::open(terms, records, Pace::now(pace));
+        accounts.iter().for_each(|site| exchange.open_account(site));
+        Ok(Self { exchange, store, pace, staged: Batch::new(), accounts })
+    }
+
+    /// Starts afresh, at this pace.
+    pub fn reset(&mut self, speedup: f64) -> io::Result<()> {
+        let pace = Pace { since: wall_micros(), speedup };
+        let stored = self.store.reader().under(FOLDER).map(|entry| Ok((entry?.0, None)));
+        self.staged = stored.collect::<io::Result<_>>()?;
+        self.staged.insert(PACE.into(), Some(serde_json::to_vec(&pace)?));
+        self.pace = Some(pace);
+        self.exchange = Exchange::open(self.exchange.terms.clone(), [], pace.since);
+        self.accounts.iter().for_each(|site| self.exchange.open_account(site));
+        Ok(())
+    }
+
+    /// Does all that is due by now.
+    pub fn catch_up(&mut self) {
+        let deadline = Instant::now() + CLEARING_TIME;
+        self.exchange.advance(Pace::now(self.pace));
+        self.exchange.clear(&|| Instant::now() < deadline);
+    }
+
+    /// The real time until this time of the exchange's.
+    pub fn until(&self, time: Micros) -> Micros {
+        (time.saturating_sub(Pace::now(self.pace)) as f64 / self.speedup()) as Micros
+    }
+
+    fn speedup(&self) -> f64 {
+        self.pace.map_or(1.0, |it| it.speedup)
+    }
+
+    /// When a site should call again, so that it stays heard of, and hears of each clearing at once.
+    pub fn next_call(&self) -> Instant {
+        let interval = Duration::from_secs_f64(self.exchange.terms.clear_every / self.speedup());
+        let clearing = Duration::from_micros(self.until(self.exchange.head.next_clearing));
+        Instant::now()
+            + match interval < SHORTEST_PAUSE {
+                true => SHORTEST_PAUSE,
+                false => (interval / 5).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).min(clearing),
+            }
+    }
+
+    pub fn commit(&mut self) -> io::Result<()> {
+        let mut batch = std::mem::take(&mut self.staged);
+        for (key, record) in self.exchange.take_writes() {
+            if let Some(Record::Bid(Bid { order, state, credits, reason, .. })) = &record {
+                let (account, id) = (&order.account, &order.id);
+                tracing::info!(account, id, credits, reason, "a bid is {}", state.name());
+            }
+            let value = record.as_ref().map(serde_json::to_vec).transpose()?;
+            batch.insert(format!("{FOLDER}/{key}"), value);
+        }
+        if batch.is_empty() { Ok(()) } else { self.store.commit(batch) }
+    }
+}
