@@ -165,6 +165,42 @@ fn under_tls_nobody_spends_from_anothers_account() {
 }
 
 #[test]
+fn under_tls_a_rival_learns_nothing_of_an_open_bid() {
+    let lab = Lab::new(&format!("{}{PAIR}", MARKET.replace("200ms", "1h")));
+    lab.json("certs");
+    let market = lab.serve("market --data bank --tls certs/market");
+    let registry = lab.serve("registry --tls certs/registry");
+    let _sites = ["east", "west"].map(|site| {
+        let others = format!("--registry {} --market {}", registry.address, market.address);
+        lab.serve(&format!("site --name {site} --data {site} --tls certs/site.{site} {others}"))
+    });
+    let bid = "market bid east/shop --duration 1h --bundle 777:west=1 --tls certs/operator.east";
+    let bid = format!("{bid} --market {}", market.address);
+    eventually("the bid is taken", || lab.run(&bid).code == Some(0));
+    for (site, held, bids) in [("east", 777, 1), ("west", 0, 0)] {
+        let sees = |words: &str| lab.market(&market, &format!("{words} --tls certs/reader.{site}"));
+        assert_eq!(sees("status")["accounts"]["east"]["held"], held);
+        assert_eq!(column(&sees("bids")["bids"], "id").len(), bids);
+    }
+}
+
+#[test]
+fn a_buyer_that_an_owner_vetoes_does_not_keep_its_nodes_from_others() {
+    let lab = Lab::new(
+        "market = { clear_every = 20, bid_duration = 40 }
+        policy = { reserve_price = 1, lend_if = 'peer.name != \"east\"' }
+        demand = { none.nodes = [0], some.nodes = [1] }
+        site = [{ name = 'east', nodes = 0, workload = [{ name = 'shop', demand = 'some', penalty = 9 }] },
+                { name = 'north', nodes = 0, workload = [{ name = 'lab', demand = 'some' }] },
+                { name = 'west', nodes = 1, workload = [{ name = 'mail', demand = 'none' }] }]",
+    );
+    let run = lab.json("validate --duration 200 --speedup 50 --tolerance 0.3 --max-events 100000");
+    for figures in ["measured", "replayed"] {
+        assert!(run[figures]["workloads"]["north/lab"]["borrowed"].as_f64() > Some(0.6), "{run}");
+    }
+}
+
+#[test]
 fn a_market_serves_the_dearest_need_where_priorities_cannot_and_exchange_limits_taking() {
     let lab = Lab::new(include_str!("../../scenarios/market.toml"));
     let results =

@@ -61,7 +61,7 @@ fn auction(
     let clearing = predicting(|| named.auction.clear(&go_on));
     let displaced =
         vickrey.then(|| predicting(|| named.auction.vickrey(&clearing, &go_on))).flatten();
-    let warnings = Vec::from_iter((vickrey && displaced.is_none()).then(|| "Vickrey payments need exact clearings, with and without each winner, so winners pay their bids; raise --time-limit".to_owned()));
+    let warnings = Vec::from_iter((vickrey && displaced.is_none()).then(|| "Vickrey payments need exact clearings, with and without each winner, so winners pay their bids; with at most 500 bidders, a longer --time-limit may help".to_owned()));
     warn(&warnings);
     let rule = if displaced.is_some() { "vickrey" } else { "pay-as-bid" };
     let payments = displaced.unwrap_or_else(|| {

@@ -9,7 +9,12 @@ use crate::counts::{Change, Counts};
 pub(crate) trait Observer {
     /// `busy` if the node was taken from another workload.
     fn gained(&mut self, workload: usize, site: usize, busy: bool);
-    fn lost(&mut self, _workload: usize, _site: usize) {}
+    /// `taker` if the node goes straight to that workload.
+    fn lost(&mut self, _workload: usize, _site: usize, _taker: Option<usize>) {}
+    /// False if the workload avoids every node that the victim holds at the site.
+    fn accepts_from(&self, _workload: usize, _site: usize, _victim: usize) -> bool {
+        true
+    }
     /// False if the workload avoids every idle node of the site.
     fn accepts(&self, _workload: usize, _site: usize) -> bool {
         true
@@ -24,12 +29,10 @@ type HomeNode = Option<usize>;
 impl Counts<'_> {
     pub fn renews(&self, guest: usize, site: usize) -> bool {
         let (workloads, rules) = (&self.pool.workloads, self.policy(site));
-        if self.bought(guest, site) >= self.holding(guest, site) {
-            return true;
-        }
+        let is_sold = self.bought(guest, site) >= self.holding(guest, site);
         let short =
             self.short.ones().map(|at| &workloads[at]).find(|w| w.home == site && w.fits(site));
-        let strongest = short.map(|workload| workload.priority);
+        let strongest = short.map(|workload| workload.priority).filter(|_| !is_sold);
         policy::may_renew(rules, workloads[guest].priority, strongest, self.supply[site].lent)
             .is_ok()
             && policy::rules_let_renew(rules, || self.facts(site, guest, workloads[guest].home))
@@ -91,7 +94,7 @@ impl Counts<'_> {
 
     fn lose(&mut self, workload: usize, site: usize, observer: &mut impl Observer) {
         self.record(Change { workload, site, by: -1 });
-        observer.lost(workload, site);
+        observer.lost(workload, site, None);
     }
 
     /// The site at which it gives up a node. It never gives up a home node to keep a borrowed one.
@@ -161,7 +164,9 @@ impl Counts<'_> {
         let holders = |source: Source| {
             let is_guest = source == Source::WeakestGuest;
             let all = if is_guest { &self.guests[site] } else { &self.locals[site] };
-            let ready = all.ones().rev().filter(move |id| self.ready(*id, site) > 0);
+            let ready = all.ones().rev().filter(move |id| {
+                self.ready(*id, site) > 0 && observer.accepts_from(at, site, *id)
+            });
             ready.map(move |id| Victim { id, priority: workloads[id].priority, is_guest })
         };
         let facts = |id: &usize| self.facts(site, *id, workloads[*id].home);
@@ -172,7 +177,8 @@ impl Counts<'_> {
     fn take_home_node(&mut self, workload: usize, node: HomeNode, observer: &mut impl Observer) {
         let home = self.pool.workloads[workload].home;
         if let Some(victim) = node {
-            self.lose(victim, home, observer);
+            self.record(Change { workload: victim, site: home, by: -1 });
+            observer.lost(victim, home, Some(workload));
         }
         self.gain(workload, home, node.is_some(), observer);
     }

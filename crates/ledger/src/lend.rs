@@ -233,14 +233,13 @@ impl Ledger {
         if !pool.spec.lendable.as_ref().is_none_or(listed) {
             return Err(Obstacle::Unlisted);
         }
-        if (self.config.finish_moves && !node.ready)
-            || self.ticketed(&lease.site, &lease.workload, &self.site.name, &node.pool) > 0
-        {
+        if self.config.finish_moves && !node.ready {
             return Ok(());
         }
+        let is_sold = self.ticketed(&lease.site, &lease.workload, &self.site.name, &node.pool) > 0;
         let strongest_short =
             pool.short.iter().find(|rank| self.workloads[&rank.2].fits_home).map(|rank| rank.0.0);
-        may_renew(pool.policy(), lease.priority, strongest_short, pool.lent)?;
+        may_renew(pool.policy(), lease.priority, strongest_short.filter(|_| !is_sold), pool.lent)?;
         let guest = rank(lease.priority, lease.site.clone(), lease.workload.clone());
         Ok(rules_let_renew(pool.policy(), || self.facts(pool, &guest, &lease.site))?)
     }

@@ -3,13 +3,13 @@
 //! A pool with a reserve price lends only against a ticket, and recalls what a ticket no longer covers. A buyer
 //! asks for what it has bought, needed or not, and keeps it. In all else these are ordinary leases.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use sublet_market::{Holding, Offer, Position, Shortage, Ticket};
-use sublet_policy::borrowing_room;
+use sublet_market::{Holding, Limit, Offer, Position, Shortage, Ticket};
+use sublet_policy::{borrowing_room, rank, rules_limit_loans};
 
 use crate::ledger::Timer;
-use crate::pool::Workload;
+use crate::pool::{Pool, Workload};
 use crate::{Key, Ledger, Name};
 
 impl Ledger {
@@ -66,6 +66,32 @@ impl Ledger {
         Some(i64::from(bought) - workload.leases.iter().filter(|it| it.1 == *seller).count() as i64)
     }
 
+    /// Rules can be asked only about the workloads that it has heard of, from their wants or its refusals.
+    fn sale_limits(&self, pool: &Pool, offered: u32) -> Vec<Limit> {
+        let mut limits = Vec::new();
+        for (site, peer) in &self.peers {
+            let limit = |workload, nodes| Limit { buyer: site.to_string(), workload, nodes };
+            if self.admit(pool, site, u32::MAX).is_err() {
+                limits.push(limit(None, 0));
+                continue;
+            }
+            let wants = peer.wants.iter().flat_map(|it| &it.list);
+            let known: BTreeSet<(&Name, u32)> = (wants
+                .map(|it| (&it.pool, &it.workload, it.priority)))
+            .chain(peer.ruled_out.iter().map(|((of, name), it)| (of, name, it.0)))
+            .filter_map(|(of, name, claimed)| (**of == pool.spec.name).then_some((name, claimed)))
+            .collect();
+            for (name, claimed) in known {
+                let most = self.admit(pool, site, claimed).map_or(Some(0), |priority| {
+                    let guest = rank(priority, site.clone(), name.clone());
+                    rules_limit_loans(pool.policy(), offered, || self.facts(pool, &guest, site))
+                });
+                limits.extend(most.map(|nodes| limit(Some(name.to_string()), nodes)));
+            }
+        }
+        limits
+    }
+
     pub fn position(&self) -> Position {
         let (site, mut holdings) = (&self.site.name, BTreeMap::new());
         let mut count = |names: [&Name; 4]| {
@@ -82,10 +108,14 @@ impl Ledger {
             .for_each(|it| count([site, &it.workload, &it.lender, &it.pool]));
         holdings.retain(|holding, _| self.tickets.iter().any(|it| it.holding == *holding));
         let offers = self.pools.iter().filter_map(|(name, pool)| {
+            let (reserve_price, spare) =
+                (pool.spec.policy.reserve_price?, self.spare(pool).unwrap_or(0));
+            let sold = pool.guests.values().flat_map(BTreeMap::values);
             Some(Offer {
                 pool: name.to_string(),
-                reserve_price: pool.spec.policy.reserve_price?,
-                nodes: self.spare(pool).unwrap_or(0),
+                reserve_price,
+                nodes: spare + sold.filter(|it| !self.nodes[*it].ready).count() as u32,
+                limits: self.sale_limits(pool, spare),
                 resells: pool.short.is_empty() && self.may_trade(pool).is_ok(),
             })
         });

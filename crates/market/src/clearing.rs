@@ -51,8 +51,23 @@ impl Exchange {
             .map(|(site, (_, position))| (site, position))
     }
 
+    /// The most nodes that the owner of a resource would add to what a workload holds there.
+    pub(crate) fn limit(&self, buyer: &str, workload: &str, resource: &str) -> u32 {
+        let (seller, pool) = resource.split_once('/').unwrap_or_default();
+        let offers = self.positions.get(seller).into_iter().flat_map(|it| &it.1.offers);
+        let limits = offers.filter(|it| it.pool == pool).flat_map(|it| &it.limits);
+        limits
+            .filter(|it| it.buyer == buyer && it.workload.as_ref().is_none_or(|it| it == workload))
+            .fold(u32::MAX, |most, it| most.min(it.nodes))
+    }
+
+    fn is_vetoed(&self, order: &Order, bundle: &Bundle) -> bool {
+        let limit = |resource| self.limit(&order.account, &order.workload, resource);
+        bundle.nodes.iter().any(|(resource, nodes)| *nodes > limit(resource))
+    }
+
     /// Credits for a node-hour, if the owner sells at the price that the mechanism sets.
-    fn asking(&self, resource: &str, reserve: f64) -> Option<f64> {
+    pub(crate) fn asking(&self, resource: &str, reserve: f64) -> Option<f64> {
         match self.terms.mechanism {
             Mechanism::Commodity => {
                 Some(self.posted.get(pool_of(resource)).map_or(self.terms.price, |it| it.price))
@@ -90,7 +105,12 @@ impl Exchange {
         go_on: Patience<'_>,
     ) -> Vec<Option<(usize, i64)>> {
         let names: Vec<&String> = supply.keys().collect();
-        let choice = |order: &Order, bundle: &Bundle| match self.floor(order, bundle, supply) {
+        // A site's own order was made within the owners' limits, and may name nodes that it holds.
+        let floor = |(number, order): &(Option<u64>, Order), bundle: &Bundle| {
+            let is_vetoed = number.is_some() && self.is_vetoed(order, bundle);
+            self.floor(order, bundle, supply).filter(|_| !is_vetoed)
+        };
+        let choice = |order, bundle: &Bundle| match floor(order, bundle) {
             // Under a credit in all, so that a bid of just the floor beats no sale.
             Some(floor) => Choice {
                 value: bundle.value - floor.values().sum::<i64>() as f64
@@ -107,7 +127,7 @@ impl Exchange {
         };
         let bids = orders
             .iter()
-            .map(|(_, order)| order.bundles.iter().map(|it| choice(order, it)).collect())
+            .map(|order| order.1.bundles.iter().map(|it| choice(order, it)).collect())
             .collect();
         let auction = Auction { capacity: supply.values().map(|it| it.0.into()).collect(), bids };
         if !matches!(self.terms.mechanism, Mechanism::Vickrey | Mechanism::PayAsBid) {
@@ -136,7 +156,11 @@ impl Exchange {
                 .iter()
                 .all(|(name, nodes)| supply.get(name).is_some_and(|it| it.0 >= *nodes))
         };
-        let mut offered = order.bundles.iter().filter(is_offered).peekable();
+        let mut allowed = order.bundles.iter().filter(|it| !self.is_vetoed(order, it)).peekable();
+        if allowed.peek().is_none() {
+            return "an owner's policy would not lend it those nodes";
+        }
+        let mut offered = allowed.filter(is_offered).peekable();
         if offered.peek().is_none() {
             "too few nodes were on offer"
         } else if offered.all(|it| self.floor(order, it, supply).is_none()) {

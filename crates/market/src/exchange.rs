@@ -15,7 +15,10 @@ const MOST_BUNDLES: usize = 64;
 const MOST_OPEN_BIDS: usize = 100;
 /// Each bid is one stored record.
 pub(crate) const BID_BYTES: usize = 3000;
+/// Of the prices, and of the placed bids that are over.
 const KEPT: usize = 1000;
+/// Counted apart, so that a stream of them cannot make the market forget a placed bid's id.
+const KEPT_OWN_BIDS: usize = 200;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Account {
@@ -240,23 +243,44 @@ impl Exchange {
             self.head.next_renewal = self.head.now + micros(self.terms.allowance_every);
             for name in self.accounts.keys().cloned().collect::<Vec<_>>() {
                 // An open bid is no hiding place, though only what is free can be taken.
-                let tax = (self.terms.tax
-                    * (self.accounts[&name].balance - self.terms.tax_above).max(0) as f64)
-                    as i64;
+                let hoard = self.accounts[&name].balance - self.unearned(&name);
+                let tax = (self.terms.tax * (hoard - self.terms.tax_above).max(0) as f64) as i64;
                 self.transfer(None, Some(&name), self.allowance(&name));
                 self.transfer(Some(&name), None, tax.min(self.available(&name)));
             }
         }
-        while self.bids.len() > KEPT + self.live.len()
-            && let Some(&oldest) = self.bids.keys().find(|it| !self.live.contains(it))
-        {
-            self.bids.remove(&oldest);
-            self.dirty.insert(Key::Bid(oldest));
+        if self.bids.len() > KEPT + KEPT_OWN_BIDS + self.live.len() {
+            self.forget_bids(KEPT, |it| !it.is_own());
+            self.forget_bids(KEPT_OWN_BIDS, Bid::is_own);
         }
         while self.prices.len() > KEPT
             && let Some((oldest, _)) = self.prices.pop_first()
         {
             self.dirty.insert(Key::Price(oldest));
+        }
+    }
+
+    /// A seller's shares of the bids that still run, which may yet be paid back.
+    fn unearned(&self, seller: &str) -> i64 {
+        let running = self.live.iter().map(|it| &self.bids[it]);
+        let paid = running.filter(|it| it.state == State::Delivered);
+        paid.filter_map(|it| it.shares.get(seller)).sum()
+    }
+
+    /// What an account has on hold for bids that are still sealed.
+    pub fn held_for_open_bids(&self, account: &str) -> i64 {
+        let live = self.live.iter().map(|it| &self.bids[it]);
+        let open = live.filter(|it| it.state == State::Open && it.order.account == account);
+        open.map(|it| it.credits).sum()
+    }
+
+    /// Of one kind of bid, keeps those that ended last.
+    fn forget_bids(&mut self, kept: usize, is_of_kind: impl Fn(&Bid) -> bool) {
+        let over = self.bids.values().filter(|it| !it.state.is_live() && is_of_kind(it));
+        let over: BTreeSet<_> = over.map(|it| (it.until, it.number)).collect();
+        for (_, number) in over.into_iter().rev().skip(kept) {
+            self.bids.remove(&number);
+            self.dirty.insert(Key::Bid(number));
         }
     }
 

@@ -14,7 +14,7 @@ mod own_bids;
 mod prices;
 
 pub use bid::{Bid, Bundle, Order, Refusal, State};
-pub use delivery::{Holding, Offer, Position, Shortage, Ticket};
+pub use delivery::{Holding, Limit, Offer, Position, Shortage, Ticket};
 pub use exchange::{Account, Exchange, PricePoint, Record};
 
 /// Whole microseconds.

@@ -20,6 +20,23 @@ pub(crate) struct Ended {
     coming_home: BTreeMap<String, u32>,
 }
 
+/// The credits for one workload's bid.
+#[derive(Clone, Copy)]
+struct Budget {
+    /// All that its site has left.
+    free: f64,
+    /// Its part of that, in proportion to what the site's workloads lose by being short.
+    share: f64,
+}
+
+impl Budget {
+    /// How many of these nodes to bid for, and with how much. Spread too thin, it would win none.
+    fn spread(self, nodes: u32, price: f64) -> (u32, f64) {
+        let credits = self.share.max(price).min(self.free);
+        (if price > 0.0 { nodes.min((credits / price) as u32) } else { nodes }, credits)
+    }
+}
+
 impl Exchange {
     /// Ends the own bids that would run out before the next clearing, and puts their nodes on
     /// sale. A buyer that wins them again never loses them.
@@ -81,13 +98,20 @@ impl Exchange {
     }
 
     pub(crate) fn own_orders(&self, supply: &mut Supply, mut ended: Ended) -> Vec<Order> {
-        let (mut orders, mut budgets) = (Vec::new(), BTreeMap::new());
-        for (site, shortage) in self.shortages_after(&mut ended, supply) {
-            let budget = budgets.entry(site).or_insert_with(|| self.available(site));
-            let held = ended.resold.remove(&(site.clone(), shortage.workload.clone()));
-            let order = self.own_order(site, &shortage, &held.unwrap_or_default(), supply, *budget);
-            *budget -= order.bundles.iter().map(|it| it.value as i64).max().unwrap_or(0);
-            orders.extend((!order.bundles.is_empty()).then_some(order));
+        let (mut orders, mut all) = (Vec::new(), self.shortages_after(&mut ended, supply));
+        all.sort_by(|a, b| a.0.cmp(b.0).then(b.1.penalty.total_cmp(&a.1.penalty)));
+        let loss = |it: &(&String, Shortage)| it.1.penalty * f64::from(it.1.nodes);
+        for of_site in all.chunk_by(|a, b| a.0 == b.0) {
+            let mut free = self.available(of_site[0].0) as f64;
+            for (at, it @ (site, shortage)) in of_site.iter().enumerate() {
+                let share = loss(it) / of_site[at..].iter().map(loss).sum::<f64>();
+                let budget = Budget { free, share: (free * share).floor().min(free) };
+                let held = ended.resold.remove(&((*site).clone(), shortage.workload.clone()));
+                let order =
+                    self.own_order(site, shortage, &held.unwrap_or_default(), supply, budget);
+                free -= order.bundles.iter().map(|it| it.value).fold(0.0, f64::max);
+                orders.extend((!order.bundles.is_empty()).then_some(order));
+            }
         }
         orders
     }
@@ -100,14 +124,15 @@ impl Exchange {
         shortage: &Shortage,
         held: &BTreeMap<String, u32>,
         supply: &Supply,
-        budget: i64,
+        budget: Budget,
     ) -> Order {
         let sellers = shortage
             .sellers
             .iter()
             .filter_map(|seller| supply.get_key_value(&format!("{seller}/{}", shortage.pool)));
         let sellers = sellers.map(|(name, (nodes, price))| {
-            (name, nodes.saturating_sub(*held.get(name).unwrap_or(&0)), price)
+            let more = nodes.saturating_sub(*held.get(name).unwrap_or(&0));
+            (name, more.min(self.limit(site, &shortage.workload, name)), price)
         });
         let mut sellers: Vec<_> = sellers.filter(|(_, nodes, _)| *nodes > 0).collect();
         sellers.sort_by(|a, b| a.2.total_cmp(b.2).then(b.1.cmp(&a.1)));
@@ -115,10 +140,16 @@ impl Exchange {
         let clearings =
             micros(self.terms.bid_duration).div_ceil(micros(self.terms.clear_every).max(1));
         let seconds = (clearings.max(1) * micros(self.terms.clear_every)) as f64 / 1e6;
-        let per_node = shortage.penalty * seconds * self.terms.credits_per_cost;
+        let prices = (sellers.iter().map(|it| it.0).chain(held.keys()))
+            .filter_map(|name| self.asking(name, supply.get(name)?.1));
+        let cheapest = (prices.fold(f64::MAX, f64::min) / 3600.0 * seconds - 1e-9).ceil();
+        let on_sale = held.values().chain(sellers.iter().map(|it| &it.1));
+        let on_sale = on_sale.fold(0, |sum, it| it.saturating_add(sum));
+        let (most, credits) = budget.spread(shortage.nodes.min(on_sale), cheapest);
+        let worth = shortage.penalty * seconds * self.terms.credits_per_cost;
         let mut bundles = Vec::new();
-        for size in std::iter::successors(Some(shortage.nodes), |size| Some(size / 2))
-            .take_while(|size| *size > 0)
+        for size in
+            std::iter::successors(Some(most), |size| Some(size / 2)).take_while(|size| *size > 0)
         {
             for first in 0..sellers.len().max(1) {
                 let others =
@@ -131,7 +162,8 @@ impl Exchange {
                 }
                 nodes.retain(|_, taken| *taken > 0);
                 let bytes: usize = nodes.keys().map(|it| it.len() + 12).sum();
-                let value = (f64::from(size - left) * per_node).floor().min(budget as f64);
+                let size = f64::from(size - left);
+                let value = (size * worth).min(credits * size / f64::from(most)).floor();
                 let bundle = Bundle { value, nodes };
                 if (1..BID_BYTES / 2).contains(&bytes) && !bundles.contains(&bundle) {
                     bundles.push(bundle);

@@ -124,8 +124,13 @@ fn report(exchange: &mut Exchange, short: u32, mut has: impl FnMut(&str, &Ticket
             penalty: 3.0,
             sellers,
         }];
-        let offers =
-            vec![Offer { pool: "p".into(), nodes: 2, reserve_price: 3600.0, resells: true }];
+        let offers = vec![Offer {
+            pool: "p".into(),
+            nodes: 2,
+            reserve_price: 3600.0,
+            resells: true,
+            limits: vec![],
+        }];
         exchange.report(
             site,
             Position { offers, shortages, workloads: [("w".into(), "p".into())].into(), holdings },
@@ -266,6 +271,77 @@ fn a_lost_bid_says_why() {
     {
         assert!(it.find(account, id).unwrap().reason.contains(cause), "{id}");
     }
+}
+
+/// The nodes that each buyer has won of each seller.
+fn sales(it: &Exchange) -> Vec<String> {
+    let sale = |it: Ticket| format!("{}<{}={}", it.holding.buyer, it.holding.seller, it.nodes);
+    it.tickets().into_iter().map(sale).collect()
+}
+
+fn position<'a>(it: &'a mut Exchange, site: &str) -> &'a mut Position {
+    &mut it.positions.get_mut(site).unwrap().1
+}
+
+#[test]
+fn nobody_wins_more_of_an_owner_than_it_would_lend_them() {
+    let mut it = exchange("bid_duration = 10", [], 0);
+    report(&mut it, 0, |_, _| true);
+    position(&mut it, "a").shortages[0].nodes = 4;
+    position(&mut it, "b").offers[0].limits =
+        vec![Limit { buyer: "a".into(), workload: None, nodes: 0 }];
+    position(&mut it, "c").offers[0].limits =
+        vec![Limit { buyer: "a".into(), workload: Some("w".into()), nodes: 1 }];
+    it.place(order("a", "dear", 900.0, &[("b", 2)])).unwrap();
+    it.place(order("c", "cheap", 200.0, &[("b", 2)])).unwrap();
+    it.advance(10 * SECOND);
+    it.clear(&|| true);
+    assert_eq!(sales(&it), ["c<b=2", "a<c=1"]);
+    assert!(it.find("a", "dear").unwrap().reason.contains("owner's policy"));
+}
+
+#[test]
+fn a_site_spreads_its_credits_over_the_nodes_and_workloads_that_they_can_cover() {
+    for (seconds, nodes, expected) in [(10, [3, 1], [3, 1]), (400, [4, 0], [2, 0])] {
+        let mut it = exchange(&format!("bid_duration = {seconds}"), [], 0);
+        report(&mut it, 0, |_, _| true);
+        let needs = &mut position(&mut it, "a").shortages;
+        *needs = Vec::from([0, 1].map(|at| Shortage {
+            workload: format!("w{at}"),
+            nodes: nodes[at],
+            penalty: 400.0,
+            ..needs[0].clone()
+        }));
+        ["b", "c"].iter().for_each(|site| position(&mut it, site).offers[0].nodes = 4);
+        it.advance(10 * SECOND);
+        it.clear(&|| true);
+        let won = ["w0", "w1"].map(|name| {
+            let tickets = it.tickets().into_iter().filter(|it| it.holding.workload == name);
+            tickets.map(|it| it.nodes).sum::<u32>()
+        });
+        assert_eq!(won, expected, "for {seconds} s");
+    }
+}
+
+#[test]
+fn a_bid_is_remembered_after_its_end_however_many_came_while_it_ran() {
+    let mut it = cleared("tax = 0");
+    report(&mut it, 0, |_, _| true);
+    for number in 0..1500 {
+        let id = format!("n{number}");
+        it.place(order("b", &id, 1.0, &[("a", 1)])).unwrap();
+        it.cancel("b", &id).unwrap();
+    }
+    it.advance(110 * SECOND);
+    assert_eq!((it.find("a", "x").unwrap().state, it.bids.len()), (State::Finished, 1000));
+}
+
+#[test]
+fn a_seller_is_not_taxed_on_what_it_may_have_to_pay_back() {
+    let mut it = cleared("allowance_every = 50, tax = 0.5, tax_above = 1000");
+    report(&mut it, 0, |_, _| true);
+    it.advance(50 * SECOND);
+    assert_eq!(balances(&it)[1], (2150, 150));
 }
 
 #[test]

@@ -23,6 +23,7 @@ pub use luck::{Draws, Luck, Sampler};
 pub use refusal::Refusal;
 pub use rules::{
     Victim, best_lenders, choose_victim, rules_let_borrow, rules_let_lend, rules_let_renew,
+    rules_limit_loans,
 };
 pub use switch::{cycle_luck, decay_steps, has_cycles, in_force, threshold};
 

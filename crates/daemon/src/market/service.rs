@@ -30,9 +30,11 @@ fn must_read(caller: &Caller) -> Result<(), Status> {
     )
 }
 
-fn overview(exchange: &mut Exchange) -> v1::GetMarketResponse {
+fn overview(exchange: &Exchange, caller: &Caller) -> v1::GetMarketResponse {
     let accounts = exchange.accounts.iter().map(|(name, it)| {
-        (name.clone(), message!(v1::Balance { balance: it.balance, held: it.held }))
+        let is_sealed = caller.must_have(Access::Read, name).is_err();
+        let held = it.held - if is_sealed { exchange.held_for_open_bids(name) } else { 0 };
+        (name.clone(), message!(v1::Balance { balance: it.balance, held }))
     });
     let offers = exchange.supply().into_iter().map(|(name, (nodes, reserve_price))| {
         (name, message!(v1::MarketOffer { nodes, reserve_price }))
@@ -130,8 +132,9 @@ impl MarketService for MarketDaemon {
         &self,
         request: Request<v1::GetMarketRequest>,
     ) -> Outcome<v1::GetMarketResponse> {
-        must_read(&Caller::of(request)?.0)?;
-        self.with(overview).await.map(Response::new)
+        let (caller, _) = Caller::of(request)?;
+        must_read(&caller)?;
+        self.with(move |it| overview(it, &caller)).await.map(Response::new)
     }
 
     async fn trade(&self, request: Request<v1::TradeRequest>) -> Outcome<v1::TradeResponse> {

@@ -1,6 +1,6 @@
 //! Between the market's types and their protobuf form. What comes in is checked here.
 
-use sublet_market::{Bid, Holding, Micros, Offer, Position, Shortage, Ticket};
+use sublet_market::{Bid, Holding, Limit, Micros, Offer, Position, Shortage, Ticket};
 use sublet_proto::{message, v1};
 use sublet_scenario::limits;
 use tonic::Status;
@@ -8,6 +8,7 @@ use tonic::Status;
 use crate::server::{at_most, invalid, name};
 
 const MOST_TICKETS: usize = 10_000;
+const MOST_LIMITS: usize = 2000;
 
 pub(super) fn bid(bid: &Bid, now: Micros) -> v1::Bid {
     let order = bid.order.clone();
@@ -66,8 +67,15 @@ pub(crate) fn position(site: &str, it: Position) -> v1::TradeRequest {
     let shortage = |Shortage { workload, pool, nodes, surplus, idle_at_home, penalty, sellers }| {
         message!(v1::Shortage { workload, pool, nodes, surplus, idle_at_home, penalty, sellers })
     };
+    let limits = it.offers.iter().flat_map(|offer| {
+        offer.limits.iter().cloned().map(|Limit { buyer, workload, nodes }| {
+            let (pool, workload) = (offer.pool.clone(), workload.unwrap_or_default());
+            message!(v1::SaleLimit { pool, buyer, workload, nodes })
+        })
+    });
     message!(v1::TradeRequest {
         site: site.into(),
+        limits: limits.take(MOST_LIMITS).collect(),
         reselling: it.offers.iter().filter(|it| it.resells).map(|it| it.pool.clone()).collect(),
         offers: it
             .offers
@@ -89,9 +97,16 @@ pub(crate) fn position(site: &str, it: Position) -> v1::TradeRequest {
 
 pub(super) fn read_position(it: v1::TradeRequest) -> Result<Position, Status> {
     let reselling = at_most("reselling", it.reselling, limits::POOLS)?;
+    let sale_limits = at_most("limits", it.limits, MOST_LIMITS)?;
+    let limit = |it: &v1::SaleLimit| Limit {
+        buyer: it.buyer.clone(),
+        workload: Some(it.workload.clone()).filter(|it| !it.is_empty()),
+        nodes: it.nodes,
+    };
     let offer = |(pool, it): (String, v1::MarketOffer)| {
         amount("offers", it.nodes, it.reserve_price)?;
         Ok(Offer {
+            limits: sale_limits.iter().filter(|it| it.pool == pool).map(limit).collect(),
             resells: reselling.contains(&pool),
             pool: name("pool", pool)?,
             nodes: it.nodes,

@@ -151,6 +151,19 @@ impl<'a> Nodes<'a> {
         self.idle[site].ones().find(|node| !self.holders[workload].avoided.contains(&(site, *node)))
     }
 
+    /// Its last ready node at a site, of those that the `taker` does not avoid.
+    #[inline]
+    fn to_give_up(&self, workload: usize, site: usize, taker: Option<usize>) -> Option<usize> {
+        let (holder, avoided) =
+            (&self.holders[workload], taker.map_or(&[][..], |it| &self.holders[it].avoided));
+        let can_go =
+            |node: &usize| !self.is_unready(site, *node) && !avoided.contains(&(site, *node));
+        match site == self.pool.workloads[workload].home {
+            true => holder.home_nodes.ones().rfind(can_go),
+            false => holder.leases.iter().filter(|it| it.0 == site).map(|it| it.1).rfind(can_go),
+        }
+    }
+
     pub fn is_unready(&self, site: usize, node: usize) -> bool {
         self.nodes[site][node].unready
     }
@@ -228,6 +241,12 @@ impl Observer for Follower<'_, '_> {
             || self.nodes.acceptable(workload, site).is_some()
     }
 
+    #[inline]
+    fn accepts_from(&self, workload: usize, site: usize, victim: usize) -> bool {
+        self.nodes.holders[workload].avoided.is_empty()
+            || self.nodes.to_give_up(victim, site, Some(workload)).is_some()
+    }
+
     fn gained(&mut self, workload: usize, site: usize, busy: bool) {
         let (nodes, now) = (&mut *self.nodes, self.meter.now);
         let node = nodes
@@ -258,18 +277,8 @@ impl Observer for Follower<'_, '_> {
         nodes.start_term(workload, TermEnd { draw, ..start }, self.terms);
     }
 
-    fn lost(&mut self, workload: usize, site: usize) {
-        let (holder, is_ready) =
-            (&self.nodes.holders[workload], |node: &usize| !self.nodes.is_unready(site, *node));
-        let node = match site == self.nodes.pool.workloads[workload].home {
-            true => holder.home_nodes.ones().rfind(is_ready),
-            false => holder
-                .leases
-                .iter()
-                .filter(|lease| lease.0 == site)
-                .map(|lease| lease.1)
-                .rfind(is_ready),
-        };
+    fn lost(&mut self, workload: usize, site: usize, taker: Option<usize>) {
+        let node = self.nodes.to_give_up(workload, site, taker);
         self.nodes.vacate(site, node.expect("the counts had a ready node here"));
     }
 

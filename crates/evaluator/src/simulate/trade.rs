@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use sublet_market::{Exchange, Holding, Offer, Position, Shortage};
+use sublet_market::{Exchange, Holding, Limit, Offer, Position, Shortage};
 
 use super::{Micros, micros};
 use crate::counts::Counts;
-use crate::federation::Federation;
+use crate::federation::{Federation, Workload};
 
 /// In place of a time limit, which would make a run depend on the machine.
 const MOST_SEARCH_STEPS: u32 = 100_000;
@@ -18,6 +18,20 @@ pub(super) struct Trading {
     arrivals: BTreeMap<[usize; 3], Vec<Micros>>,
     /// The first of them that the market has not heard of.
     next_arrival: Option<Micros>,
+}
+
+fn sale_limits(counts: &Counts<'_>, seller: usize, offered: u32) -> Vec<Limit> {
+    let limit = |(at, buyer): (usize, &Workload<'_>)| {
+        let facts = || counts.facts(seller, at, buyer.home);
+        let nodes = sublet_policy::rules_limit_loans(counts.policy(seller), offered, facts)?;
+        Some(Limit {
+            buyer: counts.pool.sites[buyer.home].name.into(),
+            workload: Some(buyer.name.into()),
+            nodes,
+        })
+    };
+    let workloads = counts.pool.workloads.iter().enumerate();
+    workloads.filter(|(_, it)| it.home != seller).filter_map(limit).collect()
 }
 
 impl Trading {
@@ -45,9 +59,11 @@ impl Trading {
         for (place, counts) in pools.iter().enumerate() {
             let (sites, pool) = (&counts.pool.sites, || counts.pool.sites[0].pool.name.clone());
             for (at, site) in sites.iter().enumerate() {
+                let spare = sublet_policy::lendable(counts.policy(at), counts.supply[at]);
                 let offer = |reserve_price| Offer {
                     pool: pool(),
-                    nodes: sublet_policy::lendable(counts.policy(at), counts.supply[at]),
+                    nodes: spare,
+                    limits: sale_limits(counts, at, spare),
                     reserve_price,
                     resells: !counts.short.ones().any(|it| counts.pool.workloads[it].home == at),
                 };
@@ -100,6 +116,10 @@ impl Trading {
                     let moving = micros(workload.spec.costs.move_time(true, false));
                     nodes.resize(counts.holding(at, site) as usize, now.saturating_add(moving));
                     let ready = nodes.iter().filter(|it| **it < now).count() as u32;
+                    let offers = &mut positions.entry(seller.name).or_default().offers;
+                    if let Some(offer) = offers.iter_mut().find(|it| it.pool == holding.pool) {
+                        offer.nodes += nodes.len() as u32 - ready;
+                    }
                     self.arrivals.insert([place, at, site], nodes);
                     [home.name, seller.name].into_iter().for_each(|name| {
                         _ = positions

@@ -4,6 +4,7 @@ mod checker;
 mod faults;
 mod hooks;
 mod leases;
+mod market;
 mod operation;
 mod random;
 mod settling;

@@ -1,0 +1,61 @@
+//! An owner that sells its nodes.
+
+use sublet_ledger::Command;
+use sublet_market::{Holding, Ticket};
+
+use crate::federation;
+use crate::world::World;
+
+fn seller(keys: &str) -> World {
+    let west = format!("policy.reserve_price = 1\n{keys}\n[market]");
+    federation([0, 0, 3], ["", "", &west])
+}
+
+fn sell_to_east(world: &mut World, nodes: u32) {
+    let [buyer, workload, seller, pool] = ["east", "w", "west", "default"].map(String::from);
+    let holding = Holding { buyer, workload, seller, pool };
+    let tickets = vec![Ticket { holding, nodes, until: 1_000_000_000 }];
+    ["west", "east"].iter().for_each(|it| world.command(it, Command::SetTickets(tickets.clone())));
+    world.run(0.0);
+}
+
+#[test]
+fn an_offer_says_whom_the_policy_would_give_fewer_nodes() {
+    for (keys, expected) in [
+        ("", vec![]),
+        ("policy.lend_to = ['north']", vec![("east", None, 0)]),
+        ("policy.lend_if = 'peer.lent < 2'", vec![("east", Some("w"), 2)]),
+        ("policy.keep = 'site.idle >= 2'", vec![("east", Some("w"), 1)]),
+    ] {
+        let mut world = seller(keys);
+        world.demand(&[("east/w", 3)]);
+        let offers = world.ledger("west").position().offers;
+        let limits =
+            offers[0].limits.iter().map(|it| (&*it.buyer, it.workload.as_deref(), it.nodes));
+        assert_eq!(limits.collect::<Vec<_>>(), expected, "{keys}");
+    }
+}
+
+#[test]
+fn a_sold_lease_outlasts_its_owners_need_but_not_its_rules() {
+    for (keys, kept) in [("policy.renew = 'unless-needed'", 1), ("policy.max_imbalance = 0.01", 0)]
+    {
+        let mut world = seller(keys);
+        sell_to_east(&mut world, 1);
+        world.demand(&[("west/w", 3)]);
+        world.run(150.0);
+        assert_eq!(world.holding("east/w"), (0, kept), "{keys}");
+    }
+}
+
+#[test]
+fn a_sold_node_counts_once_as_on_offer_or_as_delivered() {
+    let mut world = seller("costs.remote_move = 30");
+    sell_to_east(&mut world, 2);
+    for _ in 0..40 {
+        let position = world.ledger("west").position();
+        assert_eq!(position.offers[0].nodes + position.holdings.values().sum::<u32>(), 3);
+        world.run(1.0);
+    }
+    assert_eq!(world.usable("east").len(), 2);
+}
