@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
-use super::table::{records, starts_as_number};
-use super::{formats, values};
+use super::table::{Record, records, starts_as_number};
+use super::{formats, times, values};
 use crate::loader::read_text;
 use crate::{Error, Trace, limits, quote};
 
 const MOST_PERIODS: usize = 5_000_000;
+const TIME_NAMES: &[&str] = &["period", "time", "timestamp", "date", "step", "t"];
+const SUM_NAMES: &[&str] = &["total", "grand total", "sum", "mean", "average"];
 
 /// Reads a table with a row for each period or, given the seconds of a `period`, a log of jobs.
 ///
@@ -52,7 +54,7 @@ fn table(text: &str, file: &str) -> Result<Vec<u64>, Error> {
             && cell.len() > 3
             && !cell.contains(|c: char| c.is_lowercase() || c == ' ')
     };
-    let rows: Vec<_> = records(text, separator)
+    let mut rows: Vec<_> = records(text, separator)
         .filter(|(_, cells)| !cells[0].starts_with('#') || is_fault(&cells[0]))
         .collect();
     let filled = |cells: &[String]| cells.iter().rposition(|cell| !cell.is_empty()).unwrap_or(0);
@@ -71,50 +73,99 @@ fn table(text: &str, file: &str) -> Result<Vec<u64>, Error> {
             "has no numbers in its last column; give one row for each period, with its new jobs last",
         ));
     };
-    let header = start.checked_sub(1).map(|at| &rows[at].1);
-    let is_one_of = |cell: &str, words: &[&str]| {
-        words.contains(&cell.trim_end_matches([':', 's']).to_lowercase().as_str())
-    };
-    if let Some(name) = header
-        .and_then(|it| it.get(column))
-        .filter(|it| is_one_of(it, &["period", "time", "timestamp", "date", "step", "t"]))
-    {
-        return Err(Error::new(
-            file,
-            format!("its last column is {}; put the new jobs last", quote(name)),
-        ));
+    // A data frame whose series has no name heads its column with a 0.
+    let is_unnamed = |it: &[Record]| is_odd_one(&it[0], &it[1..]) && it[0].1[column] == "0";
+    let start = start + usize::from(column > 0 && is_unnamed(&rows[start..]));
+    let header = start.checked_sub(1).map(|at| &rows[at]);
+    let refusal = |row: &Record, message: String| Err(Error::new(file, message).on_line(row.0));
+    if let Some(row @ (_, cells)) = header {
+        match cells.get(column) {
+            Some(name) if is_one_of(name, TIME_NAMES) => {
+                let message = format!("its last column is {}; put the new jobs last", quote(name));
+                return Err(Error::new(file, message));
+            }
+            None if cells[0].parse::<f64>().is_ok() => {
+                return refusal(
+                    row,
+                    "has fewer cells than a later row; write numbers with no marks".into(),
+                );
+            }
+            _ => {}
+        }
     }
-    let jobs = |(line, cells): &(usize, Vec<String>)| {
-        if is_one_of(&cells[0], &["total", "grand total", "sum", "mean", "average"]) {
-            return Err(Error::new(
-                file,
-                format!("{} is no period; remove that row", quote(&cells[0])),
-            )
-            .on_line(*line));
-        }
-        let cell = cells.get(column).map_or("", String::as_str);
-        let [point, comma] = ['.', ','].map(|mark| {
-            values::number(cell, mark)
-                .filter(|it| it.fract() == 0.0 && (0.0..=limits::JOBS as f64).contains(it))
+    let header = header.map(|it| it.1.clone());
+    rows.drain(..start);
+    rows.retain(|(_, cells)| Some(cells) != header.as_ref());
+    if rows.len() == 1 && column > usize::from(header.is_some()) {
+        return refusal(
+            &rows[0],
+            "is the one row of numbers; give each period a row of its own".into(),
+        );
+    }
+    let is_named_sum = |row: &&Record| is_one_of(&row.1[0], SUM_NAMES);
+    let footer = rows.split_last().filter(|(last, rest)| column > 0 && is_odd_one(last, rest));
+    if let Some(row) = rows.iter().find(is_named_sum).or(footer.map(|it| it.0)) {
+        return refusal(row, format!("{} is no period; remove that row", quote(&row.1[0])));
+    }
+    let is_numbered = header.as_ref().is_some_and(|it| is_one_of(&it[0], TIME_NAMES));
+    if let Some(row) = out_of_step(&rows, is_numbered).filter(|_| column > 0) {
+        let remedy = "give every period a row, oldest first, or remove the first column";
+        return refusal(row, format!("{} is not the next period; {remedy}", quote(&row.1[0])));
+    }
+    let cells =
+        || rows.iter().map(|(line, cells)| (*line, cells.get(column).map_or("", String::as_str)));
+    let proved =
+        cells().find_map(|(_, cell)| match ['.', ','].map(|it| values::number(cell, it)) {
+            [Some(_), None] => Some('.'),
+            [None, Some(_)] => Some(','),
+            _ => None,
         });
-        let whole = point.or(comma);
-        if point.zip(comma).is_some_and(|(a, b)| a != b)
-            && (separator != b',' || cell.contains(','))
-        {
-            return Err(Error::new(
-                file,
-                format!("{} could be read two ways; write it with no marks", quote(cell)),
-            )
-            .on_line(*line));
-        }
-        let remedy = || {
-            format!(
-                "{} is not a number of jobs; write a whole number from 0 to {}",
-                quote(cell),
-                limits::JOBS
-            )
-        };
-        whole.map(|it| it as u64).ok_or_else(|| Error::new(file, remedy()).on_line(*line))
+    let read = |(line, cell)| {
+        let separator = Some(separator).filter(|_| column > 0);
+        jobs(cell, proved, separator)
+            .map_err(|fault| Error::new(file, format!("{} {fault}", quote(cell))).on_line(line))
     };
-    rows[start..].iter().filter(|(_, cells)| Some(cells) != header).map(jobs).collect()
+    cells().map(read).collect()
+}
+
+fn is_one_of(cell: &str, words: &[&str]) -> bool {
+    words.contains(&cell.trim_end_matches([':', 's']).to_lowercase().as_str())
+}
+
+/// Whether every other row's label has a digit, and this one's has none.
+fn is_odd_one(row: &Record, others: &[Record]) -> bool {
+    let has_digit = |row: &Record| row.1[0].contains(|c: char| c.is_ascii_digit());
+    !has_digit(row) && others.len() > 1 && others.iter().all(has_digit)
+}
+
+/// If the rows are dated or numbered, the first that goes back or skips a period. Months differ a little.
+fn out_of_step(rows: &[Record], is_numbered: bool) -> Option<&Record> {
+    let time = |(_, cells): &Record| match cells[0].parse::<u32>() {
+        // Larger ones may be dates such as 20260131.
+        Ok(number) => (is_numbered && number < 100_000).then_some(number.into()),
+        Err(_) => times::typed_date(&cells[0]),
+    };
+    let times: Vec<f64> = rows.iter().map(time).collect::<Option<_>>()?;
+    let gaps = || times.windows(2).map(|it| it[1] - it[0]);
+    let shortest = gaps().filter(|it| *it > 0.0).reduce(f64::min).unwrap_or(0.0);
+    gaps().position(|gap| gap <= 0.0 || gap > 1.5 * shortest).map(|at| &rows[at + 1])
+}
+
+/// `proved` is the decimal mark, if some cell leaves no doubt of it. A lone column has no `separator`.
+fn jobs(cell: &str, proved: Option<char>, separator: Option<u8>) -> Result<u64, String> {
+    let [point, comma] = ['.', ','].map(|mark| values::number(cell, mark));
+    let is_whole = |it: &f64| it.fract() == 0.0 && (0.0..=limits::JOBS as f64).contains(it);
+    let two_ways = || "could be read two ways; write it with no marks or spaces".to_owned();
+    let number = match (proved, separator) {
+        (_, None) if cell.contains(' ') && point.is_some() => return Err(two_ways()),
+        (Some(mark), _) => values::number(cell, mark),
+        _ if point == comma => point,
+        (_, Some(b',')) if point.is_some_and(|it| is_whole(&it)) => point,
+        (_, None) if cell.contains(',') && !comma.is_some_and(|it| is_whole(&it)) => point,
+        (_, Some(b';')) if cell.contains('.') && !point.is_some_and(|it| is_whole(&it)) => comma,
+        _ => return Err(two_ways()),
+    };
+    let remedy =
+        || format!("is not a number of jobs; write a whole number from 0 to {}", limits::JOBS);
+    number.filter(is_whole).map(|it| it as u64).ok_or_else(remedy)
 }
