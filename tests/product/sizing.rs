@@ -14,6 +14,9 @@ fn capacity_reads_the_last_column_however_it_was_saved() {
     let lab = Lab::new("");
     for text in [
         "3\n10\n0\n",
+        "3.000\n10.000\n0.000\n",
+        ",0\n0,3\n1,10\n2,0\n",
+        "day,jobs\n2026-01-01,3\n2026-02-01,10\n2026-03-01,0\n",
         "Jobs\n\nperiod;new jobs;\r\n1;3,0;\r\n2;10;\r\n\r\n3;0;\r\n",
         "\u{feff}time,jobs\n10:00,3\n10:05,\"10\"\n10:10,0",
     ] {
@@ -30,6 +33,15 @@ fn capacity_reads_the_last_column_however_it_was_saved() {
         ("period,jobs\n1,3\nTotal,3\n", "no period"),
         ("jobs,period\n3,1\n", "last"),
         ("period;jobs\n1;1.000\n", "two ways"),
+        ("period,jobs\n1,2.500\n", "two ways"),
+        ("3\n1.200\n", "two ways"),
+        ("1 120\n2 130\n", "two ways"),
+        ("12,9,3,0,5\n", "one row"),
+        ("3\n10\n1,200\n", "in.csv:2"),
+        ("1,3\n2,10\nTotal jobs,13\n", "no period"),
+        ("1,3\n2,10\n,13\n", "no period"),
+        ("period,jobs\n3,0\n2,10\n1,3\n", "oldest first"),
+        ("2026-01-01 10:00,3\n2026-01-01 10:05,10\n2026-01-01 10:15,1\n", "in.csv:3"),
     ] {
         lab.write("in.csv", text);
         lab.fails(&format!("capacity in.csv {PRICES} --period 5m"), 2, &[cause]);
@@ -59,14 +71,13 @@ async fn a_queue_sizes_itself_and_a_bad_report_moves_nothing() {
         lab.fails(&format!("queue ce --site {} --arrivals {report}", east.address), 2, &[cause]);
     }
     let site = Site::connect(&east.address.parse().unwrap(), None).await.unwrap();
-    let empty = sublet_proto::message!(v1::ReportQueueRequest { workload: "ce".into(), period: 8 });
-    assert!(
-        site.call(async |mut grpc| grpc.report_queue(empty).await)
-            .await
-            .unwrap_err()
-            .to_string()
-            .contains("missing")
-    );
+    for (period, arrivals, cause) in [(Some(8), None, "arrivals"), (None, Some(9.0), "period")] {
+        let (workload, waiting) = ("ce".into(), Some(9.0));
+        let part =
+            sublet_proto::message!(v1::ReportQueueRequest { workload, period, arrivals, waiting });
+        let error = site.call(async |mut grpc| grpc.report_queue(part).await).await.unwrap_err();
+        assert!(error.to_string().contains(&format!("{cause}: it is missing")), "{error}");
+    }
     assert_eq!(
         lab.tell(&east, "queue ce --arrivals 9 --waiting 9 --period 7")["status"]["demand"],
         4
@@ -132,6 +143,22 @@ fn a_quorum_takes_its_replacement_first_and_does_not_go_back() {
     }
     lab.restart(&mut pair.east);
     assert_eq!(tasks(&pair.east), json!({ "a": "west/west-1", "b": "east/east-2" }));
+}
+
+#[test]
+fn a_quorum_does_not_take_back_a_bad_node_from_a_weaker_workload() {
+    let lab = Lab::new(
+        "costs.local_move = 0
+        demand.all.nodes = [3]
+        [[site]]
+        name = 'east'
+        nodes = 3
+        policy.preempt_local = true
+        workload = [{ name = 'filler', demand = 'all' }, { name = 'job', priority = 9, quorum = { tasks = ['a'], compute = 10, node.free = 0.5, credit = 1, noise = 0, disturbances = [{ step = 1, node = 'east/east-1', free = 0.1 }, { step = 1, node = 'east/east-3', free = 0.1 }] } }]",
+    );
+    let run = lab.json("validate --duration 900 --speedup 200 --tolerance 10 --max-events 100000");
+    let used = column(&run["jobs"]["east/job"]["placements"], "nodes");
+    assert_eq!((used.last(), used.len() <= 3), (Some(&json!(["east/east-2"])), true), "{used:?}");
 }
 
 #[test]

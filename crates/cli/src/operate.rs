@@ -53,7 +53,7 @@ pub async fn run(command: Operate, output: Output) -> Result<(), Failure> {
             });
             let request = message!(v1::ReportQueueRequest {
                 workload,
-                period,
+                period: Some(period),
                 arrivals: Some(arrivals),
                 waiting: Some(waiting)
             });
@@ -61,7 +61,7 @@ pub async fn run(command: Operate, output: Output) -> Result<(), Failure> {
             output.show(&reply, || report::sized(&reply.workload, reply.status.as_ref()))
         }
         Operate::Step { at, workload, step, times } => {
-            let mut request = message!(v1::ReportStepRequest { workload, step });
+            let mut request = message!(v1::ReportStepRequest { workload, step: Some(step) });
             for (name, seconds) in times {
                 match name.split_once(':') {
                     Some((from, to)) => request.links.push(message!(v1::LinkTime {

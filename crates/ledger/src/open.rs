@@ -128,9 +128,8 @@ impl Ledger {
             }
         }
         if switched {
-            ledger.start_over("the site stops observing", |adopts, node| {
-                node.machine = if adopts { Machine::Unadopted } else { Machine::Clean };
-                node.suspect = false;
+            ledger.start_over("the site stops observing", |untouched, node| {
+                (node.machine, node.suspect) = (untouched, false);
             });
         } else if restored {
             ledger.start_over("the site was restored from a backup", |_, node| node.suspect = true);
@@ -230,19 +229,21 @@ impl Ledger {
     }
 
     /// Ends every holding, since the records no longer say what is on the machines.
-    fn start_over(&mut self, reason: &str, reset: impl Fn(bool, &mut Node)) {
+    fn start_over(&mut self, reason: &str, reset: impl Fn(Machine, &mut Node)) {
         self.leave_all(None, reason);
         for name in self.nodes.keys().cloned().collect::<Vec<_>>() {
-            let adopts = self.has_hook(&self.nodes[&name].pool, Hook::Adopt);
+            let untouched = self.untouched_machine(&self.nodes[&name].pool);
             self.vacate(&name, reason);
-            self.edit_node(&name, |node| reset(adopts, node));
+            self.edit_node(&name, |node| reset(untouched, node));
         }
         self.dirty.extend(self.workloads.keys().cloned().map(Key::Demand));
     }
 
     pub(crate) fn configure(&mut self, config: Config) {
         let hooks: Vec<&Hooks> = config.site.pools.iter().map(|pool| &pool.hooks).collect();
-        let releases = hooks.iter().any(|hooks| hooks.release.is_some() || hooks.detach.is_some());
+        let releases = hooks
+            .iter()
+            .any(|it| it.release.is_some() || it.detach.is_some() || it.destroy.is_some());
         self.site.has_had_hooks |= releases && !self.site.observing;
         let text =
             serde_json::to_string(&(&config.site, &config.costs, config.finish_moves, hooks))
@@ -278,8 +279,9 @@ impl Ledger {
         for name in in_use.chain(self.borrowed.values().map(|lease| &lease.pool)) {
             if let (false, Some(any)) = (self.pools.contains_key(name), site.pools.first()) {
                 let mut spec = any.clone();
-                spec.hooks =
-                    before.get(name).map(|pool| pool.spec.hooks.clone()).unwrap_or_default();
+                let former =
+                    before.get(name).map(|pool| (pool.spec.hooks.clone(), pool.spec.elastic));
+                (spec.hooks, spec.elastic) = former.unwrap_or_default();
                 spec.name = name.to_string();
                 self.pools.insert(name.clone(), Pool::new(Arc::new(spec)));
             }
@@ -342,6 +344,15 @@ impl Ledger {
         self.pools.keys().cloned().collect::<Vec<_>>().iter().for_each(|p| self.schedule_checks(p));
     }
 
+    /// A node of this pool on which no hook has ever run.
+    fn untouched_machine(&self, pool: &Name) -> Machine {
+        match () {
+            () if self.is_elastic(pool) => Machine::Absent,
+            () if self.has_hook(pool, Hook::Adopt) => Machine::Unadopted,
+            () => Machine::Clean,
+        }
+    }
+
     fn fit_nodes(&mut self) {
         let site = self.config.site.clone();
         let mut listed: BTreeMap<Name, Name> = BTreeMap::new();
@@ -365,12 +376,7 @@ impl Ledger {
             });
         }
         for (name, pool) in listed {
-            let adopts = self.has_hook(&pool, Hook::Adopt);
-            let machine = match () {
-                () if self.is_elastic(&pool) => Machine::Absent,
-                () if adopts => Machine::Unadopted,
-                () => Machine::Clean,
-            };
+            let machine = self.untouched_machine(&pool);
             let node = Node { name: name.clone(), pool, machine, ..Node::default() };
             self.index_node(&node, true);
             self.nodes.insert(name.clone(), node);

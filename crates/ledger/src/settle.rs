@@ -128,15 +128,17 @@ impl Ledger {
         if source == Source::Idle {
             return Some((idle?.clone(), None));
         }
+        let can_take = &|node: &&Name| self.is_movable(node) && !avoided.contains(node);
         let holders = |source: Source| {
             let is_guest = source == Source::WeakestGuest;
             let guests = pool.guests.iter().rev().take_while(move |_| is_guest);
-            let guests = guests.filter_map(|(rank, nodes)| {
-                Some((rank, nodes.values().rfind(|it| self.is_movable(it))?))
-            });
+            let guests = guests
+                .filter_map(move |(rank, nodes)| Some((rank, nodes.values().rfind(can_take)?)));
             let locals = pool.locals.iter().rev().take_while(move |_| !is_guest);
-            let locals = locals
-                .filter_map(|rank| Some((rank, &self.last_home_node(&self.workloads[&rank.2])?.1)));
+            let locals = locals.filter_map(move |rank| {
+                let nodes = &self.workloads[&rank.2].home_nodes;
+                Some((rank, nodes.iter().map(|it| &it.1).rfind(can_take)?))
+            });
             guests.chain(locals).map(move |id| Victim { id, priority: id.0.0.0, is_guest })
         };
         let victim = choose_victim(policy, priority, source, is_short, holders, |(rank, _)| {

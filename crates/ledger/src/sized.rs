@@ -21,14 +21,14 @@ pub struct Reports {
 
 #[derive(Debug, Clone)]
 pub struct QueueReport {
-    pub period: u64,
+    pub period: Option<u64>,
     pub arrivals: Option<f64>,
     pub waiting: Option<f64>,
 }
 
 #[derive(Debug, Clone)]
 pub struct StepReport {
-    pub step: u64,
+    pub step: Option<u64>,
     /// Seconds by task.
     pub compute: BTreeMap<String, f64>,
     /// Seconds by the two tasks of a link.
@@ -37,6 +37,12 @@ pub struct StepReport {
 
 fn bad(field: &'static str, fault: String) -> Rejection {
     Rejection::BadReport { field, fault }
+}
+
+fn numbered(field: &'static str, number: Option<u64>) -> Result<u64, Rejection> {
+    number.ok_or_else(|| {
+        bad(field, "it is missing; number the reports, so that a repeat is known".into())
+    })
 }
 
 fn jobs(field: &'static str, count: Option<f64>) -> Result<u64, Rejection> {
@@ -130,8 +136,9 @@ impl Ledger {
             jobs("waiting", report.waiting)?,
             &mut workload.demand.reports,
         );
-        if reports.is_new(report.period)? {
-            reports.last = Some(report.period);
+        let period = numbered("period", report.period)?;
+        if reports.is_new(period)? {
+            reports.last = Some(period);
             let nodes = reports.controller.decide(&terms, arrivals, waiting);
             workload.last_sizing = Some(format!(
                 "in its latest period {arrivals} jobs came and {waiting} waited, so it asked for {nodes} nodes"
@@ -152,13 +159,13 @@ impl Ledger {
         let spec = workload.spec.clone();
         let quorum =
             spec.as_ref().and_then(|it| it.quorum.as_ref()).ok_or(Rejection::NotSized("quorum"))?;
-        let times = times(quorum, report)?;
+        let (times, step) = (times(quorum, report)?, numbered("step", report.step)?);
         if workload.mapping.placement().is_none() {
             return Err(Rejection::Unplaced);
-        } else if !workload.demand.reports.is_new(report.step)? {
+        } else if !workload.demand.reports.is_new(step)? {
             return Ok(());
         }
-        workload.demand.reports.last = Some(report.step);
+        workload.demand.reports.last = Some(step);
         let before = (workload.mapping.moves, workload.mapping.demand());
         let left = workload.mapping.step(quorum, &times, &held);
         let (demand, has_news) = (

@@ -179,6 +179,8 @@ impl Ledger {
             Some("its lender is not in borrow_from")
         } else if workload.unmet_need(&lease.attributes).is_some() {
             Some("the node does not meet its needs")
+        } else if workload.spec.as_ref().is_some_and(|it| !it.may_run_at(&lease.lender)) {
+            Some("its lender is outside its quorum")
         } else if !may_ever_borrow(&pool.spec.policy, others) {
             Some("max_borrow or borrow_threshold forbids it")
         } else {

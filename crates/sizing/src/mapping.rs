@@ -5,6 +5,10 @@
 
 use sublet_scenario::Quorum;
 
+/// A step may count as this many times the least, even if no resource is that good. Else, where the
+/// least is all that there is, slow steps would add up and quick ones would not.
+const HEADROOM: f64 = 1.5;
+
 /// A node that the workload holds.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Held {
@@ -39,6 +43,7 @@ pub struct Mapping {
     avoided: Vec<(String, u64)>,
     replacing: Option<Replacement>,
     last_move: Option<String>,
+    last_moved_task: Option<usize>,
     pub moves: u64,
 }
 
@@ -117,20 +122,21 @@ impl Mapping {
         let Some(nodes) = self.placement() else { return Vec::new() };
         self.avoided
             .retain_mut(|(_, steps)| steps.checked_sub(1).map(|left| *steps = left).is_some());
-        let free =
-            times.compute.iter().map(|seconds| ((quorum.compute / seconds).min(1.0), quorum.free));
+        let free = times.compute.iter().map(|seconds| (quorum.compute / seconds, 1.0, quorum.free));
         let bandwidths = quorum.links.iter().zip(&times.communicate).map(|([a, b], seconds)| {
             let link = quorum.network.link(site_of(&nodes[*a]), site_of(&nodes[*b]));
             (
-                (8.0 * quorum.transfer / (seconds - link.delay).max(0.0)).min(link.bandwidth),
+                8.0 * quorum.transfer / (seconds - link.delay).max(0.0),
+                link.bandwidth,
                 quorum.bandwidth,
             )
         });
         let estimates: Vec<_> = free.chain(bandwidths).collect();
-        for (deficit, (estimate, bounds)) in
-            self.deficits.iter_mut().zip(&estimates).filter(|(_, it)| it.1.least > 0.0)
+        for (deficit, (estimate, whole, bounds)) in
+            self.deficits.iter_mut().zip(&estimates).filter(|(_, it)| it.2.least > 0.0)
         {
-            let utility = estimate.min(bounds.most.unwrap_or(f64::MAX)) / bounds.least - 1.0;
+            let best = whole.min(bounds.most.unwrap_or(f64::MAX)).max(HEADROOM * bounds.least);
+            let utility = estimate.min(best) / bounds.least - 1.0;
             *deficit = (*deficit - utility).clamp(0.0, 2.0 * quorum.credit);
         }
         if self.replacing.as_ref().is_some_and(|it| self.deficits[it.cause] == 0.0) {
@@ -143,13 +149,13 @@ impl Mapping {
                 "task {} moved from {} to {new}, since {reason}",
                 quorum.tasks[task], nodes[task]
             ));
-            self.moves += 1;
+            (self.moves, self.last_moved_task) = (self.moves + 1, Some(task));
             self.avoided.truncate(sublet_scenario::limits::TASKS);
             self.avoided.splice(..0, [(nodes[task].clone(), quorum.avoid_for)]);
             self.put(quorum, task, new);
         } else if self.replacing.is_none() && quorum.reconfigure {
-            self.replacing =
-                self.trouble(quorum, &nodes, &estimates.iter().map(|it| it.0).collect::<Vec<_>>());
+            let estimates: Vec<f64> = estimates.iter().map(|it| it.0.min(it.1)).collect();
+            self.replacing = self.trouble(quorum, &nodes, &estimates);
         }
         self.unused(held)
     }
@@ -179,14 +185,15 @@ impl Mapping {
         }
         let cause = worst(tasks..self.deficits.len())?;
         let [a, b] = quorum.links[cause - tasks];
-        // The end with more bad links and then, of equals, the one with fewer sound ones.
+        // The end with more bad links, then the one with fewer sound ones, then one that has not just moved.
         let blame = |task: usize| {
             let links = || {
                 (0..quorum.links.len())
                     .filter(|at| quorum.links[*at].contains(&task))
                     .map(|at| tasks + at)
             };
-            (links().filter(is_bad).count(), std::cmp::Reverse(links().count()))
+            let has_stayed = self.last_moved_task != Some(task);
+            (links().filter(is_bad).count(), std::cmp::Reverse(links().count()), has_stayed)
         };
         let reason = format!(
             "the link from {} to {} had {:.3} Mbit/s, and it needs {}",

@@ -115,6 +115,23 @@ fn noise_alone_moves_nothing() {
 }
 
 #[test]
+fn noise_moves_nothing_where_the_least_is_nearly_all_that_there_is() {
+    let mut quorum = quorum("noise = 0.05");
+    (quorum.free.least, quorum.bandwidth.least) = (0.99, 0.99e9);
+    assert_eq!(placements(&quorum, 20_000), [(1, "123".into())]);
+}
+
+#[test]
+fn where_moving_one_end_does_not_mend_a_link_the_other_moves() {
+    let slow = [2, 4, 5, 6]
+        .map(|n| format!("{{ step = 1, link = ['s/s-1', 's/s-{n}'], bandwidth = '1Mbit' }}"));
+    let mut quorum = quorum(&format!("noise = 0, disturbances = [{}]", slow.join(", ")));
+    quorum.links.truncate(1);
+    let used: Vec<String> = placements(&quorum, 100).into_iter().map(|it| it.1).collect();
+    assert_eq!(used, ["123", "143", "543"]);
+}
+
+#[test]
 fn a_long_healthy_run_delays_no_move_and_nodes_go_before_links() {
     let both = "noise = 0, disturbances = [{ step = 5000, link = ['s/s-2', 's/s-3'], bandwidth = '1Mbit' }, { step = 5000, node = 's/s-1', free = 0.01 }]";
     assert_eq!(

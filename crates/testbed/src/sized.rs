@@ -62,7 +62,7 @@ impl Emulated {
             );
             let request = message!(v1::ReportQueueRequest {
                 workload: self.name.clone(),
-                period,
+                period: Some(period),
                 arrivals: Some(jobs as f64),
                 waiting: Some(waiting as f64)
             });
@@ -110,7 +110,7 @@ fn step_report(workload: &str, quorum: &Quorum, step: &Step) -> v1::ReportStepRe
     };
     message!(v1::ReportStepRequest {
         workload: workload.into(),
-        step: step.number,
+        step: Some(step.number),
         compute_seconds: quorum
             .tasks
             .iter()

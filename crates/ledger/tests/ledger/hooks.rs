@@ -273,3 +273,45 @@ fn an_old_leases_detach_never_follows_a_new_leases_attach() {
     let order: Vec<_> = world.hook_runs.iter().map(|(_, run)| (run.hook, run.token)).collect();
     assert_eq!(order, [(Hook::Attach, 1), (Hook::Detach, 1), (Hook::Attach, 2)]);
 }
+
+const BOOTED: &str = "hooks = { create = 'x', assign = 'x', release = 'x', destroy = 'x' }";
+
+/// West alone, with a workload for each of these pools.
+fn pools(pools: &[(&str, &str)]) -> String {
+    let mut text = format!("[[site]]\nname = 'west'\n{BOOTED}\n");
+    for (name, nodes) in pools {
+        text += &format!("[[site.pool]]\nname = '{name}'\n{nodes}\n");
+        text += &format!("[[site.workload]]\nname = '{name}'\npool = '{name}'\n");
+    }
+    text
+}
+
+#[test]
+fn a_pool_that_leaves_the_file_is_destroyed_only_if_it_was_elastic() {
+    let (fixed, cloud) = (("fixed", "nodes = 1"), ("cloud", "elastic.max = 1"));
+    for (kept, gone, destroyed) in [(fixed, cloud, 1), (cloud, fixed, 0)] {
+        let mut world = World::new(&pools(&[kept, gone]));
+        script(&mut world, |_| done());
+        world.demand(&[(&format!("west/{}", gone.0), 1)]);
+        world.run(1.0);
+        world.reload("west", &pools(&[kept]));
+        world.run(1.0);
+        let destroys = runs(&world).iter().filter(|it| it.starts_with("destroy")).count();
+        assert_eq!((destroys, world.ledger("west").nodes().count()), (destroyed, 1), "{gone:?}");
+    }
+}
+
+#[test]
+fn after_observing_no_elastic_node_is_taken_to_exist() {
+    let mut world = World::stopped(&pools(&[("cloud", "elastic.max = 2")]), 0);
+    world.sites[0].observe_only = true;
+    world.start_all();
+    world.kill("west");
+    world.sites[0].observe_only = false;
+    script(&mut world, |_| done());
+    world.start("west");
+    world.demand(&[("west/cloud", 1)]);
+    world.run(1.0);
+    let hooks: Vec<Hook> = world.hook_runs.iter().map(|it| it.1.hook).collect();
+    assert_eq!(hooks, [Hook::Create, Hook::Assign]);
+}
