@@ -6,9 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use sublet_market::{Holding, Limit, Offer, Position, Shortage, Ticket};
-use sublet_policy::{borrowing_room, rank, rules_limit_loans};
+use sublet_policy::{borrowing_room, rank, rules_limit_buyer, rules_limit_offer};
 
 use crate::ledger::Timer;
+use crate::peer::Peer;
 use crate::pool::{Pool, Workload};
 use crate::{Key, Ledger, Name};
 
@@ -66,30 +67,46 @@ impl Ledger {
         Some(i64::from(bought) - workload.leases.iter().filter(|it| it.1 == *seller).count() as i64)
     }
 
-    /// Rules can be asked only about the workloads that it has heard of, from their wants or its refusals.
-    fn sale_limits(&self, pool: &Pool, offered: u32) -> Vec<Limit> {
-        let mut limits = Vec::new();
-        for (site, peer) in &self.peers {
-            let limit = |workload, nodes| Limit { buyer: site.to_string(), workload, nodes };
-            if self.admit(pool, site, u32::MAX).is_err() {
-                limits.push(limit(None, 0));
-                continue;
-            }
-            let wants = peer.wants.iter().flat_map(|it| &it.list);
-            let known: BTreeSet<(&Name, u32)> = (wants
-                .map(|it| (&it.pool, &it.workload, it.priority)))
+    /// The workloads of a peer that it has heard of, from their wants or its refusals, and their priorities.
+    fn known_buyers<'a>(peer: &'a Peer, pool: &Pool) -> BTreeSet<(&'a Name, u32)> {
+        let wants = peer.wants.iter().flat_map(|it| &it.list);
+        (wants.map(|it| (&it.pool, &it.workload, it.priority)))
             .chain(peer.ruled_out.iter().map(|((of, name), it)| (of, name, it.0)))
             .filter_map(|(of, name, claimed)| (**of == pool.spec.name).then_some((name, claimed)))
-            .collect();
-            for (name, claimed) in known {
+            .collect()
+    }
+
+    fn market_offer(&self, pool: &Pool) -> Option<Offer> {
+        let (reserve_price, spare) =
+            (pool.spec.policy.reserve_price?, self.spare(pool).unwrap_or(0));
+        let (mut limits, mut buyers) = (Vec::new(), Vec::new());
+        for (site, peer) in &self.peers {
+            let limit = |workload, nodes| Limit { buyer: site.to_string(), workload, nodes };
+            let Ok(highest) = self.admit(pool, site, u32::MAX) else {
+                limits.push(limit(None, 0));
+                continue;
+            };
+            // It stands for the peer's workloads that have yet to be heard of.
+            buyers.push(rank(highest, site.clone(), Name::default()));
+            for (name, claimed) in Self::known_buyers(peer, pool) {
                 let most = self.admit(pool, site, claimed).map_or(Some(0), |priority| {
                     let guest = rank(priority, site.clone(), name.clone());
-                    rules_limit_loans(pool.policy(), offered, || self.facts(pool, &guest, site))
+                    buyers.push(guest.clone());
+                    rules_limit_buyer(pool.policy(), spare, || self.facts(pool, &guest, site))
                 });
                 limits.extend(most.map(|nodes| limit(Some(name.to_string()), nodes)));
             }
         }
-        limits
+        let buyers = buyers.iter().map(|it| self.facts(pool, it, &it.1));
+        let sold = pool.guests.values().flat_map(BTreeMap::values);
+        let unready = sold.filter(|it| !self.nodes[*it].ready).count() as u32;
+        Some(Offer {
+            pool: pool.spec.name.clone(),
+            reserve_price,
+            nodes: rules_limit_offer(pool.policy(), spare, buyers) + unready,
+            limits,
+            resells: pool.short.is_empty() && self.may_trade(pool).is_ok(),
+        })
     }
 
     pub fn position(&self) -> Position {
@@ -107,18 +124,7 @@ impl Ledger {
             .filter(|it| it.is_usable(self.now))
             .for_each(|it| count([site, &it.workload, &it.lender, &it.pool]));
         holdings.retain(|holding, _| self.tickets.iter().any(|it| it.holding == *holding));
-        let offers = self.pools.iter().filter_map(|(name, pool)| {
-            let (reserve_price, spare) =
-                (pool.spec.policy.reserve_price?, self.spare(pool).unwrap_or(0));
-            let sold = pool.guests.values().flat_map(BTreeMap::values);
-            Some(Offer {
-                pool: name.to_string(),
-                reserve_price,
-                nodes: spare + sold.filter(|it| !self.nodes[*it].ready).count() as u32,
-                limits: self.sale_limits(pool, spare),
-                resells: pool.short.is_empty() && self.may_trade(pool).is_ok(),
-            })
-        });
+        let offers = self.pools.values().filter_map(|pool| self.market_offer(pool));
         let buyers = self.workloads.values().filter(|it| it.short() > 0 || !it.leases.is_empty());
         let shortages = buyers.filter_map(|it| {
             let pool = self.pools.get(&it.pool).filter(|pool| self.may_trade(pool).is_ok())?;

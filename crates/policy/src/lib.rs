@@ -9,6 +9,7 @@ mod lend;
 mod luck;
 mod refusal;
 mod rules;
+mod sale;
 mod switch;
 
 use std::cmp::Reverse;
@@ -23,8 +24,8 @@ pub use luck::{Draws, Luck, Sampler};
 pub use refusal::Refusal;
 pub use rules::{
     Victim, best_lenders, choose_victim, rules_let_borrow, rules_let_lend, rules_let_renew,
-    rules_limit_loans,
 };
+pub use sale::{rules_limit_buyer, rules_limit_offer};
 pub use switch::{cycle_luck, decay_steps, has_cycles, in_force, threshold};
 
 /// Sorts workloads by priority, highest first, then by site and name.

@@ -5,9 +5,6 @@ use sublet_scenario::{Facts, Policy, Rule};
 use crate::home::{may_reclaim, outranks};
 use crate::{Refusal, Source};
 
-/// A rule is asked once for each loan, so a look ahead stops here.
-const MOST_LOANS_ASKED: u32 = 256;
-
 fn check<'a>(
     rule: &Option<Rule>,
     facts: impl FnOnce() -> Facts<'a>,
@@ -56,25 +53,6 @@ pub fn rules_let_lend<'a>(policy: &Policy, facts: impl Fn() -> Facts<'a>) -> Res
     kept(policy, facts, |it| {
         (it.site.idle, it.site.lent) = (it.site.idle.saturating_sub(1), it.site.lent + 1);
         it.workload.held += 1;
-    })
-}
-
-/// How many more nodes the rules let a guest have, if that is fewer than the `offered`.
-pub fn rules_limit_loans<'a>(
-    policy: &Policy,
-    offered: u32,
-    facts: impl Fn() -> Facts<'a>,
-) -> Option<u32> {
-    // With none on offer, a node that is sold again will be idle for a moment.
-    let asked = if policy.has_rules() { offered.clamp(1, MOST_LOANS_ASKED) } else { 0 };
-    (0..asked).find(|loans| {
-        let after = || {
-            let mut it = facts();
-            (it.site.idle, it.site.lent) = (it.site.idle.max(1) - loans, it.site.lent + loans);
-            (it.workload.held, it.peer.lent) = (it.workload.held + loans, it.peer.lent + loans);
-            it
-        };
-        rules_let_lend(policy, after).is_err()
     })
 }
 

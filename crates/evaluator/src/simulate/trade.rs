@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use sublet_market::{Exchange, Holding, Limit, Offer, Position, Shortage};
+use sublet_policy::{lendable, rules_limit_buyer, rules_limit_offer};
 
 use super::{Micros, micros};
 use crate::counts::Counts;
@@ -20,18 +21,26 @@ pub(super) struct Trading {
     next_arrival: Option<Micros>,
 }
 
-fn sale_limits(counts: &Counts<'_>, seller: usize, offered: u32) -> Vec<Limit> {
-    let limit = |(at, buyer): (usize, &Workload<'_>)| {
-        let facts = || counts.facts(seller, at, buyer.home);
-        let nodes = sublet_policy::rules_limit_loans(counts.policy(seller), offered, facts)?;
+fn offer(counts: &Counts<'_>, seller: usize) -> Option<Offer> {
+    let (pool, policy) = (counts.pool.sites[seller].pool, counts.policy(seller));
+    let (reserve_price, spare) =
+        (pool.policy.reserve_price?, lendable(policy, counts.supply[seller]));
+    let buyers = || counts.pool.workloads.iter().enumerate().filter(|(_, it)| it.home != seller);
+    let facts = |(at, buyer): (usize, &Workload<'_>)| counts.facts(seller, at, buyer.home);
+    let limit = |it @ (_, buyer): (usize, &Workload<'_>)| {
         Some(Limit {
+            nodes: rules_limit_buyer(policy, spare, || facts(it))?,
             buyer: counts.pool.sites[buyer.home].name.into(),
             workload: Some(buyer.name.into()),
-            nodes,
         })
     };
-    let workloads = counts.pool.workloads.iter().enumerate();
-    workloads.filter(|(_, it)| it.home != seller).filter_map(limit).collect()
+    Some(Offer {
+        pool: pool.name.clone(),
+        nodes: rules_limit_offer(policy, spare, buyers().map(facts)),
+        limits: buyers().filter_map(limit).collect(),
+        reserve_price,
+        resells: !counts.short.ones().any(|it| counts.pool.workloads[it].home == seller),
+    })
 }
 
 impl Trading {
@@ -59,19 +68,7 @@ impl Trading {
         for (place, counts) in pools.iter().enumerate() {
             let (sites, pool) = (&counts.pool.sites, || counts.pool.sites[0].pool.name.clone());
             for (at, site) in sites.iter().enumerate() {
-                let spare = sublet_policy::lendable(counts.policy(at), counts.supply[at]);
-                let offer = |reserve_price| Offer {
-                    pool: pool(),
-                    nodes: spare,
-                    limits: sale_limits(counts, at, spare),
-                    reserve_price,
-                    resells: !counts.short.ones().any(|it| counts.pool.workloads[it].home == at),
-                };
-                positions
-                    .entry(site.name)
-                    .or_default()
-                    .offers
-                    .extend(site.pool.policy.reserve_price.map(offer));
+                positions.entry(site.name).or_default().offers.extend(offer(counts, at));
             }
             for (at, workload) in counts.pool.workloads.iter().enumerate() {
                 let (home, nodes) =

@@ -59,3 +59,17 @@ fn a_sold_node_counts_once_as_on_offer_or_as_delivered() {
     }
     assert_eq!(world.usable("east").len(), 2);
 }
+
+#[test]
+fn a_rule_on_the_owners_totals_limits_the_offer_and_lets_a_rival_outbid_the_holder() {
+    for keys in ["policy.lend_if = 'site.lent < 2'", "policy.keep = 'site.idle >= 1'"] {
+        let mut world = seller(keys);
+        assert_eq!(world.ledger("west").position().offers[0].nodes, 2, "{keys}");
+        sell_to_east(&mut world, 2);
+        world.demand(&[("north/w", 3)]);
+        world.run(30.0);
+        let offer = world.ledger("west").position().offers.remove(0);
+        let rival = offer.limits.iter().find(|it| it.buyer == "north").map(|it| it.nodes);
+        assert_eq!((offer.nodes, rival), (0, Some(2)), "{keys}");
+    }
+}
