@@ -3,6 +3,8 @@
 //! A node's or a link's utility in a step is how far its estimate is above the least that the job needs, as a
 //! share of that least. These add up to a running utility, which is capped both ways.
 
+use std::collections::BTreeMap;
+
 use sublet_scenario::Quorum;
 
 /// A step may count as this many times the least, even if no resource is that good. Else, where the
@@ -43,7 +45,8 @@ pub struct Mapping {
     avoided: Vec<(String, u64)>,
     replacing: Option<Replacement>,
     last_move: Option<String>,
-    last_moved_task: Option<usize>,
+    /// By the place of a running utility, the task that it last moved.
+    last_moved: BTreeMap<usize, usize>,
     pub moves: u64,
 }
 
@@ -143,13 +146,14 @@ impl Mapping {
             self.replacing = None;
         }
         if let Some(new) = self.spare(held).into_iter().next()
-            && let Some(Replacement { task, reason, .. }) = self.replacing.take()
+            && let Some(Replacement { task, cause, reason }) = self.replacing.take()
         {
             self.last_move = Some(format!(
                 "task {} moved from {} to {new}, since {reason}",
                 quorum.tasks[task], nodes[task]
             ));
-            (self.moves, self.last_moved_task) = (self.moves + 1, Some(task));
+            self.moves += 1;
+            self.last_moved.insert(cause, task);
             self.avoided.truncate(sublet_scenario::limits::TASKS);
             self.avoided.splice(..0, [(nodes[task].clone(), quorum.avoid_for)]);
             self.put(quorum, task, new);
@@ -185,15 +189,15 @@ impl Mapping {
         }
         let cause = worst(tasks..self.deficits.len())?;
         let [a, b] = quorum.links[cause - tasks];
-        // The end with more bad links, then the one with fewer sound ones, then one that has not just moved.
+        // The end with more bad links, then the one that did not move last time, then the one with fewer links.
         let blame = |task: usize| {
             let links = || {
                 (0..quorum.links.len())
                     .filter(|at| quorum.links[*at].contains(&task))
                     .map(|at| tasks + at)
             };
-            let has_stayed = self.last_moved_task != Some(task);
-            (links().filter(is_bad).count(), std::cmp::Reverse(links().count()), has_stayed)
+            let has_stayed = self.last_moved.get(&cause) != Some(&task);
+            (links().filter(is_bad).count(), has_stayed, std::cmp::Reverse(links().count()))
         };
         let reason = format!(
             "the link from {} to {} had {:.3} Mbit/s, and it needs {}",

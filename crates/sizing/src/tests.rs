@@ -132,6 +132,15 @@ fn where_moving_one_end_does_not_mend_a_link_the_other_moves() {
 }
 
 #[test]
+fn the_middle_of_a_chain_moves_if_moving_its_end_did_not_help() {
+    let slow =
+        [1, 4].map(|n| format!("{{ step = 1, link = ['s/s-2', 's/s-{n}'], bandwidth = '1Mbit' }}"));
+    let quorum = quorum(&format!("noise = 0, disturbances = [{}]", slow.join(", ")));
+    let used: Vec<String> = placements(&quorum, 100).into_iter().map(|it| it.1).collect();
+    assert_eq!(used, ["123", "423", "453"]);
+}
+
+#[test]
 fn a_long_healthy_run_delays_no_move_and_nodes_go_before_links() {
     let both = "noise = 0, disturbances = [{ step = 5000, link = ['s/s-2', 's/s-3'], bandwidth = '1Mbit' }, { step = 5000, node = 's/s-1', free = 0.01 }]";
     assert_eq!(
