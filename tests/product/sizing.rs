@@ -14,6 +14,9 @@ fn capacity_reads_the_last_column_however_it_was_saved() {
     let lab = Lab::new("");
     for text in [
         "3\n10\n0\n",
+        "date,hour,jobs\n2026-01-01,0,3\n2026-01-01,1,10\n2026-01-01,2,0\n",
+        "time,jobs\n22,3\n23,10\n0,0\n",
+        "10am,3\n11am,10\nnoon,0\n",
         "3.000\n10.000\n0.000\n",
         ",0\n0,3\n1,10\n2,0\n",
         "day,jobs\n2026-01-01,3\n2026-02-01,10\n2026-03-01,0\n",
@@ -36,6 +39,10 @@ fn capacity_reads_the_last_column_however_it_was_saved() {
         ("period,jobs\n1,2.500\n", "two ways"),
         ("3\n1.200\n", "two ways"),
         ("1 120\n2 130\n", "two ways"),
+        ("n/a\n10\n", "in.csv:1"),
+        ("３\n10\n", "in.csv:1"),
+        ("Mon,3\nTue,4\nAll,7\n", "no period"),
+        ("1,3\n2,4\nSumme,7\n", "no period"),
         ("12,9,3,0,5\n", "one row"),
         ("3\n10\n1,200\n", "in.csv:2"),
         ("1,3\n2,10\nTotal jobs,13\n", "no period"),

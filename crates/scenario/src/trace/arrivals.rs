@@ -9,7 +9,7 @@ use crate::{Error, Trace, limits, quote};
 
 const MOST_PERIODS: usize = 5_000_000;
 const TIME_NAMES: &[&str] = &["period", "time", "timestamp", "date", "step", "t"];
-const SUM_NAMES: &[&str] = &["total", "grand total", "sum", "mean", "average"];
+const SUM_NAMES: &[&str] = &["total", "all", "sum", "mean", "average"];
 
 /// Reads a table with a row for each period or, given the seconds of a `period`, a log of jobs.
 ///
@@ -59,8 +59,11 @@ fn table(text: &str, file: &str) -> Result<Vec<u64>, Error> {
         .collect();
     let filled = |cells: &[String]| cells.iter().rposition(|cell| !cell.is_empty()).unwrap_or(0);
     let column = rows.iter().rev().take(100).map(|(_, cells)| filled(cells)).max().unwrap_or(0);
-    let is_number =
-        |cell: &String| starts_as_number(cell) || cell.parse::<f64>().is_ok() || is_fault(cell);
+    let is_number = |cell: &String| {
+        let is_gap = !cell.is_empty() && values::is_no_sample(cell);
+        let is_figure = starts_as_number(cell) || cell.starts_with(char::is_numeric);
+        is_figure || cell.parse::<f64>().is_ok() || is_fault(cell) || is_gap
+    };
     // A title may start with a number too, but it is words.
     let is_data = |cells: &[String]| {
         cells.get(column).is_some_and(|it| {
@@ -75,7 +78,7 @@ fn table(text: &str, file: &str) -> Result<Vec<u64>, Error> {
     };
     // A data frame whose series has no name heads its column with a 0.
     let is_unnamed = |it: &[Record]| is_odd_one(&it[0], &it[1..]) && it[0].1[column] == "0";
-    let start = start + usize::from(column > 0 && is_unnamed(&rows[start..]));
+    let start = start + usize::from(start == 0 && column > 0 && is_unnamed(&rows));
     let header = start.checked_sub(1).map(|at| &rows[at]);
     let refusal = |row: &Record, message: String| Err(Error::new(file, message).on_line(row.0));
     if let Some(row @ (_, cells)) = header {
@@ -102,13 +105,21 @@ fn table(text: &str, file: &str) -> Result<Vec<u64>, Error> {
             "is the one row of numbers; give each period a row of its own".into(),
         );
     }
-    let is_named_sum = |row: &&Record| is_one_of(&row.1[0], SUM_NAMES);
-    let footer = rows.split_last().filter(|(last, rest)| column > 0 && is_odd_one(last, rest));
+    let is_named_sum =
+        |row: &&Record| row.1[0].split_whitespace().any(|it| is_one_of(it, SUM_NAMES));
+    let count = |row: &Record| row.1.get(column)?.parse::<u32>().ok().map(u64::from);
+    let is_footer = |(last, rest): &(&Record, &[Record])| {
+        let is_sum = || {
+            rest.iter().map(count).sum::<Option<u64>>().is_some_and(|it| count(last) == Some(it))
+        };
+        column > 0 && is_odd_one(last, rest) && (last.1[0].is_empty() || is_sum())
+    };
+    let footer = rows.split_last().filter(is_footer);
     if let Some(row) = rows.iter().find(is_named_sum).or(footer.map(|it| it.0)) {
         return refusal(row, format!("{} is no period; remove that row", quote(&row.1[0])));
     }
-    let is_numbered = header.as_ref().is_some_and(|it| is_one_of(&it[0], TIME_NAMES));
-    if let Some(row) = out_of_step(&rows, is_numbered).filter(|_| column > 0) {
+    let is_numbered = header.as_ref().is_some_and(|it| is_one_of(&it[0], &["period"]));
+    if let Some(row) = out_of_step(&rows, is_numbered).filter(|_| column == 1) {
         let remedy = "give every period a row, oldest first, or remove the first column";
         return refusal(row, format!("{} is not the next period; {remedy}", quote(&row.1[0])));
     }

@@ -7,6 +7,10 @@ use crate::error::quote;
 /// What spreadsheets and Grafana write where there is no sample.
 const NO_SAMPLE: &[&str] = &["", "-", "null", "undefined", "n/a", "#n/a", "na"];
 
+pub(super) fn is_no_sample(cell: &str) -> bool {
+    NO_SAMPLE.iter().any(|word| cell.eq_ignore_ascii_case(word))
+}
+
 /// Reads a number with this decimal mark. Other marks must stand between groups of digits.
 pub(super) fn number(cell: &str, decimal: char) -> Option<f64> {
     let (whole, fraction) = cell.split_once(decimal).unwrap_or((cell, ""));
@@ -61,7 +65,7 @@ pub(super) fn read(
 ) -> Result<Vec<Vec<Option<f64>>>, Error> {
     let decimal = decimal.map_or_else(|| decimal_mark(table, file), Ok)?;
     let value = |line: usize, column: &String, cell: &String| {
-        if NO_SAMPLE.iter().any(|word| cell.eq_ignore_ascii_case(word)) {
+        if is_no_sample(cell) {
             return Ok(None);
         }
         let bare = cell.trim_matches(|c: char| !c.is_ascii_digit() && c != '-');
