@@ -44,6 +44,8 @@ fn capacity_reads_the_last_column_however_it_was_saved() {
         ("Mon,3\nTue,4\nAll,7\n", "no period"),
         ("1,3\n2,4\nSumme,7\n", "no period"),
         ("12,9,3,0,5\n", "one row"),
+        ("Period,10,20\njobs,12,9\n", "a row of its own"),
+        ("queue,1,2,3\nce,12,9,3\n", "a row of its own"),
         ("3\n10\n1,200\n", "in.csv:2"),
         ("1,3\n2,10\nTotal jobs,13\n", "no period"),
         ("1,3\n2,10\n,13\n", "no period"),

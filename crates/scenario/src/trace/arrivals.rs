@@ -105,6 +105,11 @@ fn table(text: &str, file: &str) -> Result<Vec<u64>, Error> {
             "is the one row of numbers; give each period a row of its own".into(),
         );
     }
+    if let Some(row) =
+        rows.first().filter(|it| names_periods(&it.1[..it.1.len().min(column + 1)], rows.len()))
+    {
+        return refusal(row, "has periods along it; give each period a row of its own".into());
+    }
     let is_named_sum =
         |row: &&Record| row.1[0].split_whitespace().any(|it| is_one_of(it, SUM_NAMES));
     let count = |row: &Record| row.1.get(column)?.parse::<u32>().ok().map(u64::from);
@@ -141,6 +146,13 @@ fn table(text: &str, file: &str) -> Result<Vec<u64>, Error> {
 
 fn is_one_of(cell: &str, words: &[&str]) -> bool {
     words.contains(&cell.trim_end_matches([':', 's']).to_lowercase().as_str())
+}
+
+/// Whether these cells head a table of `height` rows that lies on its side.
+fn names_periods(cells: &[String], height: usize) -> bool {
+    let follows = |it: &[String]| matches!((it[0].parse::<i32>(), it[1].parse::<i32>()), (Ok(a), Ok(b)) if a.checked_add(1) == Some(b));
+    let counts_up = || cells.len() > height.max(3) && cells[1..].windows(2).all(follows);
+    cells.len() > 2 && (is_one_of(&cells[0], TIME_NAMES) || counts_up())
 }
 
 /// Whether every other row's label has a digit, and this one's has none.
