@@ -49,36 +49,17 @@ fn table(text: &str, file: &str) -> Result<Vec<u64>, Error> {
         text.lines().rfind(|line| line.contains(|c: char| c.is_ascii_digit())).unwrap_or("");
     let separator =
         b"\t;|".iter().copied().find(|it| last_line.contains(char::from(*it))).unwrap_or(b',');
-    let is_fault = |cell: &str| {
-        cell.starts_with('#')
-            && cell.len() > 3
-            && !cell.contains(|c: char| c.is_lowercase() || c == ' ')
-    };
     let mut rows: Vec<_> = records(text, separator)
         .filter(|(_, cells)| !cells[0].starts_with('#') || is_fault(&cells[0]))
         .collect();
     let filled = |cells: &[String]| cells.iter().rposition(|cell| !cell.is_empty()).unwrap_or(0);
     let column = rows.iter().rev().take(100).map(|(_, cells)| filled(cells)).max().unwrap_or(0);
-    let is_number = |cell: &String| {
-        let is_gap = !cell.is_empty() && values::is_no_sample(cell);
-        let is_figure = starts_as_number(cell) || cell.starts_with(char::is_numeric);
-        is_figure || cell.parse::<f64>().is_ok() || is_fault(cell) || is_gap
-    };
-    // A title may start with a number too, but it is words.
-    let is_data = |cells: &[String]| {
-        cells.get(column).is_some_and(|it| {
-            is_number(it) || (is_number(&cells[0]) && !cells[0].contains(char::is_alphabetic))
-        })
-    };
-    let Some(start) = rows.iter().position(|(_, cells)| is_data(cells)) else {
+    let Some(start) = first_data_row(&rows, column) else {
         return Err(Error::new(
             file,
             "has no numbers in its last column; give one row for each period, with its new jobs last",
         ));
     };
-    // A data frame whose series has no name heads its column with a 0.
-    let is_unnamed = |it: &[Record]| is_odd_one(&it[0], &it[1..]) && it[0].1[column] == "0";
-    let start = start + usize::from(start == 0 && column > 0 && is_unnamed(&rows));
     let header = start.checked_sub(1).map(|at| &rows[at]);
     let refusal = |row: &Record, message: String| Err(Error::new(file, message).on_line(row.0));
     if let Some(row @ (_, cells)) = header {
@@ -99,49 +80,80 @@ fn table(text: &str, file: &str) -> Result<Vec<u64>, Error> {
     let header = header.map(|it| it.1.clone());
     rows.drain(..start);
     rows.retain(|(_, cells)| Some(cells) != header.as_ref());
-    if rows.len() == 1 && column > usize::from(header.is_some()) {
-        return refusal(
-            &rows[0],
-            "is the one row of numbers; give each period a row of its own".into(),
-        );
-    }
-    if let Some(row) =
-        rows.first().filter(|it| names_periods(&it.1[..it.1.len().min(column + 1)], rows.len()))
-    {
-        return refusal(row, "has periods along it; give each period a row of its own".into());
-    }
-    let is_named_sum =
-        |row: &&Record| row.1[0].split_whitespace().any(|it| is_one_of(it, SUM_NAMES));
-    let count = |row: &Record| row.1.get(column)?.parse::<u32>().ok().map(u64::from);
-    let is_footer = |(last, rest): &(&Record, &[Record])| {
-        let is_sum = || {
-            rest.iter().map(count).sum::<Option<u64>>().is_some_and(|it| count(last) == Some(it))
-        };
-        column > 0 && is_odd_one(last, rest) && (last.1[0].is_empty() || is_sum())
-    };
-    let footer = rows.split_last().filter(is_footer);
-    if let Some(row) = rows.iter().find(is_named_sum).or(footer.map(|it| it.0)) {
-        return refusal(row, format!("{} is no period; remove that row", quote(&row.1[0])));
-    }
-    let is_numbered = header.as_ref().is_some_and(|it| is_one_of(&it[0], &["period"]));
-    if let Some(row) = out_of_step(&rows, is_numbered).filter(|_| column == 1) {
-        let remedy = "give every period a row, oldest first, or remove the first column";
-        return refusal(row, format!("{} is not the next period; {remedy}", quote(&row.1[0])));
+    if let Some((row, message)) = stray_row(&rows, header.as_deref(), column) {
+        return refusal(row, message);
     }
     let cells =
         || rows.iter().map(|(line, cells)| (*line, cells.get(column).map_or("", String::as_str)));
-    let proved =
-        cells().find_map(|(_, cell)| match ['.', ','].map(|it| values::number(cell, it)) {
-            [Some(_), None] => Some('.'),
-            [None, Some(_)] => Some(','),
-            _ => None,
-        });
+    let proved = cells().find_map(|(_, cell)| values::proved_mark(cell));
     let read = |(line, cell)| {
         let separator = Some(separator).filter(|_| column > 0);
         jobs(cell, proved, separator)
             .map_err(|fault| Error::new(file, format!("{} {fault}", quote(cell))).on_line(line))
     };
     cells().map(read).collect()
+}
+
+/// Whether this is a spreadsheet's error, such as `#DIV/0!`, and so no comment.
+fn is_fault(cell: &str) -> bool {
+    cell.starts_with('#')
+        && cell.len() > 3
+        && !cell.contains(|c: char| c.is_lowercase() || c == ' ')
+}
+
+fn first_data_row(rows: &[Record], column: usize) -> Option<usize> {
+    let is_number = |cell: &String| {
+        let is_gap = !cell.is_empty() && values::is_no_sample(cell);
+        let is_figure = starts_as_number(cell) || cell.starts_with(char::is_numeric);
+        is_figure || cell.parse::<f64>().is_ok() || is_fault(cell) || is_gap
+    };
+    // A title may start with a number too, but it is words.
+    let is_data = |cells: &[String]| {
+        cells.get(column).is_some_and(|it| {
+            is_number(it) || (is_number(&cells[0]) && !cells[0].contains(char::is_alphabetic))
+        })
+    };
+    let start = rows.iter().position(|(_, cells)| is_data(cells))?;
+    // A data frame whose series has no name heads its column with a 0.
+    let is_unnamed =
+        start == 0 && column > 0 && is_odd_one(&rows[0], &rows[1..]) && rows[0].1[column] == "0";
+    Some(start + usize::from(is_unnamed))
+}
+
+/// A row of data that is not one period in its turn, and what to say of it.
+fn stray_row<'a>(
+    rows: &'a [Record],
+    header: Option<&[String]>,
+    column: usize,
+) -> Option<(&'a Record, String)> {
+    let first = rows.first()?;
+    if rows.len() == 1 && column > usize::from(header.is_some()) {
+        return Some((
+            first,
+            "is the one row of numbers; give each period a row of its own".into(),
+        ));
+    }
+    if names_periods(&first.1[..first.1.len().min(column + 1)], rows.len()) {
+        return Some((first, "has periods along it; give each period a row of its own".into()));
+    }
+    if let Some(row) = summary_row(rows, column) {
+        return Some((row, format!("{} is no period; remove that row", quote(&row.1[0]))));
+    }
+    let is_numbered = header.is_some_and(|it| is_one_of(&it[0], &["period"]));
+    let row = (column == 1).then(|| out_of_step(rows, is_numbered)).flatten()?;
+    let remedy = "give every period a row, oldest first, or remove the first column";
+    Some((row, format!("{} is not the next period; {remedy}", quote(&row.1[0]))))
+}
+
+/// A row that is named as a total, or an odd last one that has no label or holds the others' sum.
+fn summary_row(rows: &[Record], column: usize) -> Option<&Record> {
+    let is_named = |row: &&Record| row.1[0].split_whitespace().any(|it| is_one_of(it, SUM_NAMES));
+    let (last, rest) = rows.split_last()?;
+    let count = |row: &Record| row.1.get(column)?.parse::<u32>().ok().map(u64::from);
+    let is_sum =
+        || rest.iter().map(count).sum::<Option<u64>>().is_some_and(|it| count(last) == Some(it));
+    let is_footer = column > 0 && is_odd_one(last, rest) && (last.1[0].is_empty() || is_sum());
+    rows.iter().find(is_named).or(is_footer.then_some(last))
 }
 
 fn is_one_of(cell: &str, words: &[&str]) -> bool {

@@ -30,17 +30,24 @@ pub(super) fn number(cell: &str, decimal: char) -> Option<f64> {
     format!("{}{point}{fraction}", groups.concat()).parse().ok().filter(|n: &f64| n.is_finite())
 }
 
+/// The decimal mark, if the cell is a number with only one of the two.
+pub(super) fn proved_mark(cell: &str) -> Option<char> {
+    match (number(cell, '.'), number(cell, ',')) {
+        (Some(_), None) => Some('.'),
+        (None, Some(_)) => Some(','),
+        _ => None,
+    }
+}
+
 /// The decimal mark: the one that some cell proves, or else the one that the separator implies.
 fn decimal_mark(table: &Table, file: &str) -> Result<char, Error> {
     let mut doubtful = None;
     for row in &table.rows {
         for cell in row.values.iter().filter(|cell| cell.contains([',', '.'])) {
-            match (number(cell, '.'), number(cell, ',')) {
-                (Some(_), None) => return Ok('.'),
-                (None, Some(_)) => return Ok(','),
-                (Some(_), Some(_)) => doubtful = doubtful.or(Some((row.line, cell))),
-                (None, None) => {}
+            if let Some(mark) = proved_mark(cell) {
+                return Ok(mark);
             }
+            doubtful = doubtful.or_else(|| number(cell, '.').map(|_| (row.line, cell)));
         }
     }
     let usual = if table.separator == b';' { ',' } else { '.' };
