@@ -5,7 +5,7 @@ use std::fmt::Write;
 use rand::RngExt;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use sublet_policy::{Luck, Sampler};
+use sublet_policy::{Sampler, Seed};
 use sublet_scenario::Time;
 
 use crate::column;
@@ -26,7 +26,7 @@ fn fit_recovers_a_known_model_and_its_table_can_be_used() {
         Time::Pareto { mean: 200.0, shape: 2.5 },
     ];
     let (dice, mut text, mut time, mut level) =
-        (&mut Luck(7).stream(), "time,load\n".to_owned(), 1.7e9, 0);
+        (&mut Seed(7).stream(), "time,load\n".to_owned(), 1.7e9, 0);
     for _ in 0..30_000 {
         writeln!(text, "{time:.3},{}", [100, 400, 900][level]).unwrap();
         time += Sampler::from(dwells[level]).sample(dice).max(0.002);

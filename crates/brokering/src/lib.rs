@@ -21,16 +21,4 @@ pub use news::{Fact, Load, News, Reporter, Version};
 pub use supervise::{Action, Limits, supervise};
 pub use view::{Candidate, Selector, Shortfall, View};
 
-/// Cheap to copy.
-pub type Name = std::sync::Arc<str>;
-/// A time on the caller's own clock, or a span of it, in microseconds.
-pub type Micros = u64;
-
-pub fn micros(seconds: f64) -> Micros {
-    // Thousands of years, and far enough from overflow that spans can be added freely.
-    ((seconds * 1e6).round() as Micros).min(1 << 58)
-}
-
-pub fn seconds(micros: Micros) -> f64 {
-    micros as f64 / 1e6
-}
+use sublet_scenario::units::{Micros, Name, micros, seconds};

@@ -1,6 +1,6 @@
 //! Who listens to whom. Every broker works these out alike from the registry's list.
 
-use sublet_policy::Luck;
+use sublet_policy::Seed;
 
 use crate::Name;
 
@@ -25,6 +25,6 @@ pub fn neighbours<'a>(brokers: &'a [Name], own: &str, connectivity: f64) -> Vec<
 
 /// The one broker that hears a site first-hand. When a broker comes or goes, only its sites move.
 pub fn monitor_of<'a>(brokers: &'a [Name], site: &str) -> Option<&'a Name> {
-    let luck = Luck(0).of(site);
+    let luck = Seed(0).of(site);
     brokers.iter().max_by_key(|broker| luck.of(broker).0)
 }

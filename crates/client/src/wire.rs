@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use sublet_brokering::{
-    Account, Consumer, Fact, Load, News, Refusal, Request, State, Use, micros, seconds,
-};
+use sublet_brokering::{Account, Consumer, Fact, Load, News, Refusal, Request, State, Use};
 use sublet_proto::{message, v1};
+use sublet_scenario::units::{micros, seconds};
 use sublet_scenario::{Agreement, Budget, Limit, check_agreements, is_name, limits, quote};
 
 const USUAL_TIME_LIMIT: f64 = 86_400.0;

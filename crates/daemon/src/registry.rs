@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 use rand::RngExt;
-use sublet_brokering::{BrokerEntry, Directory, Micros, Name};
+use sublet_brokering::{BrokerEntry, Directory};
 use sublet_client::Address;
 use sublet_proto::v1::registry_service_server::{RegistryService, RegistryServiceServer};
 use sublet_proto::{message, v1};
 use sublet_scenario::limits;
+use sublet_scenario::units::{Micros, Name};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::{Code, Request, Response, Status};

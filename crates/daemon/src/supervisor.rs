@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use sublet_brokering::{Action, BrokerEntry, Limits, Name, supervise};
+use sublet_brokering::{Action, BrokerEntry, Limits, supervise};
 use sublet_client::{Address, Registry, Tls, v1};
+use sublet_scenario::units::Name;
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use sublet_policy::{
-    Borrower, Choice, Draws, Luck, best_lenders, borrowing_room, choose_lender, draw_lot,
+    Borrower, Choice, Draws, Seed, best_lenders, borrowing_room, choose_lender, draw_lot,
     lenders_in_order, lends_to_priority, rules_let_borrow,
 };
 
@@ -306,7 +306,7 @@ impl Ledger {
     fn ask(&mut self, pool: &Name, rank: &Rank, missing: u32, prospects: &mut [Prospect]) -> u32 {
         let (priority, workload) = (rank.0.0, &rank.2);
         let (policy, mut coming) = (self.pools[pool].policy(), self.coming(workload));
-        let luck = Luck(self.site.seed).borrowing(&self.site.name, workload);
+        let luck = Seed(self.site.seed).borrowing(&self.site.name, workload);
         let mut draws = Draws::starting_at(self.workloads[workload].demand.draws);
         let mut asked = BTreeMap::<usize, Vec<u64>>::new();
         // A large shortfall is met a batch at a time, as the answers come.

@@ -3,7 +3,7 @@
 //! Invariant: a lease blocks its node until its borrower says that it has stopped, or until
 //! `expires`, which only ever moves later. Only `close_lease` lifts that block.
 
-use sublet_policy::{Luck, Refusal, may_renew, rank, rules_let_renew};
+use sublet_policy::{Refusal, Seed, may_renew, rank, rules_let_renew};
 
 use crate::accounts::Account;
 use crate::obstacle::Obstacle;
@@ -168,7 +168,7 @@ impl Ledger {
 
     /// The term starts where the last one ended.
     fn start_term(&self, pool: &Pool, lease: &mut Lease) {
-        let luck = Luck(self.site.seed).borrowing(&lease.site, &lease.workload);
+        let luck = Seed(self.site.seed).borrowing(&lease.site, &lease.workload);
         let length = luck.term(&pool.policy().lease.into(), lease.draw, lease.term);
         lease.term_end = (lease.term_end + micros(length / self.site.speedup)).max(self.now);
         let expires = lease.term_end + lease.grace + (lease.term_end - self.now) / DRIFT;

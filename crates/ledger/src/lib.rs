@@ -49,7 +49,7 @@ pub use node::{Holder, Lease, Machine, Node, Outgoing, User};
 pub use open::{Config, OpenError, Start, prepare_restored};
 pub use record::{Key, Record};
 pub use sized::{QueueReport, StepReport};
-pub use sublet_brokering::{Micros, Name, micros, seconds};
+pub use sublet_scenario::units::{Micros, Name, micros, seconds};
 pub use tenancy::Borrowed;
 pub use view::{Hindrance, PeerView, WorkloadView};
 

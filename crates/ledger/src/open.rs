@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use sublet_policy::{Luck, rank};
+use sublet_policy::{Seed, rank};
 use sublet_scenario::{Costs, Hooks, Scenario, Site};
 
 use crate::accounts::Account;
@@ -248,7 +248,7 @@ impl Ledger {
         let text =
             serde_json::to_string(&(&config.site, &config.costs, config.finish_moves, hooks))
                 .unwrap_or_default();
-        let digest = format!("{:016x}", Luck(0).of(&text).0);
+        let digest = format!("{:016x}", Seed(0).of(&text).0);
         if digest != self.site.config_digest {
             self.site.config_digest = digest;
             self.site.config_version += 1;

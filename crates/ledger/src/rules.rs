@@ -1,6 +1,6 @@
 //! What the users' rules know of the site, and the cycles by which a policy changes of itself.
 
-use sublet_policy::{Luck, Supply, cycle_luck, has_cycles};
+use sublet_policy::{Seed, Supply, cycle_seed, has_cycles};
 use sublet_scenario::{Facts, PeerFacts, SiteFacts, WorkloadFacts};
 
 use crate::ledger::Timer;
@@ -69,7 +69,7 @@ impl Ledger {
     fn start_cycle(&mut self, name: &Name, start: Micros) {
         let pool = &self.pools[name];
         if has_cycles(&pool.spec.policy, pool.decay_steps) {
-            let length = cycle_luck(Luck(self.site.seed), &self.site.name, name).term(
+            let length = cycle_seed(Seed(self.site.seed), &self.site.name, name).term(
                 &pool.spec.policy.cycle.into(),
                 0,
                 pool.cycles,

@@ -17,12 +17,7 @@ pub use bid::{Bid, Bundle, Order, Refusal, State};
 pub use delivery::{Holding, Limit, Offer, Position, Shortage, Ticket};
 pub use exchange::{Account, Exchange, PricePoint, Record};
 
-/// Whole microseconds.
-pub type Micros = u64;
-
-fn micros(seconds: f64) -> Micros {
-    (seconds * 1e6).round() as Micros
-}
+use sublet_scenario::units::{Micros, micros};
 
 #[cfg(test)]
 mod tests;

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use rand::RngExt;
 use rand_xoshiro::Xoshiro256PlusPlus as Dice;
-use sublet_policy::Luck;
+use sublet_policy::Seed;
 use sublet_scenario::Loader;
 
 use crate::auction::{Auction, Choice, Method};
@@ -37,7 +37,7 @@ fn brute_force(bids: &[Vec<Choice>], room: &[f64]) -> f64 {
 fn both_methods_equal_brute_force_and_a_search_cut_short_has_a_true_bound() {
     let mut methods = Vec::new();
     for seed in 0..2000 {
-        let auction = random_auction(&mut Luck(seed).stream(), [1.0, 0.5][seed as usize % 2]);
+        let auction = random_auction(&mut Seed(seed).stream(), [1.0, 0.5][seed as usize % 2]);
         let (best, clearing, hasty) = (
             brute_force(&auction.bids, &auction.capacity),
             auction.clear(&|| true),
@@ -72,7 +72,7 @@ fn a_table_that_would_be_huge_is_not_made() {
 #[test]
 fn under_vickrey_no_bidder_gains_by_lying() {
     for seed in 0..1500 {
-        let dice = &mut Luck(seed).stream();
+        let dice = &mut Seed(seed).stream();
         let truth = random_auction(dice, 1.0);
         for bidder in 0..truth.bids.len() {
             let gain = |told: &Auction| {
@@ -355,7 +355,7 @@ fn allowances_renew_and_hoarding_is_taxed() {
 fn currency_is_conserved_through_any_calls_and_crashes() {
     for seed in 0..200 {
         let (dice, mut disk, mut now) =
-            (&mut Luck(seed).stream(), BTreeMap::<String, Record>::new(), 0);
+            (&mut Seed(seed).stream(), BTreeMap::<String, Record>::new(), 0);
         let keys = format!(
             "allowance_every = 70, price = 4000, mechanism = '{}'",
             ["vickrey", "pay-as-bid", "commodity", "committee"][seed as usize % 4]

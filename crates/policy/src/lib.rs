@@ -6,10 +6,10 @@
 mod borrow;
 mod home;
 mod lend;
-mod luck;
 mod refusal;
 mod rules;
 mod sale;
+mod seed;
 mod switch;
 
 use std::cmp::Reverse;
@@ -20,13 +20,13 @@ pub use borrow::{
 };
 pub use home::{Home, Source, come_home, may_come_home, serve_at_home, why_not_at_home};
 pub use lend::{Supply, lendable, lends_to, lends_to_priority, may_lend, may_renew};
-pub use luck::{Draws, Luck, Sampler};
 pub use refusal::Refusal;
 pub use rules::{
     Victim, best_lenders, choose_victim, rules_let_borrow, rules_let_lend, rules_let_renew,
 };
 pub use sale::{rules_limit_buyer, rules_limit_offer};
-pub use switch::{cycle_luck, decay_steps, has_cycles, in_force, threshold};
+pub use seed::{Draws, Sampler, Seed};
+pub use switch::{cycle_seed, decay_steps, has_cycles, in_force, threshold};
 
 /// Sorts workloads by priority, highest first, then by site and name.
 pub fn rank<Name: Ord>(priority: u32, site: Name, workload: Name) -> (Reverse<u32>, Name, Name) {

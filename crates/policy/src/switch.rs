@@ -2,7 +2,7 @@
 
 use sublet_scenario::{Policy, limits};
 
-use crate::Luck;
+use crate::Seed;
 
 /// The variant that holds, given the demand of the pool's own workloads and its working nodes.
 #[inline]
@@ -40,6 +40,6 @@ pub fn has_cycles(policy: &Policy, decay_steps: u32) -> bool {
 }
 
 /// Its terms are the lengths of a pool's cycles.
-pub fn cycle_luck(luck: Luck, site: &str, pool: &str) -> Luck {
+pub fn cycle_seed(luck: Seed, site: &str, pool: &str) -> Seed {
     luck.of("cycles").of(site).of(pool)
 }

@@ -78,7 +78,7 @@ fn every_distribution_has_its_stated_mean() {
         Time::Pareto { mean: 100.0, shape: 3.0 },
         Time::Weibull { mean: 100.0, shape: 0.7 },
     ] {
-        let (luck, sampler) = (Luck(1).borrowing("east", "shop"), time.into());
+        let (luck, sampler) = (Seed(1).borrowing("east", "shop"), time.into());
         let mean = (0..100_000).map(|draw| luck.term(&sampler, draw, 0)).sum::<f64>() / 100_000.0;
         assert!((mean - 100.0).abs() < 1.5, "{time:?}: {mean}");
     }

@@ -41,6 +41,8 @@ mod sizing;
 mod swf;
 mod time;
 mod trace;
+#[doc(hidden)]
+pub mod units;
 
 #[doc(hidden)]
 pub use agreement::check_agreements;

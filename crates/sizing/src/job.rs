@@ -3,7 +3,7 @@
 use rand::RngExt;
 use rand_distr::StandardNormal;
 use serde::Serialize;
-use sublet_policy::Luck;
+use sublet_policy::Seed;
 use sublet_scenario::Quorum;
 
 use crate::Times;
@@ -23,7 +23,7 @@ pub struct Step {
 
 #[derive(Debug, Clone)]
 pub struct Job {
-    luck: Luck,
+    luck: Seed,
     ticks: u64,
     done: u64,
     /// When the last step ended, unless the job has had to wait since.
@@ -32,7 +32,7 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(luck: Luck, site: &str, workload: &str) -> Self {
+    pub fn new(luck: Seed, site: &str, workload: &str) -> Self {
         Self {
             luck: luck.of("noise").of(site).of(workload),
             ticks: 0,

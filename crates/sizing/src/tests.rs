@@ -1,5 +1,5 @@
 use rand::RngExt;
-use sublet_policy::Luck;
+use sublet_policy::Seed;
 use sublet_scenario::{Loader, Queue, Quorum};
 
 use crate::*;
@@ -12,7 +12,7 @@ fn planned(terms: &Queue, arrivals: &[u64]) -> Outcome {
 #[test]
 fn the_plan_is_as_good_as_trying_every_one() {
     for seed in 0..3000 {
-        let dice = &mut Luck(seed).stream();
+        let dice = &mut Seed(seed).stream();
         let mut price = |most: u32| {
             f64::from(dice.random_range(0..=most)) * f64::from(u8::from(dice.random_bool(0.85)))
         };
@@ -59,7 +59,7 @@ fn a_period_charges_starts_delays_lateness_and_losses() {
 
 #[test]
 fn the_controller_beats_a_fixed_size_and_a_target_on_bursts() {
-    let (dice, mut level) = (&mut Luck(3).stream(), 2);
+    let (dice, mut level) = (&mut Seed(3).stream(), 2);
     let arrivals: Vec<u64> = (0..1500)
         .map(|_| {
             level =
@@ -90,7 +90,7 @@ fn quorum(more: &str) -> Quorum {
 /// Each new placement with its first step. The next node by number is always there to be had.
 fn placements(quorum: &Quorum, steps: u64) -> Vec<(u64, String)> {
     let (mut mapping, mut job, mut held, mut given, mut seen) =
-        (Mapping::new(quorum), Job::new(Luck(1), "s", "w"), Vec::new(), 0, Vec::new());
+        (Mapping::new(quorum), Job::new(Seed(1), "s", "w"), Vec::new(), 0, Vec::new());
     loop {
         while held.len() < mapping.demand() as usize {
             given += 1;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use sublet_client::{Error, Site, v1};
 use sublet_evaluator::replay::Work;
-use sublet_policy::Luck;
+use sublet_policy::Seed;
 use sublet_proto::message;
 use sublet_scenario::{Quorum, Scenario, Workload};
 use sublet_sizing::{Backlog, Job, Step, Yardsticks};
@@ -28,7 +28,7 @@ impl Emulated {
         let new = |it: &Workload| Self {
             spec: it.clone(),
             name: format!("{}/{}", site.name, it.name),
-            job: Job::new(Luck(seed), &site.name, &it.name),
+            job: Job::new(Seed(seed), &site.name, &it.name),
             backlog: it.queue.map(Backlog::new),
             open: None,
             work: Work::default(),

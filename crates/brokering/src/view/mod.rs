@@ -9,7 +9,7 @@ mod site;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use sublet_policy::Luck;
+use sublet_policy::Seed;
 use sublet_scenario::limits;
 
 pub use self::select::{Candidate, Selector, Shortfall};
@@ -59,7 +59,7 @@ impl View {
         for name in listed.keys() {
             self.sites
                 .entry(name.clone())
-                .or_insert_with(|| Site { luck: Luck(self.origin).of(name).0, ..Site::default() });
+                .or_insert_with(|| Site { luck: Seed(self.origin).of(name).0, ..Site::default() });
         }
         for name in self.sites.keys().cloned().collect::<Vec<_>>() {
             let Some(site) = self.sites.get_mut(&name) else { continue };
@@ -127,7 +127,7 @@ impl View {
             return;
         }
         let fresh =
-            || Site { last_listed: now, luck: Luck(self.origin).of(&name).0, ..Site::default() };
+            || Site { last_listed: now, luck: Seed(self.origin).of(&name).0, ..Site::default() };
         let site = self.sites.entry(name.clone()).or_insert_with(fresh);
         let part = match &news.fact {
             Fact::Load(_) => 0,

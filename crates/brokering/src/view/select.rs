@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use sublet_policy::Luck;
+use sublet_policy::Seed;
 
 use super::View;
 use crate::{Consumer, Fact, Micros, Name, News, Refusal, Request};
@@ -59,7 +59,7 @@ impl View {
             }
             Selector::Random => {
                 // A stride, and not the next by name, so that a site after a full one is no likelier.
-                let (count, luck) = (self.listed.len(), Luck(self.origin).nth(self.placements));
+                let (count, luck) = (self.listed.len(), Seed(self.origin).nth(self.placements));
                 let draws = (0..8.min(count as u64))
                     .map(move |at| &self.listed[luck.nth(at).0 as usize % count]);
                 Box::new(draws.chain(round(luck.0 as usize % count.max(1))))

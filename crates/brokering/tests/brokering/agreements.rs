@@ -1,6 +1,7 @@
 use rand::RngExt;
-use sublet_brokering::{Book, Request, micros};
-use sublet_policy::Luck;
+use sublet_brokering::{Book, Request};
+use sublet_policy::Seed;
+use sublet_scenario::units::micros;
 use sublet_scenario::{Agreement, Budget, Limit};
 
 use crate::{book, job};
@@ -93,7 +94,7 @@ fn an_id_starts_once_even_after_its_job_has_ended() {
 #[test]
 fn no_run_of_jobs_overfills_a_site_or_a_fixed_share() {
     for seed in 0..50 {
-        let dice = &mut Luck(seed).stream();
+        let dice = &mut Seed(seed).stream();
         let book = &mut book(
             "{ to = 'a', kind = 'fixed', share = 0.3 }, { to = '*', kind = 'extensible', share = 0.2 },
              { from = 'a', to = 'b', kind = 'unlimited' }, { to = '*/*', kind = 'fixed', share = 0.5 }",

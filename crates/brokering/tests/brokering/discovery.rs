@@ -1,8 +1,7 @@
 use std::collections::BTreeSet;
 
-use sublet_brokering::{
-    Action, Directory, Limits, Name, micros, monitor_of, neighbours, supervise,
-};
+use sublet_brokering::{Action, Directory, Limits, monitor_of, neighbours, supervise};
+use sublet_scenario::units::{Name, micros};
 
 fn names(count: usize) -> Vec<Name> {
     (1..=count).map(|number| format!("b{number}").into()).collect()

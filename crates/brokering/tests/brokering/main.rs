@@ -4,8 +4,9 @@ mod agreements;
 mod discovery;
 mod views;
 
-use sublet_brokering::{Book, Consumer, Request, micros};
+use sublet_brokering::{Book, Consumer, Request};
 use sublet_scenario::Loader;
+use sublet_scenario::units::micros;
 
 /// A site's book, with these inline tables as its agreements.
 fn book(agreements: &str) -> Book {

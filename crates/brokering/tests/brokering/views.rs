@@ -1,8 +1,9 @@
 use std::collections::BTreeMap;
 
 use rand::RngExt;
-use sublet_brokering::{Book, Name, Reporter, Request, Selector, View, micros};
-use sublet_policy::Luck;
+use sublet_brokering::{Book, Reporter, Request, Selector, View};
+use sublet_policy::Seed;
+use sublet_scenario::units::{Name, micros};
 
 use crate::{book, job};
 
@@ -106,7 +107,7 @@ fn old_news_does_not_bring_back_a_site_that_has_left() {
 fn views_agree_despite_repeats_reordering_and_restarts() {
     let sites = ["a", "b", "c"];
     for seed in 0..100 {
-        let dice = &mut Luck(seed).stream();
+        let dice = &mut Seed(seed).stream();
         let mut views: Vec<View> = (0..4).map(|origin| view(origin, true, &sites)).collect();
         let mut replies = Vec::new();
         for now in 1..200 {

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use prost::Message;
-use sublet_brokering::{Name, Rumour, monitor_of};
+use sublet_brokering::{Rumour, monitor_of};
 use sublet_client::internal::read_news;
 use sublet_client::{Error, Site};
 use sublet_proto::{message, v1};
+use sublet_scenario::units::Name;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 

@@ -16,10 +16,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rand::RngExt;
-use sublet_brokering::{Micros, Name, SHORTEST_INTERVAL, Selector, View, micros};
+use sublet_brokering::{SHORTEST_INTERVAL, Selector, View};
 use sublet_client::{Address, Registry, Tls};
 use sublet_proto::v1::broker_service_server::BrokerServiceServer;
 use sublet_proto::{message, v1};
+use sublet_scenario::units::{Micros, Name, micros};
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;

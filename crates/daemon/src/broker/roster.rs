@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use sublet_brokering::{Name, neighbours};
+use sublet_brokering::neighbours;
 use sublet_client::{Error, Registry};
 use sublet_proto::{message, v1};
+use sublet_scenario::units::Name;
 use sublet_scenario::{is_name, limits};
 
 use super::{Broker, BrokerOptions};

@@ -3,11 +3,12 @@
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
-use sublet_brokering::{Candidate, Name, Selector, Shortfall};
+use sublet_brokering::{Candidate, Selector, Shortfall};
 use sublet_client::Site;
 use sublet_client::internal as wire;
 use sublet_proto::v1::broker_service_server::BrokerService;
 use sublet_proto::{message, v1};
+use sublet_scenario::units::Name;
 use sublet_scenario::{limits, quote};
 use tonic::{Request, Response, Status};
 

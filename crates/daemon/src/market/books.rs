@@ -5,8 +5,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use sublet_market::{Bid, Exchange, Micros, Record};
+use sublet_market::{Bid, Exchange, Record};
 use sublet_scenario::Market;
+use sublet_scenario::units::Micros;
 
 use crate::Error;
 use crate::site::wall_micros;

@@ -1,8 +1,9 @@
 //! Between the market's types and their protobuf form. What comes in is checked here.
 
-use sublet_market::{Bid, Holding, Limit, Micros, Offer, Position, Shortage, Ticket};
+use sublet_market::{Bid, Holding, Limit, Offer, Position, Shortage, Ticket};
 use sublet_proto::{message, v1};
 use sublet_scenario::limits;
+use sublet_scenario::units::Micros;
 use tonic::Status;
 
 use crate::server::{at_most, invalid, name};

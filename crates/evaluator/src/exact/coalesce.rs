@@ -11,7 +11,7 @@ use hashbrown::HashMap;
 use rand::RngExt;
 use rayon::prelude::*;
 use serde::Serialize;
-use sublet_policy::{Luck, draw_weighted};
+use sublet_policy::{Seed, draw_weighted};
 use sublet_scenario::Scenario;
 
 use super::chain::Chain;
@@ -149,7 +149,7 @@ impl Walker<'_> {
         (cell, cost)
     }
 
-    fn walk(&self, luck: Luck, steps: u64) -> Result<BTreeMap<Cell, Merged>, String> {
+    fn walk(&self, luck: Seed, steps: u64) -> Result<BTreeMap<Cell, Merged>, String> {
         let (words, dice) = (self.layout.words, &mut luck.stream());
         let first = Expander::new(self.pool, self.rates, &self.layout).first_settling()?;
         let mut key =
@@ -311,7 +311,7 @@ fn attempt(
             cost_threshold,
             deadline,
         };
-        let luck = Luck(options.seed).of(&pool.sites[0].pool.name);
+        let luck = Seed(options.seed).of(&pool.sites[0].pool.name);
         let walks: Vec<_> = (0..WALKS as u64)
             .into_par_iter()
             .map(|walk| solve(walker.walk(luck.nth(walk), steps)?))

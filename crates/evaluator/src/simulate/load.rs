@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 use rand::RngExt;
 use rand_distr::weighted::WeightedIndex;
 use rand_xoshiro::Xoshiro256PlusPlus;
-use sublet_policy::{Luck, Sampler, rank};
+use sublet_policy::{Sampler, Seed, rank};
 use sublet_scenario::{Demand, Levels};
 
 use super::{Micros, micros, span};
@@ -84,7 +84,7 @@ struct Source<'a> {
     /// What holds at the start.
     first: Event,
     pattern: Pattern<'a>,
-    luck: Luck,
+    luck: Seed,
     /// How far off its partner is, if it has one: the other source that takes the same node down, or a
     /// queue's ticks and the model that gives their jobs.
     twin: isize,
@@ -99,7 +99,7 @@ pub(super) struct Sources<'a> {
 }
 
 impl<'a> Sources<'a> {
-    pub fn new(federation: &Federation<'a>, luck: Luck) -> Self {
+    pub fn new(federation: &Federation<'a>, luck: Seed) -> Self {
         let (mut ranked, mut levels, mut known) = (Vec::new(), Vec::new(), BTreeMap::new());
         let (mut nodes, mut opening) = (Vec::new(), BTreeMap::new());
         for (pool, members) in federation.pools.iter().enumerate() {

@@ -16,7 +16,7 @@ use rand::RngExt;
 use rayon::prelude::*;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::Statistics;
-use sublet_policy::Luck;
+use sublet_policy::Seed;
 use sublet_scenario::format_seconds;
 
 use self::load::Sources;
@@ -70,7 +70,7 @@ impl Plan {
 struct Simulator<'a> {
     federation: &'a Federation<'a>,
     sources: Sources<'a>,
-    luck: Luck,
+    luck: Seed,
     pace: Pace,
     max_events: f64,
 }
@@ -129,7 +129,7 @@ pub fn estimate(values: &[f64]) -> (f64, f64) {
 }
 
 impl<'a> Simulator<'a> {
-    fn new(federation: &'a Federation<'a>, luck: Luck) -> Self {
+    fn new(federation: &'a Federation<'a>, luck: Seed) -> Self {
         Self {
             federation,
             sources: Sources::new(federation, luck),
@@ -254,7 +254,7 @@ impl<'a> Trial<'a> {
     fn begin(federation: &'a Federation<'a>, options: &Options) -> Result<Self, Error> {
         let simulator = Simulator {
             max_events: options.max_events as f64,
-            ..Simulator::new(federation, Luck(options.seed))
+            ..Simulator::new(federation, Seed(options.seed))
         };
         let mut warnings = Vec::new();
         let (plan, sample) = match &federation.scenario.recordings {

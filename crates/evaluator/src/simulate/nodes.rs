@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use fixedbitset::FixedBitSet;
-use sublet_policy::{Draws, Luck, Sampler, cycle_luck, draw_lot, has_cycles};
+use sublet_policy::{Draws, Sampler, Seed, cycle_seed, draw_lot, has_cycles};
 
 use super::meter::Meter;
 use super::{Micros, span};
@@ -62,7 +62,7 @@ struct Holder {
     home_nodes: FixedBitSet,
     /// Site and node, oldest first.
     leases: Vec<(usize, usize)>,
-    luck: Luck,
+    luck: Seed,
     draws: Draws,
     /// Sites and nodes that it will not take.
     avoided: Vec<(usize, usize)>,
@@ -76,11 +76,11 @@ pub(super) struct Nodes<'a> {
     holders: Vec<Holder>,
     /// `None` where terms cannot matter.
     terms: Vec<Option<Sampler>>,
-    luck: Luck,
+    luck: Seed,
 }
 
 impl<'a> Nodes<'a> {
-    pub fn new(index: usize, pool: &'a Pool<'a>, luck: Luck) -> Self {
+    pub fn new(index: usize, pool: &'a Pool<'a>, luck: Seed) -> Self {
         let holder = |workload: &crate::federation::Workload<'_>| Holder {
             home_nodes: FixedBitSet::with_capacity(pool.sites[workload.home].nodes as usize),
             leases: Vec::new(),
@@ -176,7 +176,7 @@ impl<'a> Nodes<'a> {
     pub fn start_cycle(&self, site: usize, last: Option<TermEnd>, terms: &mut Terms) {
         let (of, last) = (&self.pool.sites[site], last.unwrap_or_default());
         if has_cycles(&of.pool.policy, of.decay_steps) {
-            let length = cycle_luck(self.luck, of.name, &of.pool.name).term(
+            let length = cycle_seed(self.luck, of.name, &of.pool.name).term(
                 &of.pool.policy.cycle.into(),
                 0,
                 last.term,

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use sublet_policy::Luck;
+use sublet_policy::Seed;
 
 use super::Micros;
 use super::load::{Event, Load};
@@ -31,7 +31,7 @@ pub(super) struct Run<'a> {
 
 impl<'a> Run<'a> {
     /// Every node up and idle, and no demand.
-    pub fn new(federation: &'a Federation<'a>, luck: Luck) -> Self {
+    pub fn new(federation: &'a Federation<'a>, luck: Seed) -> Self {
         let pools = || federation.pools.iter();
         let mut run = Self {
             counts: pools().map(Counts::new).collect(),

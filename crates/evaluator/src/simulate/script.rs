@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use statrs::statistics::{Data, OrderStatistics, Statistics};
-use sublet_policy::Luck;
+use sublet_policy::Seed;
 use sublet_scenario::Scenario;
 
 use super::load::Event;
@@ -161,7 +161,7 @@ impl Script {
     /// If the scenario is incomplete, or the load would have too many events.
     pub fn new(scenario: &Scenario, seed: u64, duration: f64, gap: f64) -> Result<Self, Error> {
         let federation = Federation::new(scenario)?;
-        let simulator = Simulator::new(&federation, Luck(seed));
+        let simulator = Simulator::new(&federation, Seed(seed));
         simulator.check_length(duration, MOST_STEPS)?;
         let first_demands: Vec<Event> = simulator.sources.first_demands().collect();
         let mut demands: Vec<Vec<u32>> =
@@ -180,7 +180,7 @@ impl Script {
                 .collect();
 
         let mut spacer =
-            Spacer { run: Run::new(&federation, Luck(seed)), gap: micros(gap), clear: 0 };
+            Spacer { run: Run::new(&federation, Seed(seed)), gap: micros(gap), clear: 0 };
         let mut steps: Vec<Step> = (opening(&federation, &first_demands).into_iter())
             .map(|event| step(&federation, spacer.place(0, event), event))
             .collect();
@@ -224,7 +224,7 @@ impl Script {
         marks.push((self.start, Mark::Start));
         marks.extend(times.iter().map(|time| (time.min(self.end), Mark::Look)));
         marks.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let (mut run, mut holdings) = (Run::new(&federation, Luck(self.seed)), Vec::new());
+        let (mut run, mut holdings) = (Run::new(&federation, Seed(self.seed)), Vec::new());
         run.work = Some(BTreeMap::new());
         for (time, mark) in marks {
             run.advance(micros(time));
@@ -273,7 +273,7 @@ pub fn total_range(
     const RUNS_FOR_TAILS: usize = 10_000;
     const EVENTS: f64 = 2e7;
     let federation = Federation::new(scenario)?;
-    let simulator = Simulator::new(&federation, Luck(seed).of("range"));
+    let simulator = Simulator::new(&federation, Seed(seed).of("range"));
     simulator.check_length(warm_up + duration, MOST_STEPS)?;
     let set_up: usize =
         federation.pools.iter().map(|pool| pool.sites.len() * pool.workloads.len()).sum();

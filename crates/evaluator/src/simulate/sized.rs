@@ -1,6 +1,6 @@
 //! Workloads that size themselves, with their work emulated.
 
-use sublet_policy::Luck;
+use sublet_policy::Seed;
 use sublet_sizing::{Backlog, Controller, Job, Mapping, Period, Step};
 
 use super::nodes::Nodes;
@@ -36,7 +36,7 @@ pub(super) struct Ticked {
 }
 
 impl Sized {
-    pub fn new(workload: &Workload<'_>, luck: Luck) -> Option<Self> {
+    pub fn new(workload: &Workload<'_>, luck: Seed) -> Option<Self> {
         let queue = workload.spec.queue.map(|it| Self::Queue {
             backlog: Backlog::new(it),
             controller: Controller::default(),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rand::RngExt;
 use rayon::prelude::*;
 use sublet_ledger::{Command, Micros, Name, micros};
-use sublet_policy::Luck;
+use sublet_policy::Seed;
 
 use crate::random::{Dice, Shape, pick, seeds};
 use crate::world::{Bug, Weather, World};
@@ -118,7 +118,7 @@ fn check_accounts(world: &mut World) {
 }
 
 fn simulate(seed: u64, bug: Option<Bug>) -> (String, World) {
-    let dice = &mut Luck(seed).of("faults").stream();
+    let dice = &mut Seed(seed).of("faults").stream();
     let shape = Shape::draw(dice, 4.0, |dice| pick(dice, &["", HOOKS]).to_owned());
     let text = shape.with_policies(dice, TOP);
     let mut world = World::stopped(&text, seed);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 use sublet_evaluator::replay::{Action, Holding, Script};
 use sublet_ledger::{Command, Decision, Micros, Name, micros};
-use sublet_policy::Luck;
+use sublet_policy::Seed;
 use sublet_scenario::Loader;
 
 use crate::random::{Shape, pick, seeds};
@@ -74,7 +74,7 @@ fn is_up_to_rules(text: &str, log: &[(Micros, Name, Decision)]) -> bool {
 
 /// Plays a random scenario until the two first differ. Gives the events that agreed.
 fn compare(seed: u64, counts_only: bool, verbose: bool) -> (usize, Option<Difference>) {
-    let dice = &mut Luck(seed).of("settling").stream();
+    let dice = &mut Seed(seed).of("settling").stream();
     let (lease, failures) = if counts_only { (1e9, "") } else { (200.0, FAILURES) };
     let mut shape = Shape::draw(dice, lease, |dice| pick(dice, &["", "", failures]).to_owned());
     shape.rich = seed % 2 == 1;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rand::RngExt;
 use rand::seq::IndexedRandom;
-use sublet_policy::Luck;
+use sublet_policy::Seed;
 
 use super::{Auction, Choice, Clearing, Method, Patience};
 
@@ -208,7 +208,7 @@ impl Search<'_> {
     fn improve(&mut self, prices: &[f64], go_on: Patience<'_>) {
         let (bids, dice, all) = (
             &self.auction.bids,
-            &mut Luck(1).stream(),
+            &mut Seed(1).stream(),
             (0..self.auction.bids.len()).collect::<Vec<_>>(),
         );
         while go_on() {

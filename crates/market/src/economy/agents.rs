@@ -6,7 +6,7 @@ use std::collections::{BinaryHeap, VecDeque};
 use rand::RngExt;
 use rand::seq::SliceRandom;
 use rand_xoshiro::Xoshiro256PlusPlus;
-use sublet_policy::Luck;
+use sublet_policy::Seed;
 use sublet_scenario::Economy;
 
 /// The jobs that a consumer tries to start in one step.
@@ -55,7 +55,7 @@ pub(super) struct World {
 
 impl World {
     pub fn new(terms: &Economy, seed: u64, consumers: u32) -> Self {
-        let mut dice = [0, 1].map(|at| Luck(seed).nth(at).stream());
+        let mut dice = [0, 1].map(|at| Seed(seed).nth(at).stream());
         let mut producer = |_| dice[0].random_range(terms.slots[0]..=terms.slots[1]);
         let producers = [(); 2].map(|()| {
             (0..terms.producers)

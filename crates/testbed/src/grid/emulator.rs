@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use parking_lot::{Mutex, MutexGuard};
-use sublet_brokering::{Book, Consumer, Micros, Name, Reporter, micros};
+use sublet_brokering::{Book, Consumer, Reporter};
 use sublet_client::internal as wire;
 use sublet_proto::v1::site_service_server::SiteService;
 use sublet_proto::{message, v1};
+use sublet_scenario::units::{Micros, Name, micros};
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status};
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rand::RngExt;
-use sublet_policy::{Luck, Sampler};
+use sublet_policy::{Sampler, Seed};
 use sublet_proto::{message, v1};
 use sublet_scenario::{Grid, TracedJob, is_name, limits};
 
@@ -58,7 +58,7 @@ pub(super) fn made_up(grid: &Grid, sites: &[Site<'_>], duration: f64, seed: u64)
     let &Grid { clients, groups, job_every, job_time, job_cpus, .. } = grid;
     let client = |client: u32| -> Box<dyn Iterator<Item = Job> + Send> {
         let (mut stream, organisations) =
-            (Luck(seed).of("jobs").nth(client.into()).stream(), organisations.clone());
+            (Seed(seed).of("jobs").nth(client.into()).stream(), organisations.clone());
         let run_times = Sampler::from(job_time);
         let jobs = (u64::from(client)..).step_by(clients as usize).map(move |number| {
             let organisation = &organisations[stream.random_range(..organisations.len())];

@@ -1,7 +1,7 @@
 //! The emulated sites: the file's own, or as many as its `[grid]` table makes up.
 
 use rand::RngExt;
-use sublet_policy::Luck;
+use sublet_policy::Seed;
 use sublet_scenario::{Agreement, Grid, Scenario};
 
 pub(super) struct Site<'a> {
@@ -35,7 +35,7 @@ fn described(site: &sublet_scenario::Site) -> Site<'_> {
 
 /// Lognormal, with at least one node each, and exactly `nodes` together.
 fn sizes(count: u32, nodes: u32, skew: f64, seed: u64) -> Vec<u32> {
-    let mut stream = Luck(seed).of("sizes").stream();
+    let mut stream = Seed(seed).of("sizes").stream();
     let weights: Vec<f64> = (0..count)
         .map(|_| (skew * stream.sample::<f64, _>(rand_distr::StandardNormal)).exp())
         .collect();

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use sublet_client::{Address, Registry, Tls};
-use sublet_policy::Luck;
+use sublet_policy::Seed;
 use sublet_scenario::{Scenario, quote, suggest};
 use tokio::process::Command;
 
@@ -79,7 +79,7 @@ impl Testbed {
         let Launch { program, file, settings } = options.launch.clone();
         let folder = folder_of(&file)?;
         let (name, place) =
-            (folder.file_name().unwrap_or_default(), Luck(0).of(&folder.to_string_lossy()));
+            (folder.file_name().unwrap_or_default(), Seed(0).of(&folder.to_string_lossy()));
         Ok(Self {
             project: format!("sublet-{}-{:08x}", name.to_string_lossy(), place.0 as u32),
             processes: options.processes,

@@ -11,7 +11,7 @@ use sublet_ledger::{
     Availability, Call, Config, Effect, Event, Hook, HookOutcome, HookRun, Key, Ledger, Micros,
     Name, Output, Record, Reply, Start, Subject,
 };
-use sublet_policy::Luck;
+use sublet_policy::Seed;
 use sublet_scenario::Loader;
 
 use crate::checker::Checker;
@@ -162,7 +162,7 @@ impl World {
             sites: scenario.sites.iter().map(site).collect(),
             weather: Weather::default(),
             bug: None,
-            luck: Luck(seed).of("world").stream(),
+            luck: Seed(seed).of("world").stream(),
             checker: Checker::default(),
             interference: None,
             hook_script: None,

@@ -8,9 +8,9 @@ use sublet_scenario::Time;
 
 /// A seed that can be split by name and by number into independent seeds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Luck(pub u64);
+pub struct Seed(pub u64);
 
-impl Luck {
+impl Seed {
     #[must_use]
     #[inline]
     pub fn nth(self, number: u64) -> Self {
