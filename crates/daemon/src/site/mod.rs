@@ -1,27 +1,13 @@
 //! One site's daemon.
 //!
 //! ```text
-//! services, links, hooks --> engine (ledger) --> committer (disk) --> replies, links, hooks
+//! transport, drivers --> engine (ledger) --> commit (disk) --> transport, drivers
 //! ```
 
-mod audit;
-mod clock;
-mod committer;
+mod commit;
+mod drivers;
 mod engine;
-mod gauges;
-mod hooks;
-mod jobs;
-mod journal;
-mod links;
-mod membership;
-mod node_lock;
-mod peer_service;
-mod polling;
-mod service;
-mod trading;
-mod views;
-mod watch;
-mod wire;
+mod transport;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -39,14 +25,16 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::{Code, Status};
 
-pub(crate) use clock::wall_micros;
-pub(crate) use journal::restored;
+pub(crate) use commit::journal::restored;
+pub(crate) use engine::clock::wall_micros;
 
-use self::committer::{Committer, Stepped};
+use self::commit::journal::Journal;
+use self::commit::{Committer, Stepped};
+use self::drivers::hooks::HookRunner;
+use self::drivers::polling;
 use self::engine::Engine;
-use self::hooks::HookRunner;
-use self::journal::Journal;
-use self::links::Links;
+use self::transport::links::Links;
+use self::transport::{gauges, membership, peer_service, service, trading};
 use crate::server::{Caller, Metrics, Outcome, REQUEST_BYTES, Trace, refusal};
 use crate::store::Reader;
 use crate::{Error, Listener, Network};
@@ -150,7 +138,7 @@ impl SiteDaemon {
         let start = Start {
             now: journal.clock.now(),
             rebooted: journal.rebooted,
-            incarnation: clock::wall_micros(),
+            incarnation: wall_micros(),
             observe_only: options.observe_only,
             testbed: options.testbed,
             speedup: options.speedup,

@@ -15,9 +15,9 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 use tonic::transport::Channel;
 
-use super::engine::Engine;
 use super::wire::{self, Wire};
 use crate::server::Trace;
+use crate::site::engine::Engine;
 
 const MOST_CALLS_TO_A_PEER: usize = 64;
 /// For each other link.
@@ -37,7 +37,7 @@ struct Link {
     _watching: AbortOnDropHandle<()>,
 }
 
-pub(super) struct Links {
+pub(in crate::site) struct Links {
     name: Name,
     pub address: Address,
     pub tls: Option<Tls>,

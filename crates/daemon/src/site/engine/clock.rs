@@ -10,13 +10,13 @@ const SOURCE: ClockId = ClockId::Boottime;
 const SOURCE: ClockId = ClockId::Monotonic;
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Clock {
+pub(in crate::site) struct Clock {
     offset: i64,
 }
 
 /// Stored with every commit.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Reading {
+pub(in crate::site) struct Reading {
     /// `None` where the system has no such id, so that every start counts as a reboot.
     boot: Option<String>,
     offset: i64,

@@ -8,8 +8,9 @@ use sublet_ledger::Ledger;
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::{Code, Status};
 
-use super::{MOST_WATCHERS, Site};
 use crate::server::refusal;
+use crate::site::engine::stopped;
+use crate::site::{MOST_WATCHERS, Site};
 
 /// To be held for as long as a stream is open.
 pub(super) fn place(site: &Site) -> Result<OwnedSemaphorePermit, Status> {
@@ -49,6 +50,6 @@ where
                 }
             }
         });
-    let stopping = stream::once(async { Err(super::engine::stopped()) });
+    let stopping = stream::once(async { Err(stopped()) });
     Ok(readings.take_until(site.stop.clone().cancelled_owned()).chain(stopping))
 }

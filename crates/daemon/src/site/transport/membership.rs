@@ -7,12 +7,12 @@ use sublet_client::{Error, Registry};
 use sublet_ledger::{Event, Ledger};
 use sublet_proto::{message, v1};
 
-use super::Site;
 use crate::member::refresh_after;
 use crate::server::{self, Trace};
+use crate::site::Site;
 
 /// Gives the time until the next refresh.
-pub(super) async fn refresh(
+pub(in crate::site) async fn refresh(
     site: Arc<Site>,
     registry: Registry,
     instance: String,

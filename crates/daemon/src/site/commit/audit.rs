@@ -17,7 +17,7 @@ const PRUNED_AT_ONCE: usize = 2000;
 
 /// A line of the log.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(in crate::site) struct Entry {
     pub sequence: u64,
     pub time: jiff::Timestamp,
     pub decision: Decision,
@@ -33,7 +33,7 @@ pub(super) enum Page {
     One(Entry),
 }
 
-pub(super) struct Log {
+pub(in crate::site) struct Log {
     /// The sequence numbers of the lines that are stored or staged.
     lines: std::ops::Range<u64>,
     kept: u32,
@@ -57,7 +57,7 @@ fn lines(reader: &Reader, before: u64) -> impl DoubleEndedIterator<Item = io::Re
 }
 
 /// Of the last `kept` lines, those before this sequence number, newest first.
-pub(super) fn newest(
+pub(in crate::site) fn newest(
     reader: &Reader,
     before: u64,
     kept: u32,

@@ -1,5 +1,8 @@
 //! Store, then speak: makes each group of steps durable, and only then lets their effects out.
 
+pub(super) mod audit;
+pub(super) mod journal;
+
 use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
@@ -8,10 +11,10 @@ use std::time::Instant;
 use sublet_ledger::{Decision, Effect, Key, Ledger, Micros, Output};
 use tokio::sync::OwnedSemaphorePermit;
 
+use self::journal::Journal;
+use super::drivers::hooks::HookRunner;
 use super::engine::Engine;
-use super::hooks::HookRunner;
-use super::journal::Journal;
-use super::links::Links;
+use super::transport::links::Links;
 use crate::Error;
 use crate::server::{Caller, Metrics};
 use crate::store::Reader;

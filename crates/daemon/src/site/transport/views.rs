@@ -3,9 +3,9 @@
 use sublet_ledger::{Decision, Holder, Ledger, Micros, Name, WorkloadView, seconds};
 use sublet_proto::{message, v1};
 
-use super::SiteOptions;
-use super::audit::Entry;
 use super::wire::Wire;
+use crate::site::SiteOptions;
+use crate::site::commit::audit::Entry;
 
 pub(super) fn full_name(site: &str, workload: &str) -> String {
     format!("{site}/{workload}")

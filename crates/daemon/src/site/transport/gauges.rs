@@ -4,7 +4,7 @@ use sublet_ledger::{Ledger, PeerAccount, WorkloadView};
 
 use crate::server::Gauges;
 
-pub(super) fn read(ledger: &Ledger) -> Gauges {
+pub(in crate::site) fn read(ledger: &Ledger) -> Gauges {
     let mut all = Gauges::default();
     let mut states = std::collections::BTreeMap::<_, f64>::new();
     for (pool, _) in ledger.lendable() {

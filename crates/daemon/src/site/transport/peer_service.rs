@@ -10,16 +10,16 @@ use tokio_stream::wrappers::WatchStream;
 use tonic::codegen::BoxStream;
 use tonic::{Code, Request, Response, Status};
 
-use super::Site;
-use super::engine::Engine;
 use super::wire::Wire;
 use crate::server::Outcome;
 use crate::server::{self, Caller, Trace, refusal};
+use crate::site::Site;
+use crate::site::engine::Engine;
 
 /// A peer's word on how long ago it decided can shift accounts by no more than this.
 const OLDEST: Micros = 1_000_000;
 
-pub(super) struct Service(pub Arc<Site>);
+pub(in crate::site) struct Service(pub Arc<Site>);
 
 impl Service {
     /// Gives the calling site.

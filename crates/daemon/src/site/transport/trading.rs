@@ -7,14 +7,14 @@ use sublet_client::{Error, Market};
 use sublet_ledger::{Command, Ledger};
 use tokio::time::{Instant, timeout_at};
 
-use super::Site;
 use crate::market::wire;
 use crate::server::{Caller, Trace};
+use crate::site::Site;
 
 const LONGEST_PAUSE: f64 = 2.0;
 
 /// Waits for a change, or for when the market asks to be called. Gives any time left to rest.
-pub(super) async fn trade(site: Arc<Site>, market: Market) -> Result<Duration, Error> {
+pub(in crate::site) async fn trade(site: Arc<Site>, market: Market) -> Result<Duration, Error> {
     let (mut changes, asked) = (site.engine.changes.subscribe(), Instant::now());
     let mut position = site.engine.read(Ledger::position).await.map_err(Error::Refused)?;
     // However often a large site changes, the ledger keeps time for its own work.

@@ -11,9 +11,10 @@ use sublet_proto::{message, v1};
 use tonic::codegen::BoxStream;
 use tonic::{Code, Request, Response, Status};
 
-use super::engine::stopped;
-use super::{Site, watch};
+use super::watch;
 use crate::server::{self, Access, Caller, Outcome, faulty, refusal};
+use crate::site::Site;
+use crate::site::engine::stopped;
 
 const LONGEST_INTERVAL: f64 = 3600.0;
 

@@ -3,6 +3,8 @@
 //! Invariant: whatever is read from the ledger goes out through the committer, so nobody relies on
 //! a state that a crash could undo. Only requests and offers to peers go out at once.
 
+pub(super) mod clock;
+
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::time::Duration;
@@ -12,9 +14,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tokio::task::JoinHandle;
 use tonic::{Code, Status};
 
-use super::clock::Clock;
-use super::committer::{Committer, Respond, Stepped};
-use super::links::Links;
+use self::clock::Clock;
+use super::commit::{Committer, Respond, Stepped};
+use super::transport::links::Links;
 use crate::Error;
 use crate::server::{Caller, Trace, invalid, refusal};
 use crate::store::Reader;

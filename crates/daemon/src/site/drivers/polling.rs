@@ -11,14 +11,15 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Site, hooks};
+use super::hooks;
 use crate::server::{Caller, Trace};
+use crate::site::Site;
 
 const AT_ONCE: usize = 8;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Keeps one task for each workload that has a command, so that a slow one delays no other.
-pub(super) async fn keep(site: Arc<Site>) {
+pub(in crate::site) async fn keep(site: Arc<Site>) {
     let (mut tasks, places) = (BTreeMap::new(), Arc::new(Semaphore::new(AT_ONCE)));
     while let Ok(config) = site.engine.read(|ledger: &Ledger| ledger.config().site.clone()).await {
         let (every, mut before) =

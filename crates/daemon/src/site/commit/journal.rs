@@ -8,9 +8,9 @@ use serde_json::Value;
 use sublet_ledger::{Key, Record, prepare_restored};
 
 use super::audit;
-use super::clock::{Clock, Reading, wall_micros};
 use crate::Error;
 use crate::server::Trace;
+use crate::site::engine::clock::{Clock, Reading, wall_micros};
 use crate::store::{Batch, Reader, Store, damaged};
 
 const LEDGER: &str = "ledger";
@@ -18,7 +18,7 @@ const LEDGER: &str = "ledger";
 const CLOCK: &str = "clock";
 const INSTANCE: &str = "instance";
 
-pub(super) struct Journal {
+pub(in crate::site) struct Journal {
     store: Store,
     pub clock: Clock,
     pub rebooted: bool,

@@ -11,17 +11,19 @@ use sublet_scenario::limits;
 use tonic::codegen::BoxStream;
 use tonic::{Code, Request, Response, Status};
 
-use super::engine::{rejected, stopped};
+use super::views;
 use super::watch::watch;
-use super::{Site, audit, views};
 use crate::server::{Access, Caller, Outcome, at_most, invalid, refusal};
+use crate::site::Site;
+use crate::site::commit::audit;
+use crate::site::engine::{rejected, stopped};
 
 const USUAL_DECISIONS: u32 = 100;
 const MOST_DECISIONS: u32 = 10_000;
 const BACKUP_PART_BYTES: usize = 256 << 10;
 
 #[derive(Clone)]
-pub(super) struct Service(pub Arc<Site>);
+pub(in crate::site) struct Service(pub Arc<Site>);
 
 impl Service {
     fn admit<T>(&self, request: Request<T>, access: Access<'_>) -> Result<(Caller, T), Status> {

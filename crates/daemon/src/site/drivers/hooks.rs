@@ -14,10 +14,10 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use super::SiteOptions;
-use super::engine::Engine;
 use super::node_lock::NodeLock;
 use crate::server::{Metrics, Trace};
+use crate::site::SiteOptions;
+use crate::site::engine::Engine;
 
 /// `EX_TEMPFAIL`.
 const STILL_DRAINING: i32 = 75;
@@ -27,7 +27,7 @@ const KEPT_BYTES: usize = 300;
 /// What a hook left running in the background may keep its outputs open.
 const LAST_WORDS: Duration = Duration::from_millis(50);
 
-pub(super) struct HookRunner {
+pub(in crate::site) struct HookRunner {
     site: String,
     locks: PathBuf,
     /// The scenario file's, where hooks run.
