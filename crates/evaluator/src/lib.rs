@@ -17,33 +17,17 @@
 //! Work is spread over the current `rayon` pool. The result does not depend on its size.
 #![warn(missing_docs)]
 
-mod advise;
-mod compare;
-mod counts;
-mod distribution;
-mod exact;
-mod federation;
-mod figures;
-mod fit;
-mod prediction;
-mod sensitivity;
-mod settle;
-mod simulate;
+// This crate is the promise: what it names only grows. The crates behind it may change freely.
+#[doc(inline)]
+pub use sublet_engines::{
+    Coalescing, CostRate, Costs, Engine, Error, Figures, ImportantState, Intervals, JobFigures,
+    Options, Prediction, QueueFigures, SiteFigures, WorkloadFigures, predict,
+};
+#[doc(inline)]
+pub use sublet_studies::{
+    Advice, Difference, Fit, Level, Objective, Search, Sensitivity, advise, compare, crossings,
+    fit, peak_together, sensitivity,
+};
 
-pub use advise::{Advice, Objective, Search, advise};
-pub use compare::{Difference, compare, crossings};
-pub use distribution::CostRate;
-pub use exact::coalesce::{Coalescing, ImportantState};
-pub use figures::{Costs, Figures, JobFigures, QueueFigures, SiteFigures, WorkloadFigures};
-pub use fit::{Fit, Level, fit, peak_together};
-pub use prediction::{Engine, Error, Intervals, Options, Prediction, predict};
-pub use sensitivity::{Sensitivity, sensitivity};
-
-/// What sublet's own testbed needs to hold a live run against the model. Not a stable interface.
 #[doc(hidden)]
-pub mod replay {
-    pub use crate::figures::{Usage, WorkloadUsage};
-    pub use crate::simulate::estimate;
-    pub use crate::simulate::script::{Action, Holding, Replay, Script, Step, total_range};
-    pub use crate::simulate::sized::Work;
-}
+pub use sublet_engines::replay;

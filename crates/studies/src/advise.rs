@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
+use sublet_engines::{Error, Options, Prediction, predict};
 use sublet_scenario::{Axis, Scenario};
 
-use crate::{Difference, Error, Options, Prediction, compare, predict};
+use crate::{Difference, compare, with_alone};
 
 /// A grid of up to this many points is searched whole.
 const MOST_FOR_ALL: u64 = 512;
@@ -154,7 +155,7 @@ pub fn advise(
         (0..axis.values.len()).try_for_each(|value| load(&[axis.setting(value)]).map(drop))?;
     }
     let exhaustive = !search.axes.is_empty() && Axis::points(&axes) <= MOST_FOR_ALL;
-    let mut judging = Options { alone: search.fair, ..options.clone() };
+    let mut judging = with_alone(options, search.fair);
     if !exhaustive {
         (judging.max_states, judging.max_events) =
             (options.max_states.min(ROUGH_STATES), ROUGH_EVENTS);
@@ -207,12 +208,11 @@ pub fn advise(
         }
     }
 
-    let fresh = Options { seed: options.seed.wrapping_add(1), alone: true, ..options.clone() };
-    let fresh = if exhaustive {
-        fresh
-    } else {
-        Options { max_states: fresh.max_states.min(10 * ROUGH_STATES), ..fresh }
-    };
+    let mut fresh = with_alone(options, true);
+    fresh.seed = options.seed.wrapping_add(1);
+    if !exhaustive {
+        fresh.max_states = fresh.max_states.min(10 * ROUGH_STATES);
+    }
     let (settings, mut warnings) = (settings(&axes, &best), Vec::new());
     let pair = [baseline, load(&settings)?].map(|it| part(it, SEEN, 1.0));
     let mut confirmed = compare(&pair[..if settings.is_empty() { 1 } else { 2 }], &fresh)?;
@@ -232,10 +232,11 @@ pub fn advise(
     // A saving that chance could explain is not claimed.
     let highest = best.intervals.as_ref().map_or(best.figures.costs.total, |it| it.total[1]);
     let shares = best.figures.sites.values().any(|site| site.borrowed > 0.0);
+    (fresh.alone, fresh.max_events) = (false, 5 * ROUGH_EVENTS);
     let nodes_saved = nodes_saved(
         &pair[1],
         if shares { highest - best.figures.costs.operating } else { f64::INFINITY },
-        &Options { alone: false, max_events: 5 * ROUGH_EVENTS, ..fresh },
+        &fresh,
     )?;
     Ok(Advice {
         settings,

@@ -1,9 +1,10 @@
 //! How the cost answers to small changes of load, variance, nodes and prices.
 
 use serde::Serialize;
+use sublet_engines::{Error, Options, predict};
 use sublet_scenario::Scenario;
 
-use crate::{Difference, Error, Options, compare};
+use crate::{Difference, compare, with_alone};
 
 /// Load, variance and prices are raised by this share.
 const STEP: f64 = 0.1;
@@ -25,10 +26,10 @@ pub struct Sensitivity {
 /// The effect of 10% more load, variance and price, and of one more node in each pool.
 ///
 /// # Errors
-/// As [`crate::predict`].
+/// As [`predict`].
 pub fn sensitivity(scenario: &Scenario, options: &Options) -> Result<Vec<Sensitivity>, Error> {
-    let (options, more) = (Options { alone: false, ..options.clone() }, 1.0 + STEP);
-    let base = crate::predict(scenario, &options)?;
+    let (options, more) = (with_alone(options, false), 1.0 + STEP);
+    let base = predict(scenario, &options)?;
     let mut pools = Vec::new();
     for (at, site) in scenario.sites.iter().enumerate() {
         pools.extend(site.pools.iter().enumerate().map(|(place, pool)| {

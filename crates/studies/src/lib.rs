@@ -1,0 +1,23 @@
+//! Questions that take many predictions, or that come before one: fits, comparisons, sweeps and advice.
+//!
+//! Internal to sublet. `sublet-evaluator` offers some of it, and those items may only grow.
+#![warn(missing_docs)]
+
+mod advise;
+mod compare;
+mod fit;
+mod sensitivity;
+
+use sublet_engines::Options;
+
+pub use advise::{Advice, Objective, Search, advise};
+pub use compare::{Difference, compare, crossings};
+pub use fit::{Fit, Level, fit, peak_together};
+pub use sensitivity::{Sensitivity, sensitivity};
+
+/// The same options, but for whether each site is also predicted with no sharing.
+fn with_alone(options: &Options, alone: bool) -> Options {
+    let mut options = options.clone();
+    options.alone = alone;
+    options
+}
