@@ -25,6 +25,6 @@ pub fn neighbours<'a>(brokers: &'a [Name], own: &str, connectivity: f64) -> Vec<
 
 /// The one broker that hears a site first-hand. When a broker comes or goes, only its sites move.
 pub fn monitor_of<'a>(brokers: &'a [Name], site: &str) -> Option<&'a Name> {
-    let luck = Seed(0).of(site);
-    brokers.iter().max_by_key(|broker| luck.of(broker).0)
+    let seed = Seed(0).of(site);
+    brokers.iter().max_by_key(|broker| seed.of(broker).0)
 }

@@ -52,7 +52,7 @@ pub(crate) struct Counts<'a> {
     pub away: FixedBitSet,
     /// By site: something has changed there since the last settling. The others have no node to
     /// offer their own workloads.
-    pub stirred: Vec<bool>,
+    pub needs_settling: Vec<bool>,
     pub guests: Vec<FixedBitSet>,
     pub locals: Vec<FixedBitSet>,
     /// Net changes since the last `take_changes`, indexed like `holding`.
@@ -86,7 +86,7 @@ impl<'a> Counts<'a> {
             short: nobody.clone(),
             surplus: nobody.clone(),
             away: nobody,
-            stirred: vec![true; sites],
+            needs_settling: vec![true; sites],
             unready: vec![0; if pool.finish_moves { workloads * sites } else { 0 }],
             site_demand: vec![0; sites],
             tickets: vec![0; if pool.has_market { workloads * sites } else { 0 }],
@@ -115,7 +115,7 @@ impl<'a> Counts<'a> {
     #[inline]
     pub fn set_demand(&mut self, workload: usize, nodes: u32) {
         let home = self.pool.workloads[workload].home;
-        self.stirred[home] = true;
+        self.needs_settling[home] = true;
         let at_site = &mut self.site_demand[home];
         *at_site = *at_site + u64::from(nodes)
             - u64::from(std::mem::replace(&mut self.demand[workload], nodes));
@@ -126,7 +126,7 @@ impl<'a> Counts<'a> {
     /// Idle nodes fail, or nodes return idle.
     #[inline]
     pub fn change_up(&mut self, site: usize, by: i32) {
-        self.stirred[site] = true;
+        self.needs_settling[site] = true;
         let supply = &mut self.supply[site];
         for count in [&mut supply.up, &mut supply.idle, &mut self.idle] {
             *count = count.wrapping_add_signed(by);
@@ -140,7 +140,7 @@ impl<'a> Counts<'a> {
     pub fn shift(&mut self, Change { workload, site, by }: Change) {
         let add = |count: &mut u32, by: i32| *count = count.wrapping_add_signed(by);
         let (cell, home) = (self.cell(workload, site), self.pool.workloads[workload].home);
-        (self.stirred[site], self.stirred[home]) = (true, true);
+        (self.needs_settling[site], self.needs_settling[home]) = (true, true);
         add(&mut self.holding[cell], by);
         add(&mut self.held[workload], by);
         add(&mut self.supply[site].idle, -by);
@@ -177,7 +177,7 @@ impl<'a> Counts<'a> {
     #[inline]
     pub fn mark_settled(&mut self) {
         if self.pool.homes_stand_alone {
-            self.stirred.fill(false);
+            self.needs_settling.fill(false);
         }
     }
 
@@ -222,7 +222,8 @@ impl<'a> Counts<'a> {
         let cell = self.cell(workload, site);
         if let Some(unready) = self.unready.get_mut(cell) {
             *unready = unready.wrapping_add_signed(by);
-            (self.stirred[site], self.stirred[self.pool.workloads[workload].home]) = (true, true);
+            (self.needs_settling[site], self.needs_settling[self.pool.workloads[workload].home]) =
+                (true, true);
             self.surplus.insert(workload);
         }
     }

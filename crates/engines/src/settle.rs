@@ -5,7 +5,7 @@ use sublet_policy::{self as policy, Borrower, Choice, Home, Source, Victim};
 
 use crate::counts::{Change, Counts};
 
-/// Follows a settling, and supplies its luck.
+/// Follows a settling, and draws its lots.
 pub(crate) trait Observer {
     /// `busy` if the node was taken from another workload.
     fn gained(&mut self, workload: usize, site: usize, busy: bool);
@@ -49,10 +49,10 @@ impl Counts<'_> {
         }
         loop {
             if let Some((workload, node)) =
-                self.first_stirred(&self.short, |at| Some((at, self.served(at, observer)?)))
+                self.first_unsettled(&self.short, |at| Some((at, self.served(at, observer)?)))
             {
                 self.take_home_node(workload, node, observer);
-            } else if let Some((workload, lender, node)) = self.first_stirred(&self.away, |at| {
+            } else if let Some((workload, lender, node)) = self.first_unsettled(&self.away, |at| {
                 let node = self.home_node(at, false, observer)?;
                 Some((at, self.last_lender(at)?, node))
             }) {
@@ -73,12 +73,15 @@ impl Counts<'_> {
     }
 
     #[inline]
-    fn first_stirred<T>(
+    fn first_unsettled<T>(
         &self,
         workloads: &FixedBitSet,
         find: impl Fn(usize) -> Option<T>,
     ) -> Option<T> {
-        workloads.ones().filter(|at| self.stirred[self.pool.workloads[*at].home]).find_map(find)
+        workloads
+            .ones()
+            .filter(|at| self.needs_settling[self.pool.workloads[*at].home])
+            .find_map(find)
     }
 
     /// After a settling: whether a workload of the site tried to borrow, and is still short.

@@ -23,7 +23,7 @@ pub struct Step {
 
 #[derive(Debug, Clone)]
 pub struct Job {
-    luck: Seed,
+    seed: Seed,
     ticks: u64,
     done: u64,
     /// When the last step ended, unless the job has had to wait since.
@@ -32,9 +32,9 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(luck: Seed, site: &str, workload: &str) -> Self {
+    pub fn new(seed: Seed, site: &str, workload: &str) -> Self {
         Self {
-            luck: luck.of("noise").of(site).of(workload),
+            seed: seed.of("noise").of(site).of(workload),
             ticks: 0,
             done: 0,
             free_since: None,
@@ -69,7 +69,7 @@ impl Job {
         let start = self.free_since.take().unwrap_or(self.now(quorum));
         let Some(nodes) = nodes else { return };
         let (number, step, dice) =
-            (self.done + 1, self.done % quorum.steps + 1, &mut self.luck.nth(self.done).stream());
+            (self.done + 1, self.done % quorum.steps + 1, &mut self.seed.nth(self.done).stream());
         let disturbed = |ends: &[&String], usual: f64| {
             let now = quorum
                 .disturbances

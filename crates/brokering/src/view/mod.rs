@@ -57,9 +57,10 @@ impl View {
     pub fn set_sites(&mut self, now: Micros, listed: &BTreeMap<Name, Name>) {
         self.listed = listed.keys().cloned().collect();
         for name in listed.keys() {
-            self.sites
-                .entry(name.clone())
-                .or_insert_with(|| Site { luck: Seed(self.origin).of(name).0, ..Site::default() });
+            self.sites.entry(name.clone()).or_insert_with(|| Site {
+                tie_break: Seed(self.origin).of(name).0,
+                ..Site::default()
+            });
         }
         for name in self.sites.keys().cloned().collect::<Vec<_>>() {
             let Some(site) = self.sites.get_mut(&name) else { continue };
@@ -126,8 +127,11 @@ impl View {
         if !self.log.reach(id, now) || !has_room {
             return;
         }
-        let fresh =
-            || Site { last_listed: now, luck: Seed(self.origin).of(&name).0, ..Site::default() };
+        let fresh = || Site {
+            last_listed: now,
+            tie_break: Seed(self.origin).of(&name).0,
+            ..Site::default()
+        };
         let site = self.sites.entry(name.clone()).or_insert_with(fresh);
         let part = match &news.fact {
             Fact::Load(_) => 0,
@@ -241,8 +245,8 @@ impl View {
         let keys = offered.then(|| site.keys(now, self.rivals));
         let before = std::mem::replace(&mut site.keys, keys);
         for (at, order) in self.orders.iter_mut().enumerate() {
-            let [old, new] =
-                [before, keys].map(|keys| keys.map(|keys| (keys[at], site.luck, name.clone())));
+            let [old, new] = [before, keys]
+                .map(|keys| keys.map(|keys| (keys[at], site.tie_break, name.clone())));
             if old != new {
                 old.inspect(|old| _ = order.remove(old));
                 order.extend(new);

@@ -59,10 +59,10 @@ impl View {
             }
             Selector::Random => {
                 // A stride, and not the next by name, so that a site after a full one is no likelier.
-                let (count, luck) = (self.listed.len(), Seed(self.origin).nth(self.placements));
+                let (count, seed) = (self.listed.len(), Seed(self.origin).nth(self.placements));
                 let draws = (0..8.min(count as u64))
-                    .map(move |at| &self.listed[luck.nth(at).0 as usize % count]);
-                Box::new(draws.chain(round(luck.0 as usize % count.max(1))))
+                    .map(move |at| &self.listed[seed.nth(at).0 as usize % count]);
+                Box::new(draws.chain(round(seed.0 as usize % count.max(1))))
             }
             sorted => Box::new(self.orders[sorted as usize].iter().map(|(.., site)| site)),
         }

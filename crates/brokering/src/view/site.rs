@@ -33,7 +33,7 @@ pub(super) struct Site {
     pub unannounced: u64,
     pub last_used: i64,
     /// Breaks ties, differently at each broker so that they do not all pick the same site.
-    pub luck: u64,
+    pub tie_break: u64,
     pub keys: Option<Keys>,
 }
 

@@ -149,8 +149,8 @@ impl Walker<'_> {
         (cell, cost)
     }
 
-    fn walk(&self, luck: Seed, steps: u64) -> Result<BTreeMap<Cell, Merged>, String> {
-        let (words, dice) = (self.layout.words, &mut luck.stream());
+    fn walk(&self, seed: Seed, steps: u64) -> Result<BTreeMap<Cell, Merged>, String> {
+        let (words, dice) = (self.layout.words, &mut seed.stream());
         let first = Expander::new(self.pool, self.rates, &self.layout).first_settling()?;
         let mut key =
             first.keys[words * draw_weighted(&first.rates, dice.random())..][..words].to_vec();
@@ -311,10 +311,10 @@ fn attempt(
             cost_threshold,
             deadline,
         };
-        let luck = Seed(options.seed).of(&pool.sites[0].pool.name);
+        let seed = Seed(options.seed).of(&pool.sites[0].pool.name);
         let walks: Vec<_> = (0..WALKS as u64)
             .into_par_iter()
-            .map(|walk| solve(walker.walk(luck.nth(walk), steps)?))
+            .map(|walk| solve(walker.walk(seed.nth(walk), steps)?))
             .collect::<Result<_, _>>()?;
         let (mut histogram, mut all) = (Histogram::default(), BTreeMap::<Cell, Merged>::new());
         for (walk, usage) in walks.into_iter().zip(&mut usages) {

@@ -84,7 +84,7 @@ struct Source<'a> {
     /// What holds at the start.
     first: Event,
     pattern: Pattern<'a>,
-    luck: Seed,
+    seed: Seed,
     /// How far off its partner is, if it has one: the other source that takes the same node down, or a
     /// queue's ticks and the model that gives their jobs.
     twin: isize,
@@ -99,7 +99,7 @@ pub(super) struct Sources<'a> {
 }
 
 impl<'a> Sources<'a> {
-    pub fn new(federation: &Federation<'a>, luck: Seed) -> Self {
+    pub fn new(federation: &Federation<'a>, seed: Seed) -> Self {
         let (mut ranked, mut levels, mut known) = (Vec::new(), Vec::new(), BTreeMap::new());
         let (mut nodes, mut opening) = (Vec::new(), BTreeMap::new());
         for (pool, members) in federation.pools.iter().enumerate() {
@@ -118,17 +118,17 @@ impl<'a> Sources<'a> {
                 };
                 let site = members.sites[workload.home].name;
                 let first = Event::Demand { pool, workload: at, nodes: first };
-                let luck = luck.of("demand").of(site).of(workload.name);
+                let seed = seed.of("demand").of(site).of(workload.name);
                 let (rank, twin) = (
                     rank(workload.priority, site, workload.name),
                     isize::from(workload.period().is_some()),
                 );
-                ranked.push((rank, Source { first, pattern, luck, twin }));
+                ranked.push((rank, Source { first, pattern, seed, twin }));
                 if let Some(period) = workload.period() {
                     let first = Event::Tick { pool, workload: at, jobs: 0 };
                     ranked.push((
                         rank,
-                        Source { first, pattern: Pattern::Ticks(span(period)), luck, twin: -1 },
+                        Source { first, pattern: Pattern::Ticks(span(period)), seed, twin: -1 },
                     ));
                     opening.insert(
                         (pool, at),
@@ -137,7 +137,7 @@ impl<'a> Sources<'a> {
                 }
             }
             for (at, site) in members.sites.iter().enumerate() {
-                let luck = luck.of("failures").of(site.name);
+                let seed = seed.of("failures").of(site.name);
                 for (node, name) in site.pool.nodes.iter().enumerate() {
                     let failures = site.pool.failures.map(|it| Pattern::Failures {
                         up: it.up.into(),
@@ -160,7 +160,7 @@ impl<'a> Sources<'a> {
                         nodes.extend(pattern.map(|pattern| Source {
                             first,
                             pattern,
-                            luck: luck.of(name),
+                            seed: seed.of(name),
                             twin: if paired { twin } else { 0 },
                         }));
                     }
@@ -193,7 +193,7 @@ impl<'a> Sources<'a> {
                 event: source.first,
                 place: 0,
                 level: if let Event::Demand { nodes, .. } = source.first { nodes } else { 0 },
-                stream: source.luck.nth(run).stream(),
+                stream: source.seed.nth(run).stream(),
             })
             .collect();
         let queue = (cursors.iter_mut().enumerate())

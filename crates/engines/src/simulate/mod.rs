@@ -70,7 +70,7 @@ impl Plan {
 struct Simulator<'a> {
     federation: &'a Federation<'a>,
     sources: Sources<'a>,
-    luck: Seed,
+    seed: Seed,
     pace: Pace,
     max_events: f64,
 }
@@ -129,11 +129,11 @@ pub fn estimate(values: &[f64]) -> (f64, f64) {
 }
 
 impl<'a> Simulator<'a> {
-    fn new(federation: &'a Federation<'a>, luck: Seed) -> Self {
+    fn new(federation: &'a Federation<'a>, seed: Seed) -> Self {
         Self {
             federation,
-            sources: Sources::new(federation, luck),
-            luck,
+            sources: Sources::new(federation, seed),
+            seed,
             pace: Pace::of(federation),
             max_events: MOST_EVENTS as f64,
         }
@@ -153,12 +153,12 @@ impl<'a> Simulator<'a> {
     }
 
     fn run(&self, number: usize, plan: Plan) -> Outcome {
-        let luck = self.luck.nth(number as u64);
+        let seed = self.seed.nth(number as u64);
         let mut load = self.sources.start(number as u64);
-        let mut run = Run::new(self.federation, luck);
+        let mut run = Run::new(self.federation, seed);
         run.open(self.sources.first_demands());
         // A random start keeps a load with a fixed period from being cut at one phase every time.
-        let start = micros(plan.warm_up * (1.0 + luck.stream().random::<f64>()));
+        let start = micros(plan.warm_up * (1.0 + seed.stream().random::<f64>()));
         let length = micros(plan.length).max(2);
         run.play(&mut load, start);
         run.meter.rates = Some(Histogram::default());

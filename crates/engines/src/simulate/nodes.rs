@@ -62,7 +62,7 @@ struct Holder {
     home_nodes: FixedBitSet,
     /// Site and node, oldest first.
     leases: Vec<(usize, usize)>,
-    luck: Seed,
+    seed: Seed,
     draws: Draws,
     /// Sites and nodes that it will not take.
     avoided: Vec<(usize, usize)>,
@@ -76,22 +76,22 @@ pub(super) struct Nodes<'a> {
     holders: Vec<Holder>,
     /// `None` where terms cannot matter.
     terms: Vec<Option<Sampler>>,
-    luck: Seed,
+    seed: Seed,
 }
 
 impl<'a> Nodes<'a> {
-    pub fn new(index: usize, pool: &'a Pool<'a>, luck: Seed) -> Self {
+    pub fn new(index: usize, pool: &'a Pool<'a>, seed: Seed) -> Self {
         let holder = |workload: &crate::federation::Workload<'_>| Holder {
             home_nodes: FixedBitSet::with_capacity(pool.sites[workload.home].nodes as usize),
             leases: Vec::new(),
-            luck: luck.borrowing(pool.sites[workload.home].name, workload.name),
+            seed: seed.borrowing(pool.sites[workload.home].name, workload.name),
             draws: Draws::default(),
             avoided: Vec::new(),
         };
         Self {
             index,
             pool,
-            luck,
+            seed,
             nodes: pool
                 .sites
                 .iter()
@@ -176,7 +176,7 @@ impl<'a> Nodes<'a> {
     pub fn start_cycle(&self, site: usize, last: Option<TermEnd>, terms: &mut Terms) {
         let (of, last) = (&self.pool.sites[site], last.unwrap_or_default());
         if has_cycles(&of.pool.policy, of.decay_steps) {
-            let length = cycle_seed(self.luck, of.name, &of.pool.name).term(
+            let length = cycle_seed(self.seed, of.name, &of.pool.name).term(
                 &of.pool.policy.cycle.into(),
                 0,
                 last.term,
@@ -220,7 +220,7 @@ impl<'a> Nodes<'a> {
     /// Queues the end of the term that starts at `start.time`.
     pub fn start_term(&self, guest: usize, start: TermEnd, terms: &mut Terms) {
         if let Some(sampler) = &self.terms[start.site] {
-            let length = span(self.holders[guest].luck.term(sampler, start.draw, start.term));
+            let length = span(self.holders[guest].seed.term(sampler, start.draw, start.term));
             let time = start.time.saturating_add(length);
             terms.queue.push(Reverse(TermEnd { time, term: start.term + 1, ..start }));
         }
@@ -284,6 +284,6 @@ impl Observer for Follower<'_, '_> {
 
     fn draw_lot(&mut self, workload: usize, idle: &[u32]) -> Option<usize> {
         let holder = &self.nodes.holders[workload];
-        Some(draw_lot(idle, holder.luck.lot(holder.draws.upcoming())))
+        Some(draw_lot(idle, holder.seed.lot(holder.draws.upcoming())))
     }
 }

@@ -9,7 +9,7 @@ use super::Micros;
 use super::load::{Event, Load};
 use super::meter::Meter;
 use super::nodes::{Ending, Follower, Nodes, Terms};
-use super::sized::{Done, Sized, Work};
+use super::sized::{Done, SelfSizing, Work};
 use super::trade::Trading;
 use crate::counts::{Change, Counts};
 use crate::federation::Federation;
@@ -24,18 +24,18 @@ pub(super) struct Run<'a> {
     pub events: u64,
     trading: Option<Trading>,
     /// By workload, for those that size themselves.
-    sized: BTreeMap<usize, Sized>,
+    sized: BTreeMap<usize, SelfSizing>,
     /// What they have done, while that is wanted.
     pub work: Option<BTreeMap<usize, Work>>,
 }
 
 impl<'a> Run<'a> {
     /// Every node up and idle, and no demand.
-    pub fn new(federation: &'a Federation<'a>, luck: Seed) -> Self {
+    pub fn new(federation: &'a Federation<'a>, seed: Seed) -> Self {
         let pools = || federation.pools.iter();
         let mut run = Self {
             counts: pools().map(Counts::new).collect(),
-            nodes: pools().enumerate().map(|(at, pool)| Nodes::new(at, pool, luck)).collect(),
+            nodes: pools().enumerate().map(|(at, pool)| Nodes::new(at, pool, seed)).collect(),
             terms: Terms::default(),
             changes: Vec::new(),
             meter: Meter::new(federation),
@@ -43,7 +43,7 @@ impl<'a> Run<'a> {
             trading: Trading::new(federation),
             sized: pools()
                 .flat_map(|pool| &pool.workloads)
-                .filter_map(|it| Some((it.id, Sized::new(it, luck)?)))
+                .filter_map(|it| Some((it.id, SelfSizing::new(it, seed)?)))
                 .collect(),
             work: None,
         };

@@ -22,7 +22,7 @@ pub(super) enum Done {
     Step(Step, bool),
 }
 
-pub(super) enum Sized {
+pub(super) enum SelfSizing {
     Queue { backlog: Backlog, controller: Controller, open: Option<u64> },
     Quorum { job: Job, mapping: Mapping },
 }
@@ -35,14 +35,14 @@ pub(super) struct Ticked {
     pub done: Option<Done>,
 }
 
-impl Sized {
-    pub fn new(workload: &Workload<'_>, luck: Seed) -> Option<Self> {
+impl SelfSizing {
+    pub fn new(workload: &Workload<'_>, seed: Seed) -> Option<Self> {
         let queue = workload.spec.queue.map(|it| Self::Queue {
             backlog: Backlog::new(it),
             controller: Controller::default(),
             open: None,
         });
-        let job = || Job::new(luck, workload.facts().site, workload.name);
+        let job = || Job::new(seed, workload.facts().site, workload.name);
         queue.or_else(|| {
             workload
                 .spec
