@@ -47,6 +47,12 @@ impl From<sublet_evaluator::Error> for Failure {
     }
 }
 
+impl From<sublet_studies::InputError> for Failure {
+    fn from(error: sublet_studies::InputError) -> Self {
+        Self::input(error)
+    }
+}
+
 impl From<sublet_client::Error> for Failure {
     fn from(error: sublet_client::Error) -> Self {
         use sublet_client::Error::{Ended, NoBroker, Refused, Undecided, Unreachable};

@@ -64,15 +64,7 @@ fn auction(
     let warnings = Vec::from_iter((vickrey && displaced.is_none()).then(|| "Vickrey payments need exact clearings, with and without each winner, so winners pay their bids; with at most 500 bidders, a longer --time-limit may help".to_owned()));
     warn(&warnings);
     let rule = if displaced.is_some() { "vickrey" } else { "pay-as-bid" };
-    let payments = displaced.unwrap_or_else(|| {
-        named
-            .auction
-            .bids
-            .iter()
-            .zip(&clearing.won)
-            .map(|(bid, won)| won.map_or(0.0, |at| bid[at].value))
-            .collect()
-    });
+    let payments = displaced.unwrap_or_else(|| named.auction.pay_as_bid(&clearing));
     let winners = named.bidders.iter().zip(&clearing.won).zip(&payments);
     let winners: Vec<_> = winners
         .filter_map(|((bidder, won), payment)| {

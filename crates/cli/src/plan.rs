@@ -33,17 +33,14 @@ pub fn loader(settings: &[String]) -> Loader {
 }
 
 impl Source {
-    /// With further settings, and no warnings.
-    pub fn with(&self, settings: &[String]) -> Result<Scenario, sublet_scenario::Error> {
-        let loader = self
-            .from
-            .iter()
-            .fold(settings.iter().fold(loader(&self.settings), Loader::set), Loader::from);
-        self.to.iter().fold(loader, Loader::to).load(&self.file)
+    pub fn for_study(&self) -> sublet_studies::Source {
+        let Self { file, settings, from, to } = self.clone();
+        sublet_studies::Source { file, settings, from, to }
     }
 
+    /// It also prints the scenario's warnings.
     pub fn load(&self) -> Result<Scenario, Failure> {
-        let scenario = self.with(&[])?;
+        let scenario = self.for_study().load_with(&[])?;
         warn(&scenario.warnings);
         Ok(scenario)
     }
@@ -201,26 +198,9 @@ pub async fn validate(args: Validate, output: Output) -> Result<(), Failure> {
         bar.finish_and_clear();
         outcome?.ok_or(Failure::silent(130))
     };
-    let mut run = play(&scenario, &daemons).await?;
-    // What leaving bad nodes gains shows only beside a run that stays on them.
-    let moved = run
-        .jobs
-        .iter()
-        .filter(|(_, it)| it.placements.len() > 1)
-        .filter_map(|(name, _)| name.split_once('/'));
-    let staying: Vec<String> = moved
-        .map(|(site, name)| format!("site.{site}.workload.{name}.quorum.reconfigure=false"))
-        .collect();
-    if let (Daemons::Launch(launch), false) = (&daemons, staying.is_empty()) {
-        let daemons = Daemons::Launch(Launch {
-            settings: [&launch.settings[..], &staying].concat(),
-            ..launch.clone()
-        });
-        let mut second = play(&source.with(&staying)?, &daemons).await?;
-        run.jobs.iter_mut().for_each(|(name, it)| {
-            it.without_reconfiguration = second.jobs.remove(name).map(Box::new)
-        });
-    }
+    let mut run =
+        sublet_testbed::validate_with_baseline(&source.for_study(), &scenario, &daemons, play)
+            .await?;
     run.warnings.extend(run.predicted.warnings.clone());
     warn(&run.warnings);
     run.warnings.splice(..0, scenario.warnings.clone());

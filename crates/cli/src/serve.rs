@@ -249,14 +249,7 @@ pub async fn health(args: Health, output: Output) -> Result<(), Failure> {
 pub fn certs(args: Certs, output: Output) -> Result<(), Failure> {
     let mut identities = args.identities.clone();
     if let Some(file) = args.scenario() {
-        identities.push(Identity::Registry);
-        let scenario = Loader::new().for_daemon().load(file)?;
-        identities.extend(scenario.market.map(|_| Identity::Market));
-        for site in scenario.sites {
-            let name = || site.name.clone();
-            identities.extend([Identity::Site(name()), Identity::Operator(Some(name()))]);
-            identities.extend([Identity::Manager(name(), None), Identity::Reader(Some(name()))]);
-        }
+        identities.extend(sublet_daemon::identities_of(&Loader::new().for_daemon().load(file)?));
     }
     output.files(sublet_daemon::issue_certificates(&args.out, &identities, &args.hosts, args.days)?)
 }

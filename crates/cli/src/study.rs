@@ -1,22 +1,18 @@
 //! `fit`, `compare`, `advise` and `capacity`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use serde::Serialize;
 use serde_json::json;
 use sublet_evaluator::{Difference, Prediction, Search};
-use sublet_report::Fitted;
-use sublet_scenario::{Axis, Demand, Scenario, Trace, setting_value, with_settings};
-
+use sublet_scenario::{Scenario, Trace, setting_value};
 use sublet_sizing::{TooLarge, Yardsticks, controlled};
+use sublet_studies::{blame_axes, check_axes};
 
-use crate::args::{Advise, Capacity, Compare, Fit, Objective, Predict, Source};
+use crate::args::{Advise, Capacity, Compare, Fit, Objective, Predict};
 use crate::failure::Failure;
 use crate::output::{Output, is_another_kind, warn, write_file};
 use crate::plan::{predicting, stamped};
-
-const MOST_COMPARED: u64 = 64;
 
 pub fn fit(args: &Fit, output: Output) -> Result<(), Failure> {
     args.artifacts.check()?;
@@ -30,57 +26,14 @@ pub fn fit(args: &Fit, output: Output) -> Result<(), Failure> {
         trace.decimal = args.decimal.as_ref().and_then(|mark| mark.chars().next());
         trace.read(args.from.clone(), args.to.clone())
     };
-    let recorded = args.files.iter().map(read).collect::<Result<Vec<_>, _>>()?;
-    let (mut all, mut warnings) = (Vec::<Fitted<'_>>::new(), Vec::new());
-    for (file, data) in args.files.iter().zip(&recorded) {
-        let stem = Path::new(file)
-            .file_stem()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
-        let mut name = if recorded.len() == 1 { args.name.clone() } else { stem };
-        while all.iter().any(|it| it.name == name) {
-            name = format!("{name}-{}", all.len() + 1);
-        }
-        let fit = sublet_evaluator::fit(data, args.levels.into());
-        warnings.extend(
-            data.warnings
-                .iter()
-                .cloned()
-                .chain(fit.warnings.iter().map(|it| format!("{file}: {it}"))),
-        );
-        warnings.extend(all.iter().filter_map(|other| {
-            let correlation = sublet_evaluator::peak_together(other.data, data)?;
-            let (how, effect) = if correlation > 0.0 { ("together", "overstate") } else { ("apart", "understate") };
-            Some(format!("{} and {file} peak {how}, with a correlation of {correlation:.2}. Their models are independent, and will {effect} what sharing saves; replay the recordings, with `trace`", other.file))
-        }));
-        all.push(Fitted { name, file, data, fit });
-    }
+    let recordings = args.files.iter().map(|file| read(file).map(|data| (file.as_str(), data)));
+    let recordings = recordings.collect::<Result<Vec<_>, _>>()?;
+    let (fits, warnings) = sublet_studies::fit_each(&recordings, args.levels.into(), &args.name);
     warn(&warnings);
-    args.artifacts.write(&sublet_report::fit(&all), &warnings)?;
-    let toml = all.iter().map(Fitted::toml).collect::<Vec<_>>().join("\n");
-    let demands: BTreeMap<_, _> = all.iter().map(|it| (&it.name, &it.fit)).collect();
+    args.artifacts.write(&sublet_report::fit(&fits), &warnings)?;
+    let toml = fits.iter().map(sublet_report::demand_table).collect::<Vec<_>>().join("\n");
+    let demands: BTreeMap<_, _> = fits.iter().map(|named| (&named.name, &named.fit)).collect();
     output.show(&json!({ "demands": demands, "toml": toml, "warnings": warnings, "version": env!("CARGO_PKG_VERSION") }), || &toml)
-}
-
-/// Refuses a key that is varied twice, of which only the last would count.
-pub fn check_axes(axes: &[Axis]) -> Result<(), Failure> {
-    match axes.iter().enumerate().find(|(at, axis)| axes[..*at].iter().any(|it| it.key == axis.key))
-    {
-        Some((_, axis)) => Err(Failure::input(format!(
-            "--vary {}: it is varied twice; list its values once",
-            axis.key
-        ))),
-        None => Ok(()),
-    }
-}
-
-/// A fault in a setting names the flag that it came from.
-pub fn blame_axes(axes: &[Axis], fault: impl ToString) -> Failure {
-    let blame = |message: String, axis: &Axis| {
-        message.replace(&format!("--set {}=", axis.key), &format!("--vary {}=", axis.key))
-    };
-    Failure::input(axes.iter().fold(fault.to_string(), blame))
 }
 
 pub fn compare(args: &Compare, output: Output) -> Result<(), Failure> {
@@ -92,31 +45,10 @@ pub fn compare(args: &Compare, output: Output) -> Result<(), Failure> {
         difference: Difference,
         scenario: &'a Scenario,
     }
-    let (Predict { source, method, artifacts }, axes) = (&args.predict, &args.axes);
-    check_axes(axes)?;
-    let count = Axis::points(axes).saturating_mul(1 + args.others.len() as u64);
-    if count > MOST_COMPARED {
-        return Err(Failure::input(format!(
-            "that is {count} scenarios, over the limit of {MOST_COMPARED}; use `sublet sweep`"
-        )));
-    }
-    let (mut names, mut scenarios, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
-    for file in [&source.file].into_iter().chain(&args.others) {
-        for point in 0..Axis::points(axes) {
-            let settings: Vec<String> = axes
-                .iter()
-                .zip(Axis::point(axes, point))
-                .map(|(axis, at)| axis.setting(at))
-                .collect();
-            scenarios.push(
-                Source { file: file.clone(), ..source.clone() }
-                    .with(&settings)
-                    .map_err(|it| blame_axes(axes, it))?,
-            );
-            let file = (!args.others.is_empty()).then(|| file.display().to_string());
-            names.push(file.into_iter().chain(settings).collect::<Vec<_>>().join(" "));
-        }
-    }
+    let Predict { source, method, artifacts } = &args.predict;
+    let variants = sublet_studies::variants(&source.for_study(), &args.others, &args.axes)?;
+    let (names, scenarios): (Vec<_>, Vec<_>) =
+        variants.into_iter().map(|variant| (variant.name, variant.scenario)).unzip();
     let options = method.prepare()?;
     artifacts.check()?;
     let results = predicting(|| sublet_evaluator::compare(&scenarios, &options))?;
@@ -129,6 +61,7 @@ pub fn compare(args: &Compare, output: Output) -> Result<(), Failure> {
             scenario,
         })
         .collect();
+    let mut warnings = Vec::new();
     for it in &all {
         warnings.extend(
             it.scenario
@@ -145,35 +78,6 @@ pub fn compare(args: &Compare, output: Output) -> Result<(), Failure> {
     );
     artifacts.write(&report, &warnings)?;
     output.show(&json!({ "results": all, "warnings": warnings, "seed": options.seed, "version": env!("CARGO_PKG_VERSION") }), || &report)
-}
-
-/// The source's text with all the settings in it, and with recordings that can be found from `to`.
-fn improved(
-    source: &Source,
-    scenario: &Scenario,
-    settings: &[String],
-    to: &Path,
-) -> Result<String, Failure> {
-    let folder = |file: &Path| {
-        std::path::absolute(file)
-            .ok()
-            .and_then(|it| it.parent().map(Path::to_owned))
-            .unwrap_or_default()
-    };
-    let traces = scenario.demands.iter().filter(|_| folder(&source.file) != folder(to)).filter_map(
-        |(name, demand)| match demand {
-            Demand::Trace(it) => Some(format!(
-                "demand.{name}.trace={}",
-                json!(folder(&source.file).join(&it.trace).to_string_lossy())
-            )),
-            _ => None,
-        },
-    );
-    let all: Vec<String> = source.settings.iter().chain(settings).cloned().chain(traces).collect();
-    let text = sublet_scenario::read_scenario(&source.file)?;
-    with_settings(&text, &all).ok_or_else(|| {
-        Failure::failed("the scenario cannot be rewritten; add the settings by hand")
-    })
 }
 
 pub fn advise(args: &Advise, output: Output) -> Result<(), Failure> {
@@ -193,14 +97,18 @@ pub fn advise(args: &Advise, output: Output) -> Result<(), Failure> {
         Objective::P95 => sublet_evaluator::Objective::P95,
         Objective::P99 => sublet_evaluator::Objective::P99,
     };
+    let source = source.for_study();
     let advice = predicting(|| {
-        sublet_evaluator::advise(|settings| source.with(settings), &search, &options)
+        sublet_evaluator::advise(|settings| source.load_with(settings), &search, &options)
     })
     .map_err(|it| blame_axes(&args.axes, it))?;
     let warnings = [&advice.warnings[..], &advice.best.warnings].concat();
     warn(&warnings);
     if let Some(file) = &args.write {
-        write_file(file, improved(source, &scenario, &advice.settings, file)?.as_bytes())?;
+        let text = source.rewritten(&scenario, &advice.settings, file)?.ok_or_else(|| {
+            Failure::failed("the scenario cannot be rewritten; add the settings by hand")
+        })?;
+        write_file(file, text.as_bytes())?;
     }
     let report =
         sublet_report::advice(&scenario, &source.name(), &advice, search.objective, options.seed);

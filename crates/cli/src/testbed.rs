@@ -21,12 +21,11 @@ pub fn standing(file: &Path) -> Result<Testbed, Failure> {
 
 fn plan(layout: &Layout, processes: bool, image: Option<String>) -> Result<Testbed, Failure> {
     let scenario = crate::plan::loader(&layout.settings).for_daemon().load(&layout.file)?;
-    let takes_jobs = scenario.sites.iter().flat_map(|site| &site.workloads).any(|it| it.jobs);
     let program = std::env::current_exe().map_err(Failure::failed)?;
     let options = Options {
         launch: Launch { program, file: layout.file.clone(), settings: layout.settings.clone() },
         processes,
-        brokers: layout.brokers.unwrap_or(if takes_jobs { 2 } else { 0 }),
+        brokers: layout.brokers,
         first_port: layout.port,
         image,
     };
@@ -74,18 +73,23 @@ pub async fn run(command: args::Testbed, output: Output) -> Result<(), Failure> 
 }
 
 async fn status(testbed: &Testbed, file: &Path, output: Output) -> Result<(), Failure> {
-    let health = testbed.health().await?;
-    let services = testbed.services.iter().zip(&health).map(|(it, health)| {
-        json!({ "name": it.name, "role": it.role, "address": it.address(), "healthy": health.is_ok(), "fault": health.as_ref().err() })
+    let status = testbed.status().await?;
+    let services = status.services.iter().map(|service| {
+        json!({
+            "name": service.name,
+            "role": service.role,
+            "address": service.address,
+            "healthy": service.health.is_ok(),
+            "fault": service.health.as_ref().err(),
+        })
     });
     let result = json!({
-        "healthy": health.iter().all(Result::is_ok),
+        "healthy": status.is_healthy(),
         "project": testbed.project,
-        "processes": testbed.processes,
-        "tls": testbed.operator().to_string_lossy(),
+        "processes": status.processes,
+        "tls": status.tls.to_string_lossy(),
         "services": services.collect::<Vec<_>>(),
     });
-    output
-        .show(&result, || sublet_report::testbed(testbed, &health, &file.display().to_string()))?;
-    if result["healthy"] == true { Ok(()) } else { Err(Failure::silent(1)) }
+    output.show(&result, || sublet_report::testbed(&status, &file.display().to_string()))?;
+    if status.is_healthy() { Ok(()) } else { Err(Failure::silent(1)) }
 }

@@ -12,11 +12,24 @@ use rcgen::{
 };
 use sublet_client::Identity;
 use sublet_client::internal::{ANY_SITE, BROKER, FILES, REGISTRY, server_name};
+use sublet_scenario::Scenario;
 
 use crate::Error;
 
 const DAY: Duration = Duration::from_secs(86_400);
 const AUTHORITY_DAYS: u32 = 7300;
+
+/// Everyone who takes part in a scenario's federation, but for brokers, which it does not name.
+pub fn identities_of(scenario: &Scenario) -> Vec<Identity> {
+    let mut identities = vec![Identity::Registry];
+    identities.extend(scenario.market.as_ref().map(|_| Identity::Market));
+    for site in &scenario.sites {
+        let name = || site.name.clone();
+        identities.extend([Identity::Site(name()), Identity::Operator(Some(name()))]);
+        identities.extend([Identity::Manager(name(), None), Identity::Reader(Some(name()))]);
+    }
+    identities
+}
 
 /// Writes a folder of certificates under `out` for each identity, making the CA if there is none.
 /// `hosts` are further names for daemons, for clients that check the name that they dialled.

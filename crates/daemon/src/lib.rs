@@ -17,7 +17,7 @@ mod store;
 mod supervisor;
 
 pub use broker::{BrokerOptions, serve_broker};
-pub use certs::issue_certificates;
+pub use certs::{identities_of, issue_certificates};
 pub use dashboard::Dashboard;
 pub use error::Error;
 pub use market::MarketDaemon;

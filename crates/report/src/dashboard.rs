@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use askama::Template;
 use sublet_proto::v1;
+use sublet_results::{Cost, SiteView, Snapshot};
 use sublet_scenario::format_seconds;
-use sublet_testbed::watch::{Cost, SiteView, Snapshot};
 
 use crate::counted;
 use crate::table::figure;

@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use sublet_evaluator::Fit;
-use sublet_scenario::{Recorded, Time, format_seconds};
+use sublet_scenario::{Time, format_seconds};
+use sublet_studies::NamedFit;
 
 use crate::plot::{BLUE, ORANGE, Plot, Series, Shape, Stroke, time_unit};
 use crate::table::{Table, figure, row};
@@ -12,113 +12,104 @@ use crate::{Report, printable, scenario};
 /// A longer recording is drawn by the peak of each stretch.
 const MOST_STEPS: usize = 1500;
 
-pub struct Fitted<'a> {
-    /// Of its `[demand]` table.
-    pub name: String,
-    pub file: &'a str,
-    pub data: &'a Recorded,
-    pub fit: Fit,
-}
-
 fn short(number: f64) -> f64 {
     format!("{number:.5e}").parse().unwrap_or(number)
 }
 
-impl Fitted<'_> {
-    fn summary(&self) -> String {
-        let [[mean, deviation], [fitted_mean, fitted_deviation]] =
-            [self.fit.recorded, self.fit.fitted].map(|it| it.map(figure));
-        format!(
-            "{}, over {}: a mean of {mean} nodes, deviation {deviation}. The model: {fitted_mean}, deviation {fitted_deviation}.",
-            printable(self.file),
-            format_seconds(self.data.duration)
-        )
-    }
+fn summary(named: &NamedFit<'_>) -> String {
+    let [[mean, deviation], [fitted_mean, fitted_deviation]] =
+        [named.fit.recorded, named.fit.fitted].map(|it| it.map(figure));
+    format!(
+        "{}, over {}: a mean of {mean} nodes, deviation {deviation}. The model: {fitted_mean}, deviation {fitted_deviation}.",
+        printable(named.file),
+        format_seconds(named.data.duration)
+    )
+}
 
-    pub fn toml(&self) -> String {
-        let levels = &self.fit.levels;
-        let mut text = format!(
-            "# {}\n[demand.{}]\nnodes = {:?}\ndwell = [\n",
-            self.summary(),
-            self.name,
-            levels.iter().map(|it| it.nodes).collect::<Vec<_>>()
+/// As a `[demand]` table of a scenario.
+pub fn demand_table(named: &NamedFit<'_>) -> String {
+    let levels = &named.fit.levels;
+    let mut text = format!(
+        "# {}\n[demand.{}]\nnodes = {:?}\ndwell = [\n",
+        summary(named),
+        named.name,
+        levels.iter().map(|it| it.nodes).collect::<Vec<_>>()
+    );
+    for level in levels {
+        let shaped = |kind: &str, mean: f64, shape: f64| {
+            format!("{kind} = {{ mean = {}, shape = {shape:.3} }}", short(mean))
+        };
+        let dwell = match level.dwell {
+            Time::Pareto { mean, shape } => shaped("pareto", mean, shape),
+            Time::Weibull { mean, shape } => shaped("weibull", mean, shape),
+            other => format!("exponential = {}", short(other.mean())),
+        };
+        _ = writeln!(
+            text,
+            "  {{ {dwell} }},  # {} nodes: {:.1}% of the time, in {}",
+            level.nodes,
+            100.0 * level.share,
+            crate::counted(level.visits, "visit")
         );
-        for level in levels {
-            let shaped = |kind: &str, mean: f64, shape: f64| {
-                format!("{kind} = {{ mean = {}, shape = {shape:.3} }}", short(mean))
-            };
-            let dwell = match level.dwell {
-                Time::Pareto { mean, shape } => shaped("pareto", mean, shape),
-                Time::Weibull { mean, shape } => shaped("weibull", mean, shape),
-                other => format!("exponential = {}", short(other.mean())),
-            };
-            _ = writeln!(
-                text,
-                "  {{ {dwell} }},  # {} nodes: {:.1}% of the time, in {}",
-                level.nodes,
-                100.0 * level.share,
-                crate::counted(level.visits, "visit")
-            );
-        }
-        text.push_str("]\ntransitions = [\n");
-        for level in levels {
-            _ = writeln!(
-                text,
-                "  [{}],",
-                level
-                    .transitions
-                    .iter()
-                    .map(|it| short(*it).to_string())
-                    .collect::<Vec<_>>()
-                    .join(", ")
-            );
-        }
-        text + "]\n"
     }
+    text.push_str("]\ntransitions = [\n");
+    for level in levels {
+        _ = writeln!(
+            text,
+            "  [{}],",
+            level
+                .transitions
+                .iter()
+                .map(|it| short(*it).to_string())
+                .collect::<Vec<_>>()
+                .join(", ")
+        );
+    }
+    text + "]\n"
+}
 
-    fn plots(&self) -> [Plot; 2] {
-        let (steps, levels, (unit, seconds)) =
-            (&self.data.recording.steps, &self.fit.levels, time_unit(self.data.duration));
-        let peaks = steps
-            .chunks(steps.len().div_ceil(MOST_STEPS))
-            .map(|it| (it[0].0 / seconds, it.iter().map(|it| it.1).max().unwrap_or(0)));
-        let peaks: Vec<(f64, u32)> =
-            peaks.chain(steps.last().map(|it| (self.data.duration / seconds, it.1))).collect();
-        let nearest = |nodes: u32| {
-            levels.iter().map(|it| it.nodes).min_by_key(|it| it.abs_diff(nodes)).unwrap_or(0)
-        };
-        let over_time = |label: &str, colour, stroke, level: &dyn Fn(u32) -> u32| Series {
-            label: label.into(),
-            colour,
-            stroke,
-            points: peaks.iter().map(|(time, nodes)| (*time, level(*nodes).into())).collect(),
-        };
-        let ends = steps.iter().skip(1).map(|it| it.0).chain([self.data.duration]);
-        let recorded =
-            steps.iter().zip(ends).map(|(it, end)| (it.1, (end - it.0) / self.data.duration));
-        [
-            Plot {
-                name: format!("{}-demand", self.name),
-                title: format!("{}: demand, and the level that stands for it", self.name),
-                y: "nodes",
-                shape: Shape::Steps { x: unit.into(), whole: false },
-                series: vec![
-                    over_time("recorded", BLUE, Stroke::Filled, &|nodes| nodes),
-                    over_time("level", ORANGE, Stroke::Thin, &nearest),
-                ],
-            },
-            Plot {
-                name: format!("{}-distribution", self.name),
-                title: format!("{}: how often demand is above each number of nodes", self.name),
-                y: "% of the time",
-                shape: Shape::Steps { x: "nodes".into(), whole: false },
-                series: vec![
-                    Series::line("recorded", 0, above(recorded)),
-                    Series::line("model", 1, above(levels.iter().map(|it| (it.nodes, it.share)))),
-                ],
-            },
-        ]
-    }
+fn plots(named: &NamedFit<'_>) -> [Plot; 2] {
+    let (steps, levels, (unit, seconds)) =
+        (&named.data.recording.steps, &named.fit.levels, time_unit(named.data.duration));
+    let peaks = steps
+        .chunks(steps.len().div_ceil(MOST_STEPS))
+        .map(|it| (it[0].0 / seconds, it.iter().map(|it| it.1).max().unwrap_or(0)));
+    let peaks: Vec<(f64, u32)> =
+        peaks.chain(steps.last().map(|it| (named.data.duration / seconds, it.1))).collect();
+    let nearest = |nodes: u32| {
+        levels.iter().map(|it| it.nodes).min_by_key(|it| it.abs_diff(nodes)).unwrap_or(0)
+    };
+    let over_time = |label: &str, colour, stroke, level: &dyn Fn(u32) -> u32| Series {
+        label: label.into(),
+        colour,
+        stroke,
+        points: peaks.iter().map(|(time, nodes)| (*time, level(*nodes).into())).collect(),
+    };
+    let ends = steps.iter().skip(1).map(|it| it.0).chain([named.data.duration]);
+    let recorded =
+        steps.iter().zip(ends).map(|(it, end)| (it.1, (end - it.0) / named.data.duration));
+    [
+        Plot {
+            name: format!("{}-demand", named.name),
+            title: format!("{}: demand, and the level that stands for it", named.name),
+            y: "nodes",
+            shape: Shape::Steps { x: unit.into(), whole: false },
+            series: vec![
+                over_time("recorded", BLUE, Stroke::Filled, &|nodes| nodes),
+                over_time("level", ORANGE, Stroke::Thin, &nearest),
+            ],
+        },
+        Plot {
+            name: format!("{}-distribution", named.name),
+            title: format!("{}: how often demand is above each number of nodes", named.name),
+            y: "% of the time",
+            shape: Shape::Steps { x: "nodes".into(), whole: false },
+            series: vec![
+                Series::line("recorded", 0, above(recorded)),
+                Series::line("model", 1, above(levels.iter().map(|it| (it.nodes, it.share)))),
+            ],
+        },
+    ]
 }
 
 fn above(shares: impl Iterator<Item = (u32, f64)>) -> Vec<(f64, f64)> {
@@ -131,25 +122,31 @@ fn above(shares: impl Iterator<Item = (u32, f64)>) -> Vec<(f64, f64)> {
     all.into_iter().scan(1.0, rest).collect()
 }
 
-pub fn fit(all: &[Fitted<'_>]) -> Report {
-    let levels = all.iter().flat_map(|of| {
-        of.fit.levels.iter().map(|it| {
-            row![&of.name, it.nodes, 100.0 * it.share, it.visits as u64, scenario::time(it.dwell)]
+pub fn fit(all: &[NamedFit<'_>]) -> Report {
+    let levels = all.iter().flat_map(|named| {
+        named.fit.levels.iter().map(|it| {
+            row![
+                &named.name,
+                it.nodes,
+                100.0 * it.share,
+                it.visits as u64,
+                scenario::time(it.dwell)
+            ]
         })
     });
-    let steps = all.iter().flat_map(|of| {
-        of.data.recording.steps.iter().map(|(time, nodes)| row![&of.name, *time, *nodes])
+    let steps = all.iter().flat_map(|named| {
+        named.data.recording.steps.iter().map(|(time, nodes)| row![&named.name, *time, *nodes])
     });
     Report {
         title: "Fitted demand".into(),
-        about: all.iter().map(Fitted::summary).collect(),
+        about: all.iter().map(summary).collect(),
         tables: vec![Table::new(
             "levels",
             "Levels",
             &["demand", "nodes", "% of time", "visits", "dwell"],
             levels,
         )],
-        plots: all.iter().flat_map(Fitted::plots).collect(),
+        plots: all.iter().flat_map(plots).collect(),
         series: vec![Table::new("recorded", "", &["demand", "seconds", "nodes"], steps)],
         ..Report::default()
     }

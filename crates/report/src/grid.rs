@@ -1,7 +1,7 @@
 //! A run of brokers over an emulated grid.
 
+use sublet_results::{GridRun, Requests, Slice};
 use sublet_scenario::{Scenario, format_seconds};
-use sublet_testbed::grid::{GridRun, Requests, Slice};
 
 use crate::plot::{BLUE, Plot, Series, Shape, Stroke, time_unit};
 use crate::table::{Table, figure, row};

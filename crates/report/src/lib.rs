@@ -24,7 +24,7 @@ use std::fmt;
 
 pub use comparison::{advice, comparison};
 pub use dashboard::{DASHBOARD_SCRIPT, dashboard};
-pub use fit::{Fitted, fit};
+pub use fit::{demand_table, fit};
 pub use grid::grid;
 pub use prediction::prediction;
 pub use scenario::scenario;

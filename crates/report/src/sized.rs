@@ -1,9 +1,9 @@
 //! Queues and quorums: their figures, plans and live runs.
 
 use sublet_evaluator::Figures;
+use sublet_results::{JobRun, Validation};
 use sublet_scenario::{Queue, format_seconds};
 use sublet_sizing::{Outcome, Period, Yardsticks};
-use sublet_testbed::{JobRun, Validation};
 
 use crate::plot::{GREY, Plot, Series, Shape, Stroke, time_unit};
 use crate::table::{Table, figure, row};

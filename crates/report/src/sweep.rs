@@ -1,97 +1,13 @@
 //! Costs over a grid of settings.
 
-use std::collections::BTreeMap;
-
-use serde::Serialize;
-use sublet_evaluator::{Costs, Engine, Prediction};
-use sublet_scenario::{Axis, parse_seconds, setting_value};
+use sublet_evaluator::{Costs, Engine};
+use sublet_scenario::Axis;
+use sublet_studies::sweep::{Crossing, Curves, Row};
 
 use crate::plot::{MOST_SERIES, Plot, Series, Shape, Stroke};
 use crate::prediction::doubtful;
 use crate::table::{Cell, Table, figure, row};
 use crate::{Report, counted};
-
-/// Pairs of more curves than this are not searched for crossings.
-const MOST_CURVES: usize = 32;
-
-/// One point of the grid.
-#[derive(Debug, Clone, Serialize)]
-pub struct Row {
-    pub point: u64,
-    pub settings: BTreeMap<String, serde_json::Value>,
-    pub engine: Engine,
-    #[serde(flatten)]
-    pub costs: Costs,
-    pub interval: [f64; 2],
-    pub p95: f64,
-    pub p99: f64,
-    pub worst: f64,
-    pub sites: BTreeMap<String, sublet_evaluator::SiteFigures>,
-    pub states: Option<usize>,
-    /// What the prediction took.
-    #[serde(skip)]
-    pub seconds: f64,
-    #[serde(flatten)]
-    pub live: Option<Live>,
-}
-
-/// The runs of one point on real daemons.
-#[derive(Debug, Clone, Copy, Serialize)]
-pub struct Live {
-    pub replayed: Mean,
-    pub measured: Mean,
-    pub runs: usize,
-    pub passed: usize,
-}
-
-/// Over several runs, with its 95% interval.
-#[derive(Debug, Clone, Copy, Serialize)]
-pub struct Mean {
-    pub total: f64,
-    pub interval: [f64; 2],
-}
-
-/// Where the cheaper of two curves becomes the dearer.
-#[derive(Debug, Clone, Serialize)]
-pub struct Crossing {
-    pub key: String,
-    pub at: f64,
-    pub cheaper_below: String,
-    pub cheaper_above: String,
-}
-
-impl Mean {
-    pub fn of(totals: &[f64]) -> Self {
-        let (total, reach) = sublet_evaluator::replay::estimate(totals);
-        Self { total, interval: [(total - reach).max(0.0), total + reach] }
-    }
-}
-
-impl Row {
-    pub fn new(axes: &[Axis], point: u64, prediction: Prediction, seconds: f64) -> Self {
-        let settings = axes
-            .iter()
-            .zip(Axis::point(axes, point))
-            .map(|(axis, at)| (axis.key.clone(), setting_value(&axis.values[at])))
-            .collect();
-        let Prediction { engine, figures, intervals, cost_rate: rate, states, .. } = prediction;
-        let interval = intervals.map_or([figures.costs.total; 2], |it| it.total);
-        Self {
-            point,
-            settings,
-            engine,
-            costs: figures.costs,
-            interval,
-            p95: rate.p95,
-            p99: rate.p99,
-            worst: rate.worst,
-            sites: figures.sites,
-            states,
-            seconds,
-            live: None,
-        }
-    }
-}
 
 /// With every column, whatever the rows hold, so that the files of shards can be joined.
 pub fn table(axes: &[Axis], rows: &[Row], live: bool) -> Table {
@@ -148,53 +64,14 @@ pub fn table(axes: &[Axis], rows: &[Row], live: bool) -> Table {
     Table::new("sweep", "Cost per second", &header, rows.iter().map(cells))
 }
 
-/// The rows as curves along the first key that has numbers or times, or else along the first.
-struct Curves<'a> {
-    along: &'a Axis,
-    is_numeric: bool,
+/// Draws one figure of the rows at a time.
+struct Plotter<'a> {
+    curves: &'a Curves<'a>,
+    /// Each curve is drawn as a multiple of the first.
     relative: bool,
-    all: Vec<(String, Vec<(f64, &'a Row)>)>,
 }
 
-impl<'a> Curves<'a> {
-    fn new(axes: &'a [Axis], rows: &'a [Row]) -> Self {
-        let number = |text: &String| {
-            text.parse().ok().filter(|it: &f64| it.is_finite()).or_else(|| parse_seconds(text).ok())
-        };
-        let numeric = axes.iter().position(|axis| {
-            axis.values.len() > 1 && axis.values.iter().all(|it| number(it).is_some())
-        });
-        let (along, mut all) =
-            (numeric.unwrap_or(0), BTreeMap::<Vec<usize>, (String, Vec<_>)>::new());
-        for row in rows {
-            let mut point = Axis::point(axes, row.point);
-            let at = std::mem::take(&mut point[along]);
-            let others = axes
-                .iter()
-                .zip(&point)
-                .enumerate()
-                .filter(|(place, (axis, _))| *place != along && axis.values.len() > 1);
-            let label: Vec<String> = others
-                .map(|(_, (axis, value))| {
-                    format!(
-                        "{}={}",
-                        axis.key.rsplit('.').next().unwrap_or_default(),
-                        axis.values[*value]
-                    )
-                })
-                .collect();
-            let x = numeric.and_then(|_| number(&axes[along].values[at])).unwrap_or(at as f64);
-            all.entry(point).or_insert((label.join(" "), Vec::new())).1.push((x, row));
-        }
-        all.values_mut().for_each(|(_, points)| points.sort_by(|a, b| a.0.total_cmp(&b.0)));
-        Self {
-            along: &axes[along],
-            is_numeric: numeric.is_some(),
-            relative: false,
-            all: all.into_values().collect(),
-        }
-    }
-
+impl Plotter<'_> {
     fn plot(
         &self,
         name: &str,
@@ -202,32 +79,24 @@ impl<'a> Curves<'a> {
         y: &'static str,
         value: impl Fn(&Row) -> Option<f64>,
     ) -> Option<Plot> {
+        let Curves { along, is_numeric, all } = self.curves;
         let unit = |x: f64| match self.relative {
-            true => value(self.all[0].1.iter().find(|it| it.0 == x)?.1).filter(|it| *it > 0.0),
+            true => value(all[0].row_at(x)?).filter(|unit| *unit > 0.0),
             false => Some(1.0),
         };
-        let lines = self.all.iter().take(MOST_SERIES).enumerate().map(|(at, (label, points))| {
-            let line = Series::line(
-                label,
-                at,
-                points.iter().filter_map(|(x, row)| Some((*x, value(row)? / unit(*x)?))),
-            );
-            Series { stroke: if self.is_numeric { Stroke::Thin } else { Stroke::Filled }, ..line }
+        let lines = all.iter().take(MOST_SERIES).enumerate().map(|(colour, curve)| {
+            let points =
+                curve.points.iter().filter_map(|(x, row)| Some((*x, value(row)? / unit(*x)?)));
+            let line = Series::line(&curve.label, colour, points);
+            Series { stroke: if *is_numeric { Stroke::Thin } else { Stroke::Filled }, ..line }
         });
         let series: Vec<Series> = lines.collect();
         let groups = || {
-            self.all
-                .iter()
-                .take(1)
-                .flat_map(|it| &it.1)
-                .map(|(at, _)| self.along.values[*at as usize].clone())
-                .collect()
+            let points = all.iter().take(1).flat_map(|curve| &curve.points);
+            points.map(|(x, _)| along.values[*x as usize].clone()).collect()
         };
-        let shape = if self.is_numeric {
-            Shape::Lines { x: self.along.key.clone() }
-        } else {
-            Shape::Bars(groups())
-        };
+        let shape =
+            if *is_numeric { Shape::Lines { x: along.key.clone() } } else { Shape::Bars(groups()) };
         let is_telling = series.iter().flat_map(|it| &it.points).any(|(_, y)| *y != 0.0);
         is_telling.then(|| Plot {
             name: name.into(),
@@ -239,55 +108,18 @@ impl<'a> Curves<'a> {
     }
 }
 
-pub fn crossings(axes: &[Axis], rows: &[Row]) -> Vec<Crossing> {
-    let (curves, mut found) = (Curves::new(axes, rows), Vec::new());
-    for (at, one) in curves
-        .all
-        .iter()
-        .enumerate()
-        .filter(|_| curves.is_numeric && curves.all.len() <= MOST_CURVES)
-    {
-        for other in &curves.all[at + 1..] {
-            let reach =
-                |row: &Row| (row.interval[1] - row.interval[0]) / 2.0 + 1e-9 * row.costs.total;
-            let gap = |(x, a): &(f64, &Row)| {
-                other
-                    .1
-                    .iter()
-                    .find(|it| it.0 == *x)
-                    .map(|(_, b)| [*x, a.costs.total - b.costs.total, reach(a).hypot(reach(b))])
-            };
-            found.extend(
-                sublet_evaluator::crossings(&one.1.iter().filter_map(gap).collect::<Vec<_>>())
-                    .into_iter()
-                    .map(|(at, rises)| {
-                        let [below, above] =
-                            if rises { [one, other] } else { [other, one] }.map(|it| it.0.clone());
-                        Crossing {
-                            key: curves.along.key.clone(),
-                            at,
-                            cheaper_below: below,
-                            cheaper_above: above,
-                        }
-                    }),
-            );
-        }
-    }
-    found
-}
-
 pub fn report(title: String, axes: &[Axis], rows: &[Row], relative: bool, seed: u64) -> Report {
-    let (curves, live) =
-        (Curves { relative, ..Curves::new(axes, rows) }, rows.iter().any(|it| it.live.is_some()));
+    let (curves, live) = (Curves::new(axes, rows), rows.iter().any(|row| row.live.is_some()));
+    let plotter = Plotter { curves: &curves, relative };
     let cost = "cost per second";
-    let mut total = curves.plot(
+    let mut total = plotter.plot(
         "total",
         if live { "Total: lines are predicted, and rings measured" } else { "Total" },
         cost,
         |it| Some(it.costs.total),
     );
     let measured =
-        curves.plot("measured", "Total, as measured", cost, |it| Some(it.live?.measured.total));
+        plotter.plot("measured", "Total, as measured", cost, |it| Some(it.live?.measured.total));
     for (total, measured) in total.iter_mut().zip(&measured).filter(|_| curves.is_numeric) {
         total.series.extend(measured.series.iter().map(|it| Series {
             label: String::new(),
@@ -300,19 +132,22 @@ pub fn report(title: String, axes: &[Axis], rows: &[Row], relative: bool, seed: 
     let mut plots = vec![
         total,
         measured.filter(|_| !curves.is_numeric),
-        curves.plot("violation", "Violation", cost, |it| Some(it.costs.violation)),
-        curves.plot("remote", "Remote", cost, |it| Some(it.costs.remote)),
-        curves.plot("reallocation", "Reallocation", cost, |it| Some(it.costs.reallocation)),
-        curves.plot("p99", "The rate that is passed for 1% of the time", cost, |it| Some(it.p99)),
-        curves.plot("states", "States solved", "states", |it| {
+        plotter.plot("violation", "Violation", cost, |it| Some(it.costs.violation)),
+        plotter.plot("remote", "Remote", cost, |it| Some(it.costs.remote)),
+        plotter.plot("reallocation", "Reallocation", cost, |it| Some(it.costs.reallocation)),
+        plotter.plot("p99", "The rate that is passed for 1% of the time", cost, |it| Some(it.p99)),
+        plotter.plot("states", "States solved", "states", |it| {
             it.states.filter(|_| timed).map(|it| it as f64)
         }),
-        curves.plot("seconds", "Time to predict", "seconds", |it| timed.then_some(it.seconds)),
+        plotter.plot("seconds", "Time to predict", "seconds", |it| timed.then_some(it.seconds)),
     ];
     for site in rows.iter().take(1).flat_map(|it| it.sites.keys()).take(MOST_SERIES) {
-        plots.push(curves.plot(&format!("site-{site}"), &format!("Total at {site}"), cost, |it| {
-            Some(it.sites.get(site)?.costs.total)
-        }));
+        plots.push(plotter.plot(
+            &format!("site-{site}"),
+            &format!("Total at {site}"),
+            cost,
+            |it| Some(it.sites.get(site)?.costs.total),
+        ));
     }
     let whole = table(axes, rows, live);
     let unused = |title: &str, cost: fn(&Costs) -> f64| {
@@ -362,7 +197,7 @@ pub fn report(title: String, axes: &[Axis], rows: &[Row], relative: bool, seed: 
         series: vec![whole],
         notes: cheapest
             .into_iter()
-            .chain(crossings(axes, rows).into_iter().map(crossing))
+            .chain(curves.crossings().into_iter().map(crossing))
             .chain(left_out)
             .collect(),
         verdict: None,

@@ -1,20 +1,18 @@
 //! A standing testbed's services.
 
-use sublet_testbed::standing::{Role, Testbed};
+use sublet_results::{Role, TestbedStatus};
 
 use crate::table::{Table, row};
 use crate::{Report, counted};
 
-pub fn testbed(testbed: &Testbed, health: &[Result<(), String>], file: &str) -> Report {
-    let rows = testbed.services.iter().zip(health).map(|(it, health)| {
-        let scheme = if it.role == Role::Dashboard { "http://" } else { "" };
-        row![
-            &it.name,
-            format!("{scheme}{}", it.address()),
-            health.clone().err().unwrap_or("healthy".into())
-        ]
+pub fn testbed(testbed: &TestbedStatus, file: &str) -> Report {
+    let rows = testbed.services.iter().map(|service| {
+        let scheme = if service.role == Role::Dashboard { "http://" } else { "" };
+        let state = service.health.clone().err().unwrap_or("healthy".into());
+        row![&service.name, format!("{scheme}{}", service.address), state]
     });
-    let (healthy, all) = (health.iter().flatten().count(), counted(health.len(), "service"));
+    let healthy = testbed.services.iter().filter(|service| service.health.is_ok()).count();
+    let all = counted(testbed.services.len(), "service");
     let place = if testbed.processes { "as processes" } else { "in containers" };
     let observes =
         "The file has hooks, so the sites only observe: they run none, and take no jobs.";
@@ -24,7 +22,7 @@ pub fn testbed(testbed: &Testbed, health: &[Result<(), String>], file: &str) -> 
         tables: vec![Table::new("services", "Services", &["service", "address", "state"], rows)],
         notes: vec![
             format!("To play load into it:   sublet validate {file} --testbed"),
-            format!("For other commands:     export SUBLET_TLS={}", testbed.operator().display()),
+            format!("For other commands:     export SUBLET_TLS={}", testbed.tls.display()),
         ],
         ..Report::default()
     }

@@ -1,8 +1,8 @@
 //! A live run beside the model.
 
 use sublet_evaluator::Figures;
+use sublet_results::{Fault, Sample, Validation};
 use sublet_scenario::{Scenario, format_seconds};
-use sublet_testbed::{Fault, Sample, Validation};
 
 use crate::plot::{BLUE, GREY, ORANGE, Plot, Series, Shape, Stroke, time_unit};
 use crate::prediction::{method, with_total};

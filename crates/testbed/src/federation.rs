@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use futures_util::future::try_join_all;
 use sublet_client::Error::Refused;
 use sublet_client::{Address, Market, Registry, Site, Tls, v1};
+use sublet_results::Fault;
 use sublet_scenario::Scenario;
 
 use crate::standing::Testbed;
-use crate::{Error, Fault, Launch};
+use crate::{Error, Launch};
 
 const JOINING: Duration = Duration::from_secs(10);
 const SETTLING: Duration = Duration::from_secs(60);

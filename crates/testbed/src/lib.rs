@@ -9,18 +9,18 @@ mod health;
 mod measure;
 mod play;
 mod processes;
+mod series;
 mod sized;
 pub mod standing;
 mod validate;
 mod verdict;
 pub mod watch;
 
-pub use faults::{Fault, FaultKind, Harm};
 pub use federation::Daemons;
 pub use health::{daemon_health, dashboard_health};
 pub use processes::Launch;
-pub use sized::{JobRun, QueueRun};
-pub use validate::{Delay, Options, Progress, Sample, Validation, validate};
+pub use series::{validate_repeatedly, validate_with_baseline};
+pub use validate::{Options, Progress, validate};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
 use sublet_client::{Error, Site, v1};
 use sublet_evaluator::replay::Work;
 use sublet_policy::Seed;
 use sublet_proto::message;
+use sublet_results::{JobRun, QueueRun};
 use sublet_scenario::{Quorum, Scenario, Workload};
 use sublet_sizing::{Backlog, Job, Step, Yardsticks};
 
@@ -119,30 +119,6 @@ fn step_report(workload: &str, quorum: &Quorum, step: &Step) -> v1::ReportStepRe
             .collect(),
         links: quorum.links.iter().zip(&step.times.communicate).map(link).collect(),
     })
-}
-
-/// A queue's live run, beside what else could have been done with the same arrivals.
-#[derive(Debug, Clone, Serialize)]
-pub struct QueueRun {
-    pub utility: f64,
-    #[serde(flatten)]
-    pub yardsticks: Yardsticks,
-    #[serde(skip)]
-    pub periods: Vec<sublet_sizing::Period>,
-}
-
-/// A quorum's live run.
-#[derive(Debug, Clone, Serialize)]
-pub struct JobRun {
-    /// The seconds that the whole job took, if the run lasted that long.
-    pub finished_after: Option<f64>,
-    /// The first step, and each that ran on other nodes than the one before.
-    pub placements: Vec<Step>,
-    #[serde(skip)]
-    pub steps: Vec<Step>,
-    /// A second live run, in which it left no node.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub without_reconfiguration: Option<Box<JobRun>>,
 }
 
 /// By `site/workload`.

@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
 use sublet_client::v1;
 use sublet_evaluator::replay::{Holding, Script, total_range};
-use sublet_evaluator::{Figures, Prediction, predict};
+use sublet_evaluator::{Prediction, predict};
+use sublet_results::{Delay, Harm, Sample, Validation};
 use sublet_scenario::{Scenario, format_seconds};
 
 use crate::federation::Federation;
 use crate::measure::{self, Readings};
 use crate::play::{Heard, play};
 use crate::processes::Processes;
-use crate::sized::{self, Emulated, JobRun, QueueRun};
-use crate::{Daemons, Error, Harm, Launch, faults, verdict};
+use crate::sized::{self, Emulated};
+use crate::{Daemons, Error, Launch, faults, verdict};
 
 const USUAL_DURATION: f64 = 8000.0;
 const USUAL_SPEEDUP: f64 = 200.0;
@@ -48,54 +48,6 @@ pub enum Progress {
         done: f64,
         of: f64,
     },
-}
-
-#[derive(Debug, Clone, Serialize)]
-pub struct Validation {
-    pub passed: bool,
-    pub error: f64,
-    pub tolerance: f64,
-    /// Why it did not pass.
-    pub failures: Vec<String>,
-    pub warnings: Vec<String>,
-    pub measured: Figures,
-    pub replayed: Figures,
-    pub predicted: Prediction,
-    /// Holds the total of 99.9% of the model's runs of this length. `None` for a recording.
-    pub range: Option<[f64; 2]>,
-    pub duration: f64,
-    pub speedup: f64,
-    pub events: usize,
-    /// Events that were moved slightly, in both runs, to keep them apart.
-    pub spread_events: usize,
-    pub delay: Delay,
-    /// By `site/workload`, for those that size themselves.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub queues: BTreeMap<String, QueueRun>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub jobs: BTreeMap<String, JobRun>,
-    /// With faults, these decide the verdict, and `error` does not.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub faults: Option<Harm>,
-    #[serde(skip)]
-    pub samples: Vec<Sample>,
-}
-
-/// From when an event was due until its daemon had it on disk and said so.
-#[derive(Debug, Clone, Copy, Serialize)]
-pub struct Delay {
-    pub mean_ms: f64,
-    pub worst_ms: f64,
-    /// An estimate of the error that such delays cause at this speed-up.
-    pub explains: f64,
-}
-
-/// Every workload at one instant, in the scenario's order.
-#[derive(Debug, Clone)]
-pub struct Sample {
-    pub time: f64,
-    pub live: Vec<v1::WorkloadStatus>,
-    pub replayed: Vec<Holding>,
 }
 
 /// What the model says before any daemon is driven.

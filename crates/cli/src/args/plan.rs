@@ -113,7 +113,7 @@ pub struct Validate {
     pub testbed: bool,
     /// Kill, pause, restart or cut a site of that testbed, as in cut:east@10m+30m; may repeat
     #[arg(long = "fault", value_name = "KIND:SITE@TIME[+LENGTH]", requires = "testbed")]
-    pub faults: Vec<sublet_testbed::Fault>,
+    pub faults: Vec<sublet_results::Fault>,
     #[command(flatten)]
     pub certificates: Certificates,
     #[command(flatten)]

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand, value_parser};
-use sublet_testbed::FaultKind;
+use sublet_results::FaultKind;
 
 use super::FILE;
 

@@ -58,6 +58,12 @@ impl Auction {
             + 0.0
     }
 
+    /// What each bidder pays if each winner pays its bid.
+    pub fn pay_as_bid(&self, clearing: &Clearing) -> Vec<f64> {
+        let bids = self.bids.iter().zip(&clearing.won);
+        bids.map(|(bid, won)| won.map_or(0.0, |choice| bid[choice].value)).collect()
+    }
+
     /// With no auction: each bidder in turn takes its most valuable bundle that is still to be had.
     pub(crate) fn in_turn(&self) -> Vec<Option<usize>> {
         let mut room = self.capacity.clone();

@@ -4,7 +4,6 @@ mod client;
 mod emulator;
 mod jobs;
 mod layout;
-mod outcome;
 mod stage;
 mod tally;
 
@@ -15,11 +14,10 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use sublet_client::{GridOptions, v1};
+use sublet_results::{BrokerRun, Failover, GridRun};
 use sublet_scenario::{Grid, Scenario, TracedJob, format_seconds, limits};
 use tokio::task::JoinSet;
 
-pub use self::outcome::{BrokerRun, Failover, GridRun};
-pub use self::tally::{Requests, Slice};
 use self::{client::Shared, emulator::Emulator, jobs::Load, stage::Stage, tally::Tally};
 use crate::processes::Processes;
 use crate::{Error, Progress};

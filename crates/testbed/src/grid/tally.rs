@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
-use serde::Serialize;
+use sublet_results::{Requests, Slice};
 
 use super::emulator::Score;
 
@@ -67,29 +67,6 @@ impl Sums {
     fn mean_score(&self, sum: f64) -> Option<f64> {
         (self.scored > 0.0).then(|| sum / self.scored)
     }
-}
-
-/// One of the paper's row groups.
-#[derive(Debug, Clone, Copy, Serialize)]
-pub struct Requests {
-    pub requests: u64,
-    /// `None` if no request could have been admitted anywhere, or none was judged.
-    pub accuracy: Option<f64>,
-    /// By the paper's formula: the free CPUs at the site that was advised, over the whole grid's.
-    pub paper_accuracy: Option<f64>,
-    /// The share of the grid's CPU time that their jobs used during the run.
-    pub utilisation: f64,
-}
-
-/// A stretch of the run.
-#[derive(Debug, Clone, Copy)]
-pub struct Slice {
-    /// When it begins, in model seconds.
-    pub time: f64,
-    pub throughput: f64,
-    pub response_ms: f64,
-    pub accuracy: Option<f64>,
-    pub utilisation: f64,
 }
 
 pub(super) struct Tally {

@@ -4,9 +4,10 @@
 //! taking a container off `mesh` cuts it off from its peers, and not from its own workload manager.
 
 use serde_json::{Value, json};
+use sublet_results::Role;
 
 use super::Testbed;
-use super::services::{Role, Service, Setting};
+use super::services::{Service, Setting};
 
 /// The same user as in the image.
 pub(super) const USER: &str = "65532:65532";

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
+use sublet_results::FaultKind;
 use tokio::process::Command;
 
 use super::services::Service;
 use super::{COMPOSE_FILE, SCENARIO_FILE, Testbed, compose, run};
-use crate::{Error, FaultKind};
+use crate::Error;
 
 async fn docker(arguments: &[&str]) -> Result<String, Error> {
     run(Command::new("docker").args(arguments)).await

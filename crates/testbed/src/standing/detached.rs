@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use sublet_client::Site;
+use sublet_results::{FaultKind, Role};
 use tokio::process::Command;
 
-use super::services::{Role, Service, Setting};
+use super::services::{Service, Setting};
 use super::{SCENARIO_FILE, Testbed, run};
-use crate::{Error, FaultKind};
+use crate::Error;
 
 const STOPPING: Duration = Duration::from_secs(5);
 

@@ -17,11 +17,12 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use sublet_client::{Address, Registry, Tls};
 use sublet_policy::Seed;
+use sublet_results::{FaultKind, Role, ServiceStatus, TestbedStatus};
 use sublet_scenario::{Scenario, quote, suggest};
 use tokio::process::Command;
 
-pub use self::services::{Role, Service};
-use crate::{Error, FaultKind, Launch, daemon_health, dashboard_health};
+pub use self::services::Service;
+use crate::{Error, Launch, daemon_health, dashboard_health};
 
 /// In the working folder, with a folder for each testbed.
 const HOME: &str = ".sublet";
@@ -34,7 +35,8 @@ const STARTING: Duration = Duration::from_secs(60);
 pub struct Options {
     pub launch: Launch,
     pub processes: bool,
-    pub brokers: u32,
+    /// `None` is two if a workload takes jobs, and otherwise none.
+    pub brokers: Option<u32>,
     pub first_port: u16,
     pub image: Option<String>,
 }
@@ -84,7 +86,11 @@ impl Testbed {
             project: format!("sublet-{}-{:08x}", name.to_string_lossy(), place.0 as u32),
             processes: options.processes,
             observes: services::observes(scenario),
-            services: services::plan(scenario, options.brokers, options.first_port)?,
+            services: services::plan(
+                scenario,
+                options.brokers.unwrap_or_else(|| services::usual_brokers(scenario)),
+                options.first_port,
+            )?,
             settings,
             program,
             given_image: options.image.clone(),
@@ -195,8 +201,22 @@ impl Testbed {
         Ok(())
     }
 
+    pub async fn status(&self) -> Result<TestbedStatus, Error> {
+        let services = self.services.iter().zip(self.health().await?).map(|(service, health)| {
+            let Service { name, role, .. } = service.clone();
+            ServiceStatus { name, role, address: service.address(), health }
+        });
+        let (processes, observes) = (self.processes, self.observes);
+        Ok(TestbedStatus {
+            processes,
+            observes,
+            tls: self.operator(),
+            services: services.collect(),
+        })
+    }
+
     /// For each service, why it is not healthy.
-    pub async fn health(&self) -> Result<Vec<Result<(), String>>, Error> {
+    async fn health(&self) -> Result<Vec<Result<(), String>>, Error> {
         let tls = self.tls()?;
         let listed = async {
             let registry = Registry::connect(&self.registry().ok()?, Some(&tls)).await.ok()?;

@@ -1,19 +1,10 @@
 //! The daemons of a testbed, and the arguments of each.
 
 use serde::{Deserialize, Serialize};
+use sublet_results::Role;
 use sublet_scenario::{Hooks, Scenario};
 
 use crate::Error;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Role {
-    Registry,
-    Site,
-    Broker,
-    Market,
-    Dashboard,
-}
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Service {
@@ -48,6 +39,12 @@ pub(super) fn label(text: &str) -> String {
 /// A file with hooks may be one from production, so its sites only observe, and touch no machine.
 pub(super) fn observes(scenario: &Scenario) -> bool {
     scenario.sites.iter().flat_map(|site| &site.pools).any(|pool| pool.hooks != Hooks::default())
+}
+
+/// Two, so that one can fail. With no jobs to place there are none.
+pub(super) fn usual_brokers(scenario: &Scenario) -> u32 {
+    let mut workloads = scenario.sites.iter().flat_map(|site| &site.workloads);
+    if workloads.any(|workload| workload.jobs) { 2 } else { 0 }
 }
 
 /// The registry comes first. Their ports follow one another or, from 0, are any that are free.

@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::tally::{Requests, Slice};
-
 #[derive(Debug, Clone, Serialize)]
 pub struct GridRun {
     /// Each is placed, lost, or counted in `unplaced`.
@@ -62,6 +60,29 @@ pub struct Failover {
     pub moved: usize,
     /// The longest that one of them waited for that.
     pub worst_ms: f64,
+}
+
+/// One of the paper's row groups.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Requests {
+    pub requests: u64,
+    /// `None` if no request could have been admitted anywhere, or none was judged.
+    pub accuracy: Option<f64>,
+    /// By the paper's formula: the free CPUs at the site that was advised, over the whole grid's.
+    pub paper_accuracy: Option<f64>,
+    /// The share of the grid's CPU time that their jobs used during the run.
+    pub utilisation: f64,
+}
+
+/// A stretch of the run.
+#[derive(Debug, Clone, Copy)]
+pub struct Slice {
+    /// When it begins, in model seconds.
+    pub time: f64,
+    pub throughput: f64,
+    pub response_ms: f64,
+    pub accuracy: Option<f64>,
+    pub utilisation: f64,
 }
 
 impl GridRun {

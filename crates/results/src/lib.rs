@@ -1,0 +1,16 @@
+//! What live runs measure, as plain data.
+//!
+//! Internal to sublet. `testbed` fills these types in and `report` draws them, so neither needs the
+//! other. Their serde names are JSON fields of the command line, and may only grow.
+
+mod faults;
+mod grid;
+mod standing;
+mod validation;
+mod watch;
+
+pub use faults::{Fault, FaultKind, Harm};
+pub use grid::{BrokerRun, Failover, GridRun, Requests, Slice};
+pub use standing::{Role, ServiceStatus, TestbedStatus};
+pub use validation::{Delay, JobRun, QueueRun, Sample, Validation};
+pub use watch::{Cost, SiteView, Snapshot};
