@@ -125,3 +125,17 @@ fn a_full_disk_stops_acknowledgements_and_loses_none() {
     assert!(acknowledged[0] > 0);
     check_kept(&lab, &disk.serve(), acknowledged);
 }
+
+#[test]
+fn a_disk_that_is_full_at_the_start_exits_with_1() {
+    let lab = Lab::new(SCENARIO);
+    let disk = Mounted::fresh(&lab, "small", "16M");
+    let mut ballast = std::fs::File::create(lab.path("small/ballast")).unwrap();
+    assert!(std::io::copy(&mut std::io::repeat(0), &mut ballast).is_err());
+    drop(ballast);
+    let ran = lab.run("serve site --name east --data small/data --listen 127.0.0.1:0");
+    assert_eq!(ran.code, Some(1), "{ran:?}");
+    assert!(ran.err.contains("No space left"), "{ran:?}");
+    std::fs::remove_file(lab.path("small/ballast")).unwrap();
+    assert_eq!(disk.serve().stop(), Some(0));
+}

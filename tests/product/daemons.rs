@@ -115,8 +115,8 @@ fn a_port_or_a_data_folder_in_use_is_bad_input() {
     let lab = Lab::new(PAIR);
     let mut east = lab.site("east", "");
     let (at, serve) = (east.address.clone(), "serve site --listen 127.0.0.1:0 --name");
-    lab.fails(&format!("serve registry --listen {at}"), 2, &[&at, "in use"]);
-    lab.fails(&format!("{serve} east --data east"), 2, &["east: the data folder is in use"]);
+    lab.fails(&format!("serve registry --listen {at}"), 1, &[&at, "in use"]);
+    lab.fails(&format!("{serve} east --data east"), 1, &["east: the data folder is in use"]);
     lab.fails(&format!("{serve} eats --data other"), 2, &["did you mean `east`"]);
     lab.fails(&format!("{serve} west --data ."), 2, &["has other files in it"]);
     lab.fails(&format!("demand --site {at} shpo 1"), 2, &["did you mean `shop`"]);

@@ -8,6 +8,7 @@ mod grid;
 mod hooks;
 #[path = "../lab.rs"]
 pub mod lab;
+mod lifecycle;
 mod limits;
 mod market;
 mod planning;

@@ -92,7 +92,7 @@ fn a_restore_raises_tokens_and_releases_every_node_before_reuse() {
     let lab = Lab::new(&format!("{PAIR}{hooks}\ndaemon.parallel_hooks = 1"));
     let mut west = lab.site("west", "");
     lab.tell(&west, "backup copy");
-    lab.fails("backup other --data west", 2, &["in use"]);
+    lab.fails("backup other --data west", 1, &["in use"]);
     lab.tell(&west, "demand mail 2");
     eventually("both are ready", || column(&lab.status(&west)["nodes"], "ready") == [true; 2]);
     west.stop();

@@ -1,4 +1,4 @@
-//! Which faults are the user's input (exit 2), and which are a check or a call that failed (1).
+//! Which faults are the user's input (exit 2), and which are a check, a call or a machine that failed (1).
 
 use std::fmt::Display;
 use std::io::Write;
@@ -24,6 +24,10 @@ impl Failure {
     /// There is nothing more to say.
     pub fn silent(code: u8) -> Self {
         Self { code, message: None }
+    }
+
+    pub fn is_input(&self) -> bool {
+        self.code == 2
     }
 
     pub fn report(self) -> ExitCode {
@@ -67,10 +71,7 @@ impl From<sublet_client::Error> for Failure {
 
 impl From<sublet_daemon::Error> for Failure {
     fn from(error: sublet_daemon::Error) -> Self {
-        match error {
-            sublet_daemon::Error::Halted(_) => Self::failed(error),
-            _ => Self::input(error),
-        }
+        if error.may_pass() { Self::failed(error) } else { Self::input(error) }
     }
 }
 

@@ -17,7 +17,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::args::{Cli, Command, Serve, Study};
+use crate::args::{Cli, Command, Study};
 use crate::failure::Failure;
 use crate::output::Output;
 
@@ -47,15 +47,10 @@ async fn run(command: Command, output: Output) -> Result<(), Failure> {
         Command::Study(Study::Sweep(args)) => sweep::run(&args, output).await,
         Command::Study(Study::Advise(args)) => study::advise(&args, output),
         Command::Validate(args) => plan::validate(args, output).await,
-        Command::Serve(Serve::Registry(args)) => serve::registry(args, output).await,
-        Command::Serve(Serve::Site(args)) => serve::site(*args, output).await,
-        Command::Serve(Serve::Broker(args)) => serve::broker(args, output).await,
-        Command::Serve(Serve::Supervisor(args)) => serve::supervisor(args).await,
-        Command::Serve(Serve::Dashboard(args)) => serve::dashboard(args, output).await,
+        Command::Serve(daemon) => serve::run(daemon, output).await,
         Command::Testbed(command) => testbed::run(command, output).await,
         Command::Health(args) => serve::health(args, output).await,
         Command::Trade(command) => market::run(command, output).await,
-        Command::Serve(Serve::Market(args)) => serve::market(args, output).await,
         Command::Jobs(command) => jobs::run(command, output).await,
         Command::Operate(command) => operate::run(command, output).await,
         Command::Certs(args) => serve::certs(args, output),

@@ -11,13 +11,14 @@ use sublet_daemon::{
 };
 use sublet_scenario::Loader;
 use sublet_testbed::watch::Watcher;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
 use crate::args::{
-    Certs, Daemon, Health, Logs, ServeBroker, ServeDashboard, ServeRegistry, ServeSite,
-    ServeSupervisor,
+    Certs, Daemon, Health, Logs, Serve, ServeBroker, ServeDashboard, ServeMarket, ServeRegistry,
+    ServeSite, ServeSupervisor,
 };
 use crate::failure::Failure;
 use crate::output::Output;
@@ -93,7 +94,52 @@ fn announce(who: &str, listener: &Listener, output: Output) -> Result<(), Failur
     output.show_next(&json, || format!("{who} is listening on {listen}{more}"))
 }
 
-pub async fn registry(args: ServeRegistry, output: Output) -> Result<(), Failure> {
+impl Serve {
+    /// The files that it reads as it starts.
+    fn input_files(&self) -> Vec<PathBuf> {
+        let (scenario, certificates) = match self {
+            Self::Registry(args) => (None, &args.daemon.certificates),
+            Self::Site(args) => (Some(&args.file), &args.daemon.certificates),
+            Self::Broker(args) => (None, &args.daemon.certificates),
+            Self::Market(args) => (Some(&args.file), &args.daemon.certificates),
+            Self::Supervisor(args) => (None, &args.certificates),
+            Self::Dashboard(args) => (Some(&args.file), &args.certificates),
+        };
+        certificates.files().chain(scenario.cloned()).collect()
+    }
+}
+
+/// Service managers send SIGHUP to reload, and by default it would end the process.
+fn catch_hangups(reloads: bool) -> Result<(), Failure> {
+    let mut hangups = signal(SignalKind::hangup()).map_err(Failure::failed)?;
+    tokio::spawn(async move {
+        while hangups.recv().await.is_some() {
+            if !reloads {
+                tracing::warn!("only a site reloads on SIGHUP; restart this daemon to change it");
+            }
+        }
+    });
+    Ok(())
+}
+
+pub async fn run(daemon: Serve, output: Output) -> Result<(), Failure> {
+    catch_hangups(matches!(daemon, Serve::Site(_)))?;
+    let input_files = daemon.input_files();
+    let outcome = match daemon {
+        Serve::Registry(args) => registry(args, output).await,
+        Serve::Site(args) => site(*args, output).await,
+        Serve::Broker(args) => broker(args, output).await,
+        Serve::Market(args) => market(args, output).await,
+        Serve::Supervisor(args) => supervisor(args).await,
+        Serve::Dashboard(args) => dashboard(args, output).await,
+    };
+    outcome.map_err(|failure| match failure.is_input() {
+        true => sublet_daemon::machine_fault_in(&input_files).map_or(failure, Failure::from),
+        false => failure,
+    })
+}
+
+async fn registry(args: ServeRegistry, output: Output) -> Result<(), Failure> {
     let stop = args.daemon.prepare()?;
     let listener = args.daemon.network()?.bind(&Identity::Registry).await?;
     announce("The registry", &listener, output)?;
@@ -101,7 +147,7 @@ pub async fn registry(args: ServeRegistry, output: Output) -> Result<(), Failure
         .await?)
 }
 
-pub async fn site(args: ServeSite, output: Output) -> Result<(), Failure> {
+async fn site(args: ServeSite, output: Output) -> Result<(), Failure> {
     if args.market.is_some() && args.observe_only && !args.testbed {
         let fault = "--observe-only hands over no node, so it cannot trade; leave out --market";
         return Err(Failure::input(fault));
@@ -127,7 +173,7 @@ pub async fn site(args: ServeSite, output: Output) -> Result<(), Failure> {
     Ok(daemon.serve().await?)
 }
 
-pub async fn market(args: crate::args::ServeMarket, output: Output) -> Result<(), Failure> {
+async fn market(args: ServeMarket, output: Output) -> Result<(), Failure> {
     let (stop, scenario) = (
         args.daemon.prepare()?,
         crate::plan::loader(&args.settings).for_daemon().load(&args.file)?,
@@ -142,7 +188,7 @@ pub async fn market(args: crate::args::ServeMarket, output: Output) -> Result<()
     Ok(daemon.serve(listener).await?)
 }
 
-pub async fn broker(args: ServeBroker, output: Output) -> Result<(), Failure> {
+async fn broker(args: ServeBroker, output: Output) -> Result<(), Failure> {
     let (stop, network) = (args.daemon.prepare()?, args.daemon.network()?);
     let name = args.name.or_else(|| match network.tls.as_ref().map(Tls::identity)? {
         Identity::Broker(name) => Some(name.clone()),
@@ -166,7 +212,7 @@ pub async fn broker(args: ServeBroker, output: Output) -> Result<(), Failure> {
     Ok(sublet_daemon::serve_broker(listener, options, stop).await?)
 }
 
-pub async fn supervisor(args: ServeSupervisor) -> Result<(), Failure> {
+async fn supervisor(args: ServeSupervisor) -> Result<(), Failure> {
     if args.min > args.max {
         return Err(Failure::input(format!(
             "--min {} is above --max {}; raise --max",
@@ -191,7 +237,7 @@ pub async fn supervisor(args: ServeSupervisor) -> Result<(), Failure> {
     Ok(stop.run_until_cancelled(sublet_daemon::run_supervisor(options)).await.unwrap_or(Ok(()))?)
 }
 
-pub async fn dashboard(args: ServeDashboard, output: Output) -> Result<(), Failure> {
+async fn dashboard(args: ServeDashboard, output: Output) -> Result<(), Failure> {
     let (stop, tls) = (args.logs.start()?, args.certificates.load()?);
     let loader = crate::plan::loader(&args.settings);
     let mut scenario = loader.clone().for_daemon().load(&args.file)?;

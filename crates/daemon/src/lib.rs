@@ -19,7 +19,7 @@ mod supervisor;
 pub use broker::{BrokerOptions, serve_broker};
 pub use certs::{identities_of, issue_certificates};
 pub use dashboard::Dashboard;
-pub use error::Error;
+pub use error::{Error, machine_fault_in};
 pub use market::MarketDaemon;
 pub use registry::serve_registry;
 pub use server::{Listener, Network};

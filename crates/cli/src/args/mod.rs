@@ -102,6 +102,12 @@ pub struct Certificates {
 }
 
 impl Certificates {
+    /// Those that `load` reads.
+    pub fn files(&self) -> impl Iterator<Item = PathBuf> {
+        let names = sublet_client::internal::FILES;
+        self.tls.iter().flat_map(move |folder| names.map(|name| folder.join(name)))
+    }
+
     pub fn load(&self) -> Result<Option<Tls>, Failure> {
         Ok(self.tls.as_ref().map(Tls::load).transpose()?)
     }
@@ -123,7 +129,8 @@ fn speedup(text: &str) -> Result<f64, String> {
 /// As `0.05` or as `5%`.
 fn share(text: &str) -> Result<f64, String> {
     let (digits, scale) = text.strip_suffix('%').map_or((text, 1.0), |digits| (digits, 100.0));
-    let number = digits.trim().parse::<f64>().ok().filter(|it| it.is_finite() && *it >= 0.0);
+    let number =
+        digits.trim().parse::<f64>().ok().filter(|number| number.is_finite() && *number >= 0.0);
     number.map(|number| number / scale).ok_or_else(|| "write a share, such as 0.05 or 5%".into())
 }
 

@@ -11,7 +11,7 @@ use sublet_scenario::units::Micros;
 
 use crate::Error;
 use crate::site::wall_micros;
-use crate::store::{Batch, Store, damaged};
+use crate::store::{Batch, Store, unreadable};
 
 /// Keeps a market's records apart from a site's.
 const FOLDER: &str = "market";
@@ -64,7 +64,7 @@ impl Books {
             let pace = store.reader().get(PACE)?.map(|bytes| serde_json::from_slice(&bytes));
             Ok((records.collect::<io::Result<_>>()?, pace.transpose()?))
         };
-        let (records, pace) = read().map_err(|error| damaged(data, error))?;
+        let (records, pace) = read().map_err(|error| unreadable(data, error))?;
         if pace.is_some() && !testbed {
             let message =
                 "it holds a testbed's credits and time; name a new data folder, or add --testbed";

@@ -26,6 +26,7 @@ pub(crate) use refusal::{
 };
 
 use crate::Error;
+use crate::error::is_machine_fault;
 
 pub(crate) type Outcome<T> = Result<tonic::Response<T>, tonic::Status>;
 
@@ -58,13 +59,15 @@ pub(crate) async fn bind(
     address: &Address,
     remedy: Option<&str>,
 ) -> Result<(TcpListener, SocketAddr), Error> {
+    // A name may not resolve yet, and an address may not be assigned yet, while a machine starts.
     let fault = |error: std::io::Error| {
-        Error::Usage(match error.kind() {
+        let message = match error.kind() {
             std::io::ErrorKind::AddrInUse => {
                 format!("the port of {address} is in use; stop what uses it, or choose another")
             }
             _ => format!("cannot listen on {address}: {error}; name an address of this machine"),
-        })
+        };
+        if is_machine_fault(&error) { Error::Machine(message) } else { Error::Usage(message) }
     };
     let candidates: Vec<_> =
         tokio::net::lookup_host(address.to_string()).await.map_err(fault)?.collect();
@@ -146,9 +149,16 @@ impl Listener {
             server = server.tls_config(server_config(tls)).map_err(|error| halted(&error))?;
         }
         let grpc = server.layer(guard::layer(metrics.clone())).add_routes(routes);
+        let stopping = async {
+            stop.cancelled().await;
+            // The empty name stands for the whole server. Watchers hear this while calls drain.
+            for service in services.iter().chain(&[""]) {
+                reporter.set_service_status(service, ServingStatus::NotServing).await;
+            }
+        };
         let grpc = grpc.serve_with_incoming_shutdown(
             connections::Door::for_grpc(self.grpc).into_stream(),
-            stop.cancelled(),
+            stopping,
         );
         let cut_off = async {
             stop.cancelled().await;

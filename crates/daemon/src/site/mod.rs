@@ -212,9 +212,16 @@ impl SiteDaemon {
             let engine = engine.clone();
             async move { engine.read(gauges::read).await.unwrap_or_default() }
         };
+        let serving = listener.serve(routes, &services, metrics, gauges, site.stop.clone());
+        tokio::pin!(serving);
         let served = tokio::select! {
-            served = listener.serve(routes, &services, metrics, gauges, site.stop.clone()) => served,
-            ended = outcome(&mut committer) => return Err(ended.err().unwrap_or_else(crashed)),
+            served = &mut serving => served,
+            ended = outcome(&mut committer) => {
+                // It stops as it would on a signal, so that health watchers and streams are told.
+                site.stop.cancel();
+                _ = serving.await;
+                return Err(ended.err().unwrap_or_else(crashed));
+            }
         };
         site.engine.stop();
         outcome(&mut committer).await.and(served)

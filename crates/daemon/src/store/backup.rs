@@ -65,7 +65,7 @@ pub fn back_up(folder: &Path, file: &Path) -> Result<(), Error> {
         return Err(Error::at(folder, "is not a data folder; name the one given to `serve site`"));
     }
     let bytes =
-        Store::open(folder)?.reader.dump().map_err(|error| super::damaged(folder, error))?;
+        Store::open(folder)?.reader.dump().map_err(|error| super::unreadable(folder, error))?;
     save_backup(&bytes, file)
 }
 
@@ -117,5 +117,5 @@ pub fn restore(file: &Path, folder: &Path) -> Result<usize, Error> {
         return Err(bad("it has changed since it was written".into()));
     }
     let stored = Store::open(folder)?.commit(batch);
-    stored.map(|()| header.records).map_err(|error| Error::at(folder, error))
+    stored.map(|()| header.records).map_err(|error| Error::io_at(folder, &error, &error))
 }

@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 pub use backup::{back_up, restore, save_backup};
 
 use crate::Error;
+use crate::error::is_machine_fault;
 
 /// The version of the folder's layout and of the records in it.
 const FORMAT: u32 = 1;
@@ -64,7 +65,20 @@ impl Reader {
     }
 }
 
-pub(crate) fn damaged(folder: &Path, cause: impl std::fmt::Display) -> Error {
+/// For a store that is open, but whose records cannot be read.
+pub(crate) fn unreadable(folder: &Path, cause: io::Error) -> Error {
+    match is_machine_fault(&cause) {
+        true => Error::io_at(folder, &cause, format!("cannot be read: {cause}")),
+        false => damaged(folder, cause),
+    }
+}
+
+fn in_use(folder: &Path) -> Error {
+    let remedy = "stop its daemon, or name another";
+    Error::Machine(format!("{}: the data folder is in use; {remedy}", folder.display()))
+}
+
+fn damaged(folder: &Path, cause: impl std::fmt::Display) -> Error {
     let remedy = "move it aside, and make a new one from a backup with `sublet restore`";
     Error::at(folder, format!("the data folder is damaged ({cause}); {remedy}"))
 }
@@ -72,8 +86,9 @@ pub(crate) fn damaged(folder: &Path, cause: impl std::fmt::Display) -> Error {
 impl Store {
     /// Makes the folder if there is none.
     pub fn open(folder: &Path) -> Result<Self, Error> {
-        let unusable =
-            |error: io::Error| Error::at(folder, format!("cannot be the data folder: {error}"));
+        let unusable = |error: io::Error| {
+            Error::io_at(folder, &error, format!("cannot be the data folder: {error}"))
+        };
         fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(unusable)?;
         let names = file_names(folder).map_err(unusable)?;
         if !names.iter().any(|name| name == FORMAT_FILE) && !is_vacant(&names) {
@@ -90,9 +105,7 @@ impl Store {
             .open(folder.join(LOCK_FILE))
             .map_err(unusable)?;
         lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => {
-                Error::at(folder, "the data folder is in use; stop its daemon, or name another")
-            }
+            TryLockError::WouldBlock => in_use(folder),
             TryLockError::Error(error) => unusable(error),
         })?;
         check_format(folder)?;
@@ -106,14 +119,21 @@ impl Store {
         let reader = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| config.open()))
         {
             Ok(Ok(database)) => Reader(database),
-            Ok(Err(sled::Error::Io(error))) if error.raw_os_error().is_some() => {
+            // A daemon that is ending may let go of our lock before it lets go of sled's.
+            Ok(Err(error)) if error.to_string().contains("could not acquire lock") => {
+                return Err(in_use(folder));
+            }
+            // sled's copies of an error keep its kind, and lose its number.
+            Ok(Err(sled::Error::Io(error)))
+                if error.raw_os_error().is_some() || is_machine_fault(&error) =>
+            {
                 return Err(unusable(error));
             }
             Ok(Err(error)) => return Err(damaged(folder, error)),
             Err(_) => return Err(damaged(folder, "the database cannot be read")),
         };
         // sled silently drops everything after a damaged spot, which only a count can show.
-        let stored = reader.get(COMMITS_KEY).map_err(|error| damaged(folder, error))?;
+        let stored = reader.get(COMMITS_KEY).map_err(|error| unreadable(folder, error))?;
         let commits = stored.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or(0);
         let mut witness = [0; 8];
         if lock.read_exact_at(&mut witness, 0).is_ok() && u64::from_le_bytes(witness) > commits {
@@ -172,7 +192,7 @@ fn check_format(folder: &Path) -> Result<(), Error> {
     if !path.exists() {
         return write_durably(&path, |file| writeln!(file, "{FORMAT}"));
     }
-    let text = fs::read_to_string(&path).map_err(|error| Error::at(&path, error))?;
+    let text = fs::read_to_string(&path).map_err(|error| Error::io_at(&path, &error, &error))?;
     let format =
         text.trim().parse().map_err(|_| damaged(folder, "its format file holds no number"))?;
     accept_format(folder, format)
@@ -201,5 +221,5 @@ fn write_durably(
         file.persist(path)?;
         File::open(folder)?.sync_all()
     };
-    attempt().map_err(|error| Error::at(path, format!("cannot be written: {error}")))
+    attempt().map_err(|error| Error::io_at(path, &error, format!("cannot be written: {error}")))
 }

@@ -11,7 +11,7 @@ use super::audit;
 use crate::Error;
 use crate::server::Trace;
 use crate::site::engine::clock::{Clock, Reading, wall_micros};
-use crate::store::{Batch, Reader, Store, damaged};
+use crate::store::{Batch, Reader, Store, unreadable};
 
 const LEDGER: &str = "ledger";
 
@@ -38,7 +38,7 @@ fn parse<T: serde::de::DeserializeOwned>(entry: io::Result<(String, Vec<u8>)>) -
 
 impl Journal {
     pub fn open(folder: &Path) -> Result<(Self, Vec<Record>), Error> {
-        Self::read(Store::open(folder)?).map_err(|error| damaged(folder, error))
+        Self::read(Store::open(folder)?).map_err(|error| unreadable(folder, error))
     }
 
     fn read(store: Store) -> io::Result<(Self, Vec<Record>)> {
