@@ -10,10 +10,10 @@ use sublet_scenario::{Agreement, Budget, Limit, check_agreements, is_name, limit
 const USUAL_TIME_LIMIT: f64 = 86_400.0;
 
 /// A field, and what is wrong with it.
-pub type Fault = (&'static str, String);
+pub type FieldError = (&'static str, String);
 
 /// An organisation, or one of its groups.
-pub fn read_consumer(text: &str) -> Result<Consumer, Fault> {
+pub fn read_consumer(text: &str) -> Result<Consumer, FieldError> {
     Consumer::parse(text).ok_or_else(|| {
         (
             "consumer",
@@ -23,7 +23,7 @@ pub fn read_consumer(text: &str) -> Result<Consumer, Fault> {
 }
 
 /// What a job asks for.
-pub fn read_job(job: Option<v1::Job>) -> Result<Request, Fault> {
+pub fn read_job(job: Option<v1::Job>) -> Result<Request, FieldError> {
     let job = job.unwrap_or_default();
     let consumer = read_consumer(&job.consumer)?;
     if !(1..=limits::DEMAND).contains(&job.cpus) {
@@ -59,7 +59,7 @@ pub fn write_start(outcome: Result<bool, Refusal>) -> v1::StartJobResponse {
 pub fn read_agreement(
     agreement: Option<v1::Agreement>,
     withdraw: bool,
-) -> Result<Agreement, Fault> {
+) -> Result<Agreement, FieldError> {
     let it = agreement.unwrap_or_default();
     let budget = |budget: v1::Budget| Budget::new(budget.period_seconds, budget.fraction);
     let limit = match (it.kind.as_str(), it.share, it.epoch.map(budget), it.burst.map(budget)) {

@@ -12,7 +12,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use crate::Error;
-use crate::server::{Door, bind};
+use crate::server::{LimitedListener, bind};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; connect-src 'self'; \
                       style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'";
@@ -71,7 +71,7 @@ impl Dashboard {
             )
             .route("/health", get(async || "ok"))
             .layer(from_fn(guard));
-        axum::serve(Door::for_http(self.listener, MOST_READERS), routes)
+        axum::serve(LimitedListener::for_http(self.listener, MOST_READERS), routes)
             .await
             .map_err(|it| Error::Halted(it.to_string()))
     }

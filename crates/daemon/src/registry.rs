@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::{Code, Request, Response, Status};
 
-use crate::server::{self, Caller, Metrics, Outcome, REQUEST_BYTES, at_most, refusal};
+use crate::server::{self, Caller, Metrics, Outcome, REQUEST_BYTES, at_most, call_error};
 use crate::{Error, Listener};
 
 /// Looking for lapses takes a while among thousands, so it is not done at every call.
@@ -48,7 +48,7 @@ struct Registry {
 fn full(count: usize, members: &str) -> Status {
     let (reason, message) =
         (members.to_uppercase(), format!("the registry has {count} {members}, its limit"));
-    refusal(Code::ResourceExhausted, &format!("TOO_MANY_{reason}"), message)
+    call_error(Code::ResourceExhausted, &format!("TOO_MANY_{reason}"), message)
 }
 
 fn listed((name, entry): (&Name, &BrokerEntry)) -> v1::Broker {
@@ -85,7 +85,7 @@ impl Registry {
              stop that daemon and wait {:?}, or rename this one",
             self.lifetime
         );
-        refusal(Code::AlreadyExists, "NAME_TAKEN", message)
+        call_error(Code::AlreadyExists, "NAME_TAKEN", message)
     }
 
     fn admit_site(&self, site: String, new: Entry) -> Result<(), Status> {
@@ -187,7 +187,7 @@ impl RegistryService for Registry {
         let chance = request.random.then(|| rand::make_rng::<rand_xoshiro::SplitMix64>().random());
         let Members { directory, now, .. } = &mut *self.members();
         let picked = directory.pick(*now, &client, &avoid, chance).ok_or_else(|| {
-            refusal(
+            call_error(
                 Code::NotFound,
                 "NO_BROKER",
                 "the registry has none; start one with `sublet serve broker`",

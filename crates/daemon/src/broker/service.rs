@@ -14,7 +14,7 @@ use tonic::{Request, Response, Status};
 
 use super::Broker;
 use crate::registry::CLIENTS_NAMED;
-use crate::server::{self, Caller, Outcome, at_most, faulty, invalid};
+use crate::server::{self, Caller, Outcome, at_most, invalid, invalid_field};
 
 const USUAL_SITES: u32 = 10;
 const MOST_SITES: u32 = 1000;
@@ -92,8 +92,10 @@ impl Broker {
 impl BrokerService for Broker {
     async fn query(&self, request: Request<v1::QueryRequest>) -> Outcome<v1::QueryResponse> {
         let (_, request) = Caller::of(request)?;
-        let (job, selector) =
-            (wire::read_job(request.job).map_err(faulty)?, self.selector(&request.selector)?);
+        let (job, selector) = (
+            wire::read_job(request.job).map_err(invalid_field)?,
+            self.selector(&request.selector)?,
+        );
         let most =
             site_count("limit", if request.limit == 0 { USUAL_SITES } else { request.limit })?;
         let answer = self.view.lock().query(&job.consumer, job.cpus, selector, &[], most);
@@ -103,8 +105,10 @@ impl BrokerService for Broker {
 
     async fn place(&self, request: Request<v1::PlaceRequest>) -> Outcome<v1::PlaceResponse> {
         let (caller, request) = Caller::of(request)?;
-        let (job, selector) =
-            (wire::read_job(request.job).map_err(faulty)?, self.selector(&request.selector)?);
+        let (job, selector) = (
+            wire::read_job(request.job).map_err(invalid_field)?,
+            self.selector(&request.selector)?,
+        );
         caller.must_act_for(job.consumer.organisation())?;
         let avoid = at_most("avoid", request.avoid, MOST_AVOIDED)?;
         let most = 1 + site_count("alternatives", request.alternatives)?;
@@ -133,7 +137,7 @@ impl BrokerService for Broker {
     ) -> Outcome<v1::SetGridAgreementResponse> {
         let (caller, v1::SetGridAgreementRequest { agreement, withdraw, sites, .. }) =
             Caller::of(request)?;
-        let read = wire::read_agreement(agreement.clone(), withdraw).map_err(faulty)?;
+        let read = wire::read_agreement(agreement.clone(), withdraw).map_err(invalid_field)?;
         let own = "that is a site's own agreement, so set it at the site; \
                    an organisation's is for ORG/GROUP, or has `from`";
         caller.must_act_for(read.divider().ok_or_else(|| invalid("agreement", own))?)?;

@@ -20,7 +20,7 @@ use tonic::service::Routes;
 use tonic::{Code, Status};
 
 use self::books::Books;
-use crate::server::{Gauges, REQUEST_BYTES, refusal};
+use crate::server::{Gauges, REQUEST_BYTES, call_error};
 use crate::{Error, Listener};
 
 #[derive(Clone)]
@@ -73,7 +73,7 @@ impl MarketDaemon {
         });
         done.await.ok().flatten().ok_or_else(|| {
             stop.cancel();
-            refusal(
+            call_error(
                 Code::Unavailable,
                 "STOPPING",
                 "the market is stopping; the call is safe to repeat",

@@ -9,16 +9,16 @@ use sublet_proto::{message, v1};
 use tonic::{Code, Request, Response, Status};
 
 use super::{Books, MarketDaemon, wire};
-use crate::server::{Access, Caller, Outcome, invalid, refusal, speedup};
+use crate::server::{Access, Caller, Outcome, call_error, invalid, speedup};
 
 fn refused(why: Refusal) -> Status {
     match why {
         Refusal::Invalid { field, fault } => invalid(field, fault),
-        Refusal::Unknown(message) => refusal(Code::NotFound, "UNKNOWN_NAME", message),
+        Refusal::Unknown(message) => call_error(Code::NotFound, "UNKNOWN_NAME", message),
         Refusal::BeyondBalance { .. } => {
-            refusal(Code::FailedPrecondition, "BEYOND_BALANCE", why.to_string())
+            call_error(Code::FailedPrecondition, "BEYOND_BALANCE", why.to_string())
         }
-        Refusal::Conflict(message) => refusal(Code::FailedPrecondition, "BID_CONFLICT", message),
+        Refusal::Conflict(message) => call_error(Code::FailedPrecondition, "BID_CONFLICT", message),
     }
 }
 

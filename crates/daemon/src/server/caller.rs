@@ -6,7 +6,7 @@ use sublet_client::Identity;
 use sublet_client::internal::identity_of;
 use tonic::{Code, Request, Status};
 
-use super::refusal;
+use super::call_error;
 
 const TRACE_HEADER: &str = "traceparent";
 
@@ -76,7 +76,7 @@ impl Caller {
         let identity = request.peer_certs().map(|chain| {
             chain.first().and_then(|certificate| identity_of(certificate)).ok_or_else(|| {
                 let message = "the certificate names no role; make one with `sublet certs`";
-                refusal(Code::Unauthenticated, "NO_IDENTITY", message)
+                call_error(Code::Unauthenticated, "NO_IDENTITY", message)
             })
         });
         let trace = Trace::of(&request).unwrap_or_else(Trace::new);
@@ -92,7 +92,7 @@ impl Caller {
             None => Ok(()),
             Some(identity) => {
                 let message = format!("{identity} may not do this; it takes the role {}", needed());
-                Err(refusal(Code::PermissionDenied, "WRONG_ROLE", message))
+                Err(call_error(Code::PermissionDenied, "WRONG_ROLE", message))
             }
         }
     }

@@ -27,12 +27,12 @@ pub(crate) struct Connection {
 }
 
 /// Closes connections beyond its limit at once.
-pub(crate) struct Door {
+pub(crate) struct LimitedListener {
     listener: TcpListener,
     places: Arc<Semaphore>,
 }
 
-impl Door {
+impl LimitedListener {
     pub fn for_grpc(listener: TcpListener) -> Self {
         // The store and the hooks need files too, so these sockets get at most half of them.
         let mut files = getrlimit(Resource::Nofile);
@@ -48,11 +48,13 @@ impl Door {
     }
 
     pub fn into_stream(self) -> impl Stream<Item = io::Result<Connection>> {
-        futures_util::stream::unfold(self, async |mut door| Some((Ok(door.accept().await.0), door)))
+        futures_util::stream::unfold(self, async |mut listener| {
+            Some((Ok(listener.accept().await.0), listener))
+        })
     }
 }
 
-impl Listener for Door {
+impl Listener for LimitedListener {
     type Io = Connection;
     type Addr = SocketAddr;
 

@@ -15,7 +15,7 @@ use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
 use tonic::{Code, Status};
 use tower::{Layer, Service};
 
-use super::{Metrics, refusal};
+use super::{Metrics, call_error};
 
 /// Calls under way from peers, and as many again from everyone else.
 const MOST_CALLS: usize = 256;
@@ -63,14 +63,14 @@ where
             metrics.count_shed();
             let message =
                 format!("{MOST_CALLS} calls are under way, which is the limit; try again");
-            let status = refusal(Code::ResourceExhausted, "OVERLOADED", message);
+            let status = call_error(Code::ResourceExhausted, "OVERLOADED", message);
             return Box::pin(async { Ok(status.into_http()) });
         };
         let call = tokio::time::timeout(DEADLINE, self.inner.call(request));
         Box::pin(async move {
             let response = call.await.unwrap_or_else(|_| {
                 let message = format!("no result within {DEADLINE:?}; the call is safe to repeat");
-                Ok(refusal(Code::DeadlineExceeded, "DEADLINE", message).into_http())
+                Ok(call_error(Code::DeadlineExceeded, "DEADLINE", message).into_http())
             })?;
             drop(place);
             let code = Status::from_header_map(response.headers()).map_or(Code::Ok, |it| it.code());

@@ -127,5 +127,5 @@ pub(super) async fn serve<F: Future<Output = Gauges> + Send>(
     let one_at_a_time = tower::limit::GlobalConcurrencyLimitLayer::new(1);
     let routes =
         axum::Router::new().route("/metrics", axum::routing::get(scrape)).layer(one_at_a_time);
-    Some(axum::serve(super::Door::for_http(listener?, MOST_SCRAPERS), routes).await)
+    Some(axum::serve(super::LimitedListener::for_http(listener?, MOST_SCRAPERS), routes).await)
 }

@@ -4,7 +4,7 @@ mod caller;
 mod connections;
 mod guard;
 mod metrics;
-mod refusal;
+mod status;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -19,10 +19,10 @@ use tonic::transport::Server;
 use tonic_health::ServingStatus;
 
 pub(crate) use caller::{Access, Caller, Trace};
-pub(crate) use connections::Door;
+pub(crate) use connections::LimitedListener;
 pub(crate) use metrics::{Gauges, Metrics};
-pub(crate) use refusal::{
-    address, at_most, consumer_if_any, faulty, invalid, name, refusal, speedup,
+pub(crate) use status::{
+    address, at_most, call_error, consumer_if_any, invalid, invalid_field, name, speedup,
 };
 
 use crate::Error;
@@ -157,7 +157,7 @@ impl Listener {
             }
         };
         let grpc = grpc.serve_with_incoming_shutdown(
-            connections::Door::for_grpc(self.grpc).into_stream(),
+            connections::LimitedListener::for_grpc(self.grpc).into_stream(),
             stopping,
         );
         let cut_off = async {

@@ -35,7 +35,7 @@ use self::drivers::polling;
 use self::engine::Engine;
 use self::transport::links::Links;
 use self::transport::{gauges, membership, peer_service, service, trading};
-use crate::server::{Caller, Metrics, Outcome, REQUEST_BYTES, Trace, refusal};
+use crate::server::{Caller, Metrics, Outcome, REQUEST_BYTES, Trace, call_error};
 use crate::store::Reader;
 use crate::{Error, Listener, Network};
 
@@ -100,7 +100,7 @@ impl Site {
         let config = tokio::task::spawn_blocking(move || site.options.read_config()).await;
         let config = config.map_err(|_| engine::stopped())?.map_err(|error| {
             let message = format!("{error} (the old policy stays in force)");
-            refusal(Code::FailedPrecondition, "BAD_SCENARIO", message)
+            call_error(Code::FailedPrecondition, "BAD_SCENARIO", message)
         })?;
         let version = |ledger: &Ledger| ledger.site().config_version;
         let before = self.engine.read(version).await?;

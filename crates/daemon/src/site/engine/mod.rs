@@ -18,7 +18,7 @@ use self::clock::Clock;
 use super::commit::{Committer, Respond, Stepped};
 use super::transport::links::Links;
 use crate::Error;
-use crate::server::{Caller, Trace, invalid, refusal};
+use crate::server::{Caller, Trace, call_error, invalid};
 use crate::store::Reader;
 
 /// Events that may wait for the ledger or the disk. Senders of more wait their turn.
@@ -74,22 +74,26 @@ pub(super) struct Inbox {
 }
 
 pub(super) fn stopped() -> Status {
-    refusal(Code::Unavailable, "STOPPING", "the daemon is stopping; the call is safe to repeat")
+    call_error(Code::Unavailable, "STOPPING", "the daemon is stopping; the call is safe to repeat")
 }
 
 pub(super) fn rejected(rejection: Rejection) -> Status {
     let message = rejection.to_string();
     match rejection {
-        Rejection::Unknown { .. } => refusal(Code::NotFound, "UNKNOWN_NAME", message),
+        Rejection::Unknown { .. } => call_error(Code::NotFound, "UNKNOWN_NAME", message),
         Rejection::TooMuchDemand(_) => invalid("nodes", message),
-        Rejection::OwnName(_) => refusal(Code::FailedPrecondition, "OWN_NAME", message),
+        Rejection::OwnName(_) => call_error(Code::FailedPrecondition, "OWN_NAME", message),
         Rejection::BadReport { field, .. } => invalid(field, message),
-        Rejection::LateReport { .. } => refusal(Code::FailedPrecondition, "LATE_REPORT", message),
-        Rejection::NotSized(_) => refusal(Code::FailedPrecondition, "NOT_SIZED", message),
-        Rejection::Unplaced => refusal(Code::FailedPrecondition, "UNPLACED", message),
-        Rejection::NoJobs => refusal(Code::FailedPrecondition, "NO_JOBS", message),
-        Rejection::Agreement(_) => refusal(Code::FailedPrecondition, "BAD_AGREEMENT", message),
-        Rejection::TooManyPeers(_) => refusal(Code::ResourceExhausted, "TOO_MANY_SITES", message),
+        Rejection::LateReport { .. } => {
+            call_error(Code::FailedPrecondition, "LATE_REPORT", message)
+        }
+        Rejection::NotSized(_) => call_error(Code::FailedPrecondition, "NOT_SIZED", message),
+        Rejection::Unplaced => call_error(Code::FailedPrecondition, "UNPLACED", message),
+        Rejection::NoJobs => call_error(Code::FailedPrecondition, "NO_JOBS", message),
+        Rejection::Agreement(_) => call_error(Code::FailedPrecondition, "BAD_AGREEMENT", message),
+        Rejection::TooManyPeers(_) => {
+            call_error(Code::ResourceExhausted, "TOO_MANY_SITES", message)
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use tonic::codegen::BoxStream;
 use tonic::{Code, Request, Response, Status};
 
 use super::watch;
-use crate::server::{self, Access, Caller, Outcome, faulty, refusal};
+use crate::server::{self, Access, Caller, Outcome, call_error, invalid_field};
 use crate::site::Site;
 use crate::site::engine::stopped;
 
@@ -25,7 +25,7 @@ impl Site {
             return Ok(());
         }
         let message = format!("this is {}, and not {}", self.name, sublet_scenario::quote(site));
-        Err(refusal(Code::FailedPrecondition, "WRONG_SITE", message))
+        Err(call_error(Code::FailedPrecondition, "WRONG_SITE", message))
     }
 
     pub(super) async fn start_job(
@@ -34,7 +34,8 @@ impl Site {
     ) -> Outcome<v1::StartJobResponse> {
         let (caller, v1::StartJobRequest { site, id, job, .. }) = Caller::of(request)?;
         self.must_be(&site)?;
-        let (id, request) = (server::name("id", id)?.into(), wire::read_job(job).map_err(faulty)?);
+        let (id, request) =
+            (server::name("id", id)?.into(), wire::read_job(job).map_err(invalid_field)?);
         caller.must_have(Access::Run(request.consumer.organisation()), &self.name)?;
         match self.engine.submit(caller, Event::StartJob { id, request }, |_| ()).await?.reply {
             Some(Reply::Job(outcome)) => Ok(Response::new(wire::write_start(outcome))),
@@ -49,7 +50,7 @@ impl Site {
         let (caller, v1::FinishJobRequest { site, id, consumer, .. }) = Caller::of(request)?;
         self.must_be(&site)?;
         let organisation =
-            wire::read_consumer(&consumer).map_err(faulty)?.organisation().to_owned();
+            wire::read_consumer(&consumer).map_err(invalid_field)?.organisation().to_owned();
         caller.must_have(Access::Run(&organisation), &self.name)?;
         self.obey(caller, Command::FinishJob { organisation, id }).await
     }
@@ -61,7 +62,7 @@ impl Site {
         let (caller, v1::SetAgreementRequest { site, agreement, withdraw, .. }) =
             Caller::of(request)?;
         self.must_be(&site)?;
-        let agreement = wire::read_agreement(agreement, withdraw).map_err(faulty)?;
+        let agreement = wire::read_agreement(agreement, withdraw).map_err(invalid_field)?;
         caller
             .must_have(agreement.divider().map_or(Access::Operate, Access::Divide), &self.name)?;
         let command = match withdraw {

@@ -12,7 +12,7 @@ use tonic::{Code, Request, Response, Status};
 
 use super::wire::Wire;
 use crate::server::Outcome;
-use crate::server::{self, Caller, Trace, refusal};
+use crate::server::{self, Caller, Trace, call_error};
 use crate::site::Site;
 use crate::site::engine::Engine;
 
@@ -29,7 +29,11 @@ impl Service {
         envelope: Option<v1::Envelope>,
     ) -> Result<(Name, Micros), Status> {
         if *self.0.links.cut_off.borrow() {
-            return Err(refusal(Code::Unavailable, "CUT_OFF", "a testbed has cut this site off"));
+            return Err(call_error(
+                Code::Unavailable,
+                "CUT_OFF",
+                "a testbed has cut this site off",
+            ));
         }
         let envelope = envelope.unwrap_or_default();
         let from = server::name("envelope.from", envelope.from)?;
@@ -37,7 +41,7 @@ impl Service {
         let to = server::name("envelope.to", envelope.to)?;
         if to != *self.0.name {
             let message = format!("this is the site {}, not {to}", self.0.name);
-            return Err(refusal(Code::FailedPrecondition, "WRONG_SITE", message));
+            return Err(call_error(Code::FailedPrecondition, "WRONG_SITE", message));
         }
         Ok((from.into(), envelope.age_micros.min(OLDEST)))
     }

@@ -13,7 +13,7 @@ use tonic::{Code, Request, Response, Status};
 
 use super::views;
 use super::watch::watch;
-use crate::server::{Access, Caller, Outcome, at_most, invalid, refusal};
+use crate::server::{Access, Caller, Outcome, at_most, call_error, invalid};
 use crate::site::Site;
 use crate::site::commit::audit;
 use crate::site::engine::{rejected, stopped};
@@ -83,7 +83,7 @@ fn demand_reply(ledger: &Ledger, workload: &str, busy: Vec<String>) -> v1::SetDe
 }
 
 fn unreadable(error: std::io::Error) -> Status {
-    refusal(Code::DataLoss, "STORE_UNREADABLE", format!("the store cannot be read: {error}"))
+    call_error(Code::DataLoss, "STORE_UNREADABLE", format!("the store cannot be read: {error}"))
 }
 
 #[tonic::async_trait]
@@ -295,7 +295,7 @@ impl SiteService for Service {
     ) -> Outcome<BoxStream<v1::BackupResponse>> {
         self.admit(request, Access::Operate)?;
         let turn = self.0.backups.clone().try_acquire_owned().map_err(|_| {
-            refusal(
+            call_error(
                 Code::ResourceExhausted,
                 "BACKUP_RUNNING",
                 "another backup is under way; try again",

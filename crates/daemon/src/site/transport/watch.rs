@@ -8,7 +8,7 @@ use sublet_ledger::Ledger;
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::{Code, Status};
 
-use crate::server::refusal;
+use crate::server::call_error;
 use crate::site::engine::stopped;
 use crate::site::{MOST_WATCHERS, Site};
 
@@ -16,7 +16,7 @@ use crate::site::{MOST_WATCHERS, Site};
 pub(super) fn place(site: &Site) -> Result<OwnedSemaphorePermit, Status> {
     site.watchers.clone().try_acquire_owned().map_err(|_| {
         let message = format!("{MOST_WATCHERS} streams are open, which is the limit; close some");
-        refusal(Code::ResourceExhausted, "TOO_MANY_STREAMS", message)
+        call_error(Code::ResourceExhausted, "TOO_MANY_STREAMS", message)
     })
 }
 

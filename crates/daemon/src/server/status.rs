@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sublet_brokering::Consumer;
 use sublet_client::Address;
-use sublet_client::internal::{Fault, read_consumer};
+use sublet_client::internal::{FieldError, read_consumer};
 use sublet_scenario::{is_name, limits, quote};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
@@ -15,7 +15,7 @@ fn details(reason: &str) -> ErrorDetails {
 }
 
 /// `reason` is a constant that programs may match on.
-pub(crate) fn refusal(code: Code, reason: &str, message: impl Into<String>) -> Status {
+pub(crate) fn call_error(code: Code, reason: &str, message: impl Into<String>) -> Status {
     let mut details = details(reason);
     if matches!(code, Code::ResourceExhausted | Code::Unavailable) {
         details.set_retry_info(Some(Duration::from_secs(1)));
@@ -29,12 +29,12 @@ pub(crate) fn invalid(field: &str, message: impl Into<String>) -> Status {
     Status::with_error_details(Code::InvalidArgument, format!("{field}: {message}"), details)
 }
 
-pub(crate) fn faulty((field, message): Fault) -> Status {
+pub(crate) fn invalid_field((field, message): FieldError) -> Status {
     invalid(field, message)
 }
 
 pub(crate) fn consumer_if_any(text: &str) -> Result<Option<Consumer>, Status> {
-    (!text.is_empty()).then(|| read_consumer(text)).transpose().map_err(faulty)
+    (!text.is_empty()).then(|| read_consumer(text)).transpose().map_err(invalid_field)
 }
 
 pub(crate) fn name(field: &str, text: String) -> Result<String, Status> {
