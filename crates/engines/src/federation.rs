@@ -69,7 +69,7 @@ impl<'a> Workload<'a> {
 
     /// The seconds between its ticks, if it sizes itself.
     pub fn period(&self) -> Option<f64> {
-        self.spec.queue.map(|it| it.period).or(self
+        self.spec.queue.map(|queue| queue.period).or(self
             .spec
             .quorum
             .as_ref()
@@ -115,13 +115,13 @@ impl<'a> Pool<'a> {
         for (id, site) in scenario.sites.iter().enumerate() {
             if let Some(pool) = site.pool(name) {
                 let here = site.workloads.iter().enumerate().filter(|(_, w)| w.pool == name);
-                workloads.extend(here.filter_map(|(at, workload)| {
+                workloads.extend(here.filter_map(|(index, workload)| {
                     let (demand_name, demand) = match &workload.demand {
                         Some(name) => (name.as_str(), Some(scenario.demands.get(name)?)),
                         None => ("", None),
                     };
                     Some(Workload {
-                        id: first_id + at,
+                        id: first_id + index,
                         name: &workload.name,
                         home: sites.len(),
                         priority: workload.priority,
@@ -135,8 +135,11 @@ impl<'a> Pool<'a> {
                     })
                 }));
                 let nodes = pool.nodes.len() as u32;
-                let priorities =
-                    site.workloads.iter().filter(|it| it.pool == name).map(|it| it.priority);
+                let priorities = site
+                    .workloads
+                    .iter()
+                    .filter(|workload| workload.pool == name)
+                    .map(|workload| workload.priority);
                 let decay_steps = policy::decay_steps(&pool.policy, priorities);
                 sites.push(Site {
                     id,
@@ -152,32 +155,33 @@ impl<'a> Pool<'a> {
         workloads.sort_by_key(|w| rank(w.priority, sites[w.home].name, w.name));
 
         let index: BTreeMap<&str, usize> =
-            sites.iter().enumerate().map(|(at, s)| (s.name, at)).collect();
-        for at in 0..sites.len() {
-            let borrower = &sites[at];
+            sites.iter().enumerate().map(|(index, s)| (s.name, index)).collect();
+        for site_index in 0..sites.len() {
+            let borrower = &sites[site_index];
             let open = sites.iter().filter(|lender| {
                 lender.id != borrower.id
                     && lender.nodes > 0
                     && lends_to(&lender.pool.policy, borrower.name).is_ok()
             });
             let lenders = lenders_in_order(&borrower.pool.policy, open.map(|lender| lender.name));
-            sites[at].lenders = lenders.into_iter().map(|name| index[name]).collect();
+            sites[site_index].lenders = lenders.into_iter().map(|name| index[name]).collect();
         }
-        for workload in
-            workloads.iter_mut().filter(|it| !it.spec.needs.is_empty() || it.spec.quorum.is_some())
+        for workload in workloads
+            .iter_mut()
+            .filter(|workload| !workload.spec.needs.is_empty() || workload.spec.quorum.is_some())
         {
             workload.unfit = (0..sites.len())
-                .filter(|at| {
-                    !(workload.spec.fits(sites[*at].pool)
-                        && workload.spec.may_run_at(sites[*at].name))
+                .filter(|index| {
+                    !(workload.spec.fits(sites[*index].pool)
+                        && workload.spec.may_run_at(sites[*index].name))
                 })
                 .collect();
         }
         let has_rules = sites.iter().any(|site| site.pool.policy.has_rules());
-        let adaptive = (0..sites.len()).filter(|at| sites[*at].decay_steps > 0).collect();
+        let adaptive = (0..sites.len()).filter(|index| sites[*index].decay_steps > 0).collect();
         let homes_stand_alone = !has_rules
             && scenario.market.is_none()
-            && workloads.iter().all(|it| it.spec.quorum.is_none());
+            && workloads.iter().all(|workload| workload.spec.quorum.is_none());
         Self {
             sites,
             workloads,
@@ -224,16 +228,16 @@ impl<'a> Pool<'a> {
             hosts[workload.home] = true;
             self.reach(workload).into_iter().skip(1).for_each(|lender| lends[lender] = true);
         }
-        let declines = |(at, site): (usize, &Site<'_>)| {
+        let declines = |(index, site): (usize, &Site<'_>)| {
             let usual = &site.pool.policy;
             // Short of a rule or a limit that moves, only a short workload of its own makes it decline.
-            let may = |it: &Policy| {
-                it.rules.renew_if.is_some()
-                    || it.max_imbalance.is_some()
-                    || it.max_lend != usual.max_lend
-                    || (hosts[at] && it.renew != Renew::Always)
+            let may = |variant: &Policy| {
+                variant.rules.renew_if.is_some()
+                    || variant.max_imbalance.is_some()
+                    || variant.max_lend != usual.max_lend
+                    || (hosts[index] && variant.renew != Renew::Always)
             };
-            lends[at] && usual.variants().any(may)
+            lends[index] && usual.variants().any(may)
         };
         self.sites.iter().enumerate().map(declines).collect()
     }

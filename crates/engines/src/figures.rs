@@ -137,22 +137,22 @@ pub struct WorkRates {
 }
 
 impl WorkRates {
-    pub fn of_period(it: &sublet_sizing::Period) -> Self {
+    pub fn of_period(period: &sublet_sizing::Period) -> Self {
         Self {
             periods: [
                 1.0,
-                it.utility,
-                it.capacity.into(),
-                it.run as f64,
-                it.late as f64,
-                it.lost as f64,
+                period.utility,
+                period.capacity.into(),
+                period.run as f64,
+                period.late as f64,
+                period.lost as f64,
             ],
             ..Self::default()
         }
     }
 
     pub fn add(&mut self, other: &Self, weight: f64) {
-        self.periods.iter_mut().zip(other.periods).for_each(|(sum, it)| *sum += weight * it);
+        self.periods.iter_mut().zip(other.periods).for_each(|(sum, rate)| *sum += weight * rate);
         self.steps += weight * other.steps;
         self.replacements += weight * other.replacements;
     }
@@ -197,7 +197,9 @@ impl Usage {
     /// Counts what a workload did over this many seconds.
     pub fn add_work(&mut self, workload: usize, work: &crate::replay::Work, seconds: f64) {
         let rates = &mut self.workloads[workload].work;
-        work.periods.iter().for_each(|it| rates.add(&WorkRates::of_period(it), 1.0 / seconds));
+        work.periods
+            .iter()
+            .for_each(|period| rates.add(&WorkRates::of_period(period), 1.0 / seconds));
         rates.steps += work.steps.len() as f64 / seconds;
         rates.replacements +=
             work.steps.windows(2).filter(|pair| pair[0].nodes != pair[1].nodes).count() as f64

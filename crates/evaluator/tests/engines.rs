@@ -203,15 +203,16 @@ fn a_large_chain_has_one_answer_on_any_number_of_threads_whichever_way_its_level
         ));
         let [one, three] = [1, 3].map(|threads| {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-            pool.install(|| run(&scenario, |it| it.engine = Some(Engine::Exact)).unwrap())
+            pool.install(|| run(&scenario, |options| options.engine = Some(Engine::Exact)).unwrap())
         });
         assert!(one == three && one.states > Some(2000), "{:?} states", one.states);
         // No node idles while a workload is short, so the shortage follows from the demands alone.
-        let loads =
-            (0..levels.pow(3)).map(|at| at % levels + at / levels % levels + at / levels.pow(2));
+        let loads = (0..levels.pow(3)).map(|combination| {
+            combination % levels + combination / levels % levels + combination / levels.pow(2)
+        });
         let wanted =
             loads.map(|load| load.saturating_sub(6) as f64).sum::<f64>() / levels.pow(3) as f64;
-        let short: f64 = one.figures.workloads.values().map(|it| it.short).sum();
+        let short: f64 = one.figures.workloads.values().map(|workload| workload.short).sum();
         assert!((short - wanted).abs() < 1e-9, "{short} against {wanted}");
     }
 }

@@ -29,8 +29,9 @@ fn gain(name: &str, settings: &str) -> f64 {
 fn higher_thresholds_leave_fewer_states_and_keep_the_cost() {
     let exact = run("sites-4", "", |_| ());
     let states = [(0.4, 0.02), (0.8, 0.2), (1.1, 1.0)].map(|thresholds| {
-        let merged = run("sites-4", "", |it| {
-            (it.engine, (it.distance, it.cost_threshold)) = (Some(Engine::Coalesced), thresholds)
+        let merged = run("sites-4", "", |options| {
+            (options.engine, (options.distance, options.cost_threshold)) =
+                (Some(Engine::Coalesced), thresholds)
         });
         assert!(
             (merged.figures.costs.total / exact.figures.costs.total - 1.0).abs() < 0.03,
@@ -68,11 +69,15 @@ fn a_borrow_threshold_hurts_at_moderate_load_and_two_of_them_are_no_sharing() {
     let total = |name, setting: &str| {
         figures(name, &format!("demand.w.mean=0.8 policy.{setting}")).costs.total
     };
-    assert!([1, 2, 4].map(|it| total("III", &format!("borrow_threshold={it}"))).is_sorted());
-    let [third, fourth, alone] =
-        ["borrow_threshold=3", "borrow_threshold=4", "max_borrow=0"].map(|it| total("IV", it));
     assert!(
-        [third, fourth].iter().all(|it| (it / alone - 1.0).abs() < 0.01),
+        [1, 2, 4]
+            .map(|threshold| total("III", &format!("borrow_threshold={threshold}")))
+            .is_sorted()
+    );
+    let [third, fourth, alone] = ["borrow_threshold=3", "borrow_threshold=4", "max_borrow=0"]
+        .map(|setting| total("IV", setting));
+    assert!(
+        [third, fourth].iter().all(|cost| (cost / alone - 1.0).abs() < 0.01),
         "{third} {fourth} {alone}"
     );
 }
@@ -115,7 +120,7 @@ fn longer_leases_hurt_the_higher_priority_up_to_a_point() {
 fn slow_enough_moves_make_sharing_worse_than_none() {
     let [alone, quick, slow] =
         ["policy.max_borrow=0", "costs.remote_move=25", "costs.remote_move=125"]
-            .map(|it| figures("VII", it).costs.total);
+            .map(|setting| figures("VII", setting).costs.total);
     assert!(quick < alone && alone < slow);
 }
 

@@ -78,8 +78,12 @@ impl Objective {
 }
 
 fn policy_space(scenario: &Scenario) -> Vec<Axis> {
-    let priorities: BTreeSet<u32> =
-        scenario.sites.iter().flat_map(|site| &site.workloads).map(|it| it.priority).collect();
+    let priorities: BTreeSet<u32> = scenario
+        .sites
+        .iter()
+        .flat_map(|site| &site.workloads)
+        .map(|workload| workload.priority)
+        .collect();
     let largest = scenario
         .sites
         .iter()
@@ -112,7 +116,7 @@ fn policy_space(scenario: &Scenario) -> Vec<Axis> {
 fn part(mut scenario: Scenario, from: f64, to: f64) -> Scenario {
     if let Some(recordings) = &mut scenario.recordings {
         let start = from * recordings.duration;
-        for steps in recordings.traces.values_mut().map(|it| &mut it.steps) {
+        for steps in recordings.traces.values_mut().map(|recording| &mut recording.steps) {
             steps.drain(..steps.partition_point(|step| step.0 <= start).saturating_sub(1));
             steps.iter_mut().for_each(|step| step.0 = (step.0 - start).max(0.0));
         }
@@ -130,7 +134,9 @@ fn settings(axes: &[Axis], point: &Point) -> Vec<String> {
 
 /// What sites pay beyond what they would alone, where that is more than the figures' own error.
 fn unfairness(prediction: &Prediction) -> f64 {
-    let doubt = prediction.intervals.map_or(1e-9, |it| (it.total[1] - it.total[0]) / 2.0);
+    let doubt = prediction
+        .intervals
+        .map_or(1e-9, |intervals| (intervals.total[1] - intervals.total[0]) / 2.0);
     prediction
         .figures
         .sites
@@ -196,11 +202,11 @@ pub fn advise(
     // One key at a time, until none helps.
     let mut moved = !exhaustive;
     while std::mem::take(&mut moved) {
-        for (at, axis) in axes.iter().enumerate() {
+        for (index, axis) in axes.iter().enumerate() {
             let present = load(&settings(&axes, &best))?;
             for value in 0..axis.values.len() {
                 let mut point = best.clone();
-                point[at] = Some(value);
+                point[index] = Some(value);
                 if load(&settings(&axes, &point))? != present {
                     moved |= improves(point, &mut best, &mut scores)?;
                 }
@@ -214,7 +220,7 @@ pub fn advise(
         fresh.max_states = fresh.max_states.min(10 * ROUGH_STATES);
     }
     let (settings, mut warnings) = (settings(&axes, &best), Vec::new());
-    let pair = [baseline, load(&settings)?].map(|it| part(it, SEEN, 1.0));
+    let pair = [baseline, load(&settings)?].map(|scenario| part(scenario, SEEN, 1.0));
     let mut confirmed = compare(&pair[..if settings.is_empty() { 1 } else { 2 }], &fresh)?;
     let (baseline, (best, difference)) =
         (confirmed[0].0.clone(), confirmed.swap_remove(confirmed.len() - 1));
@@ -230,7 +236,8 @@ pub fn advise(
         warnings.push("the gain did not hold on load that the search had not seen; keep the scenario as it is".into());
     }
     // A saving that chance could explain is not claimed.
-    let highest = best.intervals.as_ref().map_or(best.figures.costs.total, |it| it.total[1]);
+    let highest =
+        best.intervals.as_ref().map_or(best.figures.costs.total, |intervals| intervals.total[1]);
     let shares = best.figures.sites.values().any(|site| site.borrowed > 0.0);
     (fresh.alone, fresh.max_events) = (false, 5 * ROUGH_EVENTS);
     let nodes_saved = nodes_saved(
@@ -266,29 +273,32 @@ fn nodes_saved(scenario: &Scenario, total: f64, options: &Options) -> Result<Opt
             let pools =
                 alone.sites.iter().flat_map(|site| site.pools.iter().map(move |pool| (site, pool)));
             let cost = |(site, pool): (&sublet_scenario::Site, &sublet_scenario::Pool)| {
-                let own = site.workloads.iter().filter(|it| it.pool == pool.name);
-                own.map(|it| workloads[&format!("{}/{}", site.name, it.name)].costs.total).sum()
+                let own = site.workloads.iter().filter(|workload| workload.pool == pool.name);
+                own.map(|workload| {
+                    workloads[&format!("{}/{}", site.name, workload.name)].costs.total
+                })
+                .sum()
             };
             costs.push(pools.map(cost).collect());
             for (pool, step) in alone.sites.iter_mut().flat_map(|site| &mut site.pools).zip(&steps)
             {
-                pool.nodes.extend((0..*step).map(|at| format!("added-{}-{at}", costs.len())));
+                pool.nodes.extend((0..*step).map(|index| format!("added-{}-{index}", costs.len())));
             }
         }
         let pools = 0..steps.len();
-        if pools.clone().map(|at| costs[taken[at]][at]).sum::<f64>() <= total * (1.0 + 1e-9) {
+        if pools.clone().map(|pool| costs[taken[pool]][pool]).sum::<f64>() <= total * (1.0 + 1e-9) {
             return Ok(Some(
                 taken.iter().zip(&steps).map(|(taken, step)| *taken as u32 * step).sum(),
             ));
         }
-        let gain = |at: &usize| {
-            (costs[taken[*at]][*at] - costs[taken[*at] + 1][*at]) / f64::from(steps[*at])
+        let gain = |pool: &usize| {
+            (costs[taken[*pool]][*pool] - costs[taken[*pool] + 1][*pool]) / f64::from(steps[*pool])
         };
         match pools
             .max_by(|a, b| gain(a).total_cmp(&gain(b)))
-            .filter(|at| gain(at) > 0.0 && (taken[*at] as u32) < MOST_STEPS_ALONE)
+            .filter(|pool| gain(pool) > 0.0 && (taken[*pool] as u32) < MOST_STEPS_ALONE)
         {
-            Some(at) => taken[at] += 1,
+            Some(pool) => taken[pool] += 1,
             None => return Ok(None),
         }
     }

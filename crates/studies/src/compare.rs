@@ -28,7 +28,7 @@ pub fn compare(
     options: &Options,
 ) -> Result<Vec<(Prediction, Difference)>, Error> {
     let results = predict_together(scenarios, options)?;
-    let first = results.first().map_or(0.0, |(it, _)| it.figures.costs.total);
+    let first = results.first().map_or(0.0, |(prediction, _)| prediction.figures.costs.total);
     let against_first = |(prediction, half_width): (Prediction, f64)| {
         let total = prediction.figures.costs.total - first;
         (

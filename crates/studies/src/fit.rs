@@ -59,10 +59,12 @@ fn moments(shares: impl Iterator<Item = (u32, f64)> + Clone) -> [f64; 2] {
 /// The level of each demand, by Lloyd's method from even steps, which keeps rare peaks apart.
 fn levels(shares: &BTreeMap<u32, f64>, most: usize) -> BTreeMap<u32, u32> {
     let [low, high] =
-        [shares.keys().next(), shares.keys().last()].map(|it| f64::from(*it.unwrap_or(&0)));
+        [shares.keys().next(), shares.keys().last()].map(|nodes| f64::from(*nodes.unwrap_or(&0)));
     let mut centres: Vec<f64> = match shares.len() <= most {
         true => shares.keys().map(|nodes| f64::from(*nodes)).collect(),
-        false => (0..most).map(|at| low + (high - low) * (at as f64 + 0.5) / most as f64).collect(),
+        false => {
+            (0..most).map(|index| low + (high - low) * (index as f64 + 0.5) / most as f64).collect()
+        }
     };
     let nearest = |centres: &[f64], nodes: u32| {
         centres.windows(2).filter(|pair| pair[0] + pair[1] < 2.0 * f64::from(nodes)).count()
@@ -83,18 +85,18 @@ fn levels(shares: &BTreeMap<u32, f64>, most: usize) -> BTreeMap<u32, u32> {
 fn dwell(dwells: &[f64]) -> Time {
     let count = dwells.len() as f64;
     let (mean, logs) =
-        (dwells.iter().sum::<f64>() / count, dwells.iter().map(|it| it.ln()).sum::<f64>());
+        (dwells.iter().sum::<f64>() / count, dwells.iter().map(|dwell| dwell.ln()).sum::<f64>());
     let shortest = dwells.iter().copied().fold(f64::INFINITY, f64::min);
     let exponential = (-count * (mean.ln() + 1.0) + EVIDENCE, Time::Exponential(mean));
     // Dwells of just one sample's length say nothing of a shape.
-    let ties = dwells.iter().filter(|it| **it < shortest * 1.001).count();
+    let ties = dwells.iter().filter(|dwell| **dwell < shortest * 1.001).count();
     if dwells.len() < FEWEST_DWELLS || ties == dwells.len() {
         return exponential.1;
     }
     let weibull = (-24..=32).map(|step| {
         let shape = (f64::from(step) / 16.0).exp();
         let scale = mean.ln() - ln_gamma(1.0 + 1.0 / shape);
-        let powers: f64 = dwells.iter().map(|it| (shape * (it.ln() - scale)).exp()).sum();
+        let powers: f64 = dwells.iter().map(|dwell| (shape * (dwell.ln() - scale)).exp()).sum();
         (
             count * (shape.ln() - shape * scale) + (shape - 1.0) * logs - powers,
             Time::Weibull { mean, shape },
@@ -117,20 +119,22 @@ fn correlation(one: &Recorded, other: &Recorded, lag: f64) -> Option<f64> {
     let length = (one.start + one.duration).min(other.start + other.duration - lag) - from;
     let samples = |data: &Recorded, lag: f64| -> Vec<f64> {
         let (steps, start) = (&data.recording.steps, from + lag - data.start);
-        let at = |time: f64| {
+        let demand_at = |time: f64| {
             f64::from(steps[steps.partition_point(|step| step.0 <= time).saturating_sub(1)].1)
         };
-        (0..SAMPLES).map(|sample| at(start + length * sample as f64 / SAMPLES as f64)).collect()
+        (0..SAMPLES)
+            .map(|sample| demand_at(start + length * sample as f64 / SAMPLES as f64))
+            .collect()
     };
     use statrs::statistics::Statistics;
     let (a, b) = (samples(one, 0.0), samples(other, lag));
     Some(a.iter().covariance(b.iter()) / (a.iter().std_dev() * b.iter().std_dev()))
-        .filter(|it| it.is_finite() && length >= 3.0 * DAY)
+        .filter(|correlation| correlation.is_finite() && length >= 3.0 * DAY)
 }
 
 /// How much two recordings peak together, if that is enough to make independent models mislead.
 pub fn peak_together(one: &Recorded, other: &Recorded) -> Option<f64> {
-    correlation(one, other, 0.0).filter(|it| it.abs() > NOTABLE_CORRELATION)
+    correlation(one, other, 0.0).filter(|correlation| correlation.abs() > NOTABLE_CORRELATION)
 }
 
 /// Fits at most this many levels to a recording.
@@ -151,13 +155,14 @@ pub fn fit(data: &Recorded, most_levels: usize) -> Fit {
         let dwells: Vec<f64> = own().map(|(_, visit)| visit.1).collect();
         let mut transitions = vec![0.0; all.len()];
         // The last visit leads back to the first, so the model has the recording's shares of time.
-        own().for_each(|(at, _)| {
-            transitions[all.partition_point(|it| *it < visits[(at + 1) % visits.len()].0)] +=
+        own().for_each(|(index, _)| {
+            transitions
+                [all.partition_point(|level| *level < visits[(index + 1) % visits.len()].0)] +=
                 1.0 / dwells.len() as f64
         });
         // The recording cuts its first and last visits short, so they do not count for the shape.
         let whole: Vec<f64> = own()
-            .filter(|(at, _)| (1..visits.len() - 1).contains(at))
+            .filter(|(index, _)| (1..visits.len() - 1).contains(index))
             .map(|(_, visit)| visit.1)
             .collect();
         let mean = (dwells.iter().sum::<f64>() / dwells.len() as f64)
@@ -178,7 +183,7 @@ pub fn fit(data: &Recorded, most_levels: usize) -> Fit {
     let levels: Vec<Level> = all.iter().map(level).collect();
     let (recorded, fitted) = (
         moments(shares.iter().map(|(a, b)| (*a, *b))),
-        moments(levels.iter().map(|it| (it.nodes, it.share))),
+        moments(levels.iter().map(|level| (level.nodes, level.share))),
     );
 
     let mut warnings = Vec::new();

@@ -31,15 +31,17 @@ pub fn sensitivity(scenario: &Scenario, options: &Options) -> Result<Vec<Sensiti
     let (options, more) = (with_alone(options, false), 1.0 + STEP);
     let base = predict(scenario, &options)?;
     let mut pools = Vec::new();
-    for (at, site) in scenario.sites.iter().enumerate() {
+    for (index, site) in scenario.sites.iter().enumerate() {
         pools.extend(site.pools.iter().enumerate().map(|(place, pool)| {
-            let own = site.workloads.iter().filter(|it| it.pool == pool.name);
+            let own = site.workloads.iter().filter(|workload| workload.pool == pool.name);
             (
-                own.map(|it| {
-                    base.figures.workloads[&format!("{}/{}", site.name, it.name)].costs.violation
+                own.map(|workload| {
+                    base.figures.workloads[&format!("{}/{}", site.name, workload.name)]
+                        .costs
+                        .violation
                 })
                 .sum::<f64>(),
-                at,
+                index,
                 place,
             )
         }));
@@ -66,18 +68,21 @@ pub fn sensitivity(scenario: &Scenario, options: &Options) -> Result<Vec<Sensiti
         (
             "10% higher penalties",
             costs.violation + costs.reallocation,
-            spread.map(|it| [0, 1].map(|end| it.violation[end] + it.reallocation[end])),
+            spread.map(|intervals| {
+                [0, 1].map(|end| intervals.violation[end] + intervals.reallocation[end])
+            }),
         ),
-        ("10% dearer borrowed nodes", costs.remote, spread.map(|it| it.remote)),
-        ("10% dearer operation", costs.operating, spread.map(|it| it.operating)),
+        ("10% dearer borrowed nodes", costs.remote, spread.map(|intervals| intervals.remote)),
+        ("10% dearer operation", costs.operating, spread.map(|intervals| intervals.operating)),
     ];
-    let priced = priced.into_iter().filter(|it| it.1 > 0.0).map(|(change, cost, interval)| {
-        let interval = interval.unwrap_or([cost; 2]).map(|it| STEP * it);
-        Sensitivity {
-            change: change.into(),
-            difference: Difference { total: STEP * cost, interval, real: interval[0] > 0.0 },
-            reused: true,
-        }
-    });
+    let priced =
+        priced.into_iter().filter(|price| price.1 > 0.0).map(|(change, cost, interval)| {
+            let interval = interval.unwrap_or([cost; 2]).map(|bound| STEP * bound);
+            Sensitivity {
+                change: change.into(),
+                difference: Difference { total: STEP * cost, interval, real: interval[0] > 0.0 },
+                reused: true,
+            }
+        });
     Ok(solved.chain(priced).collect())
 }

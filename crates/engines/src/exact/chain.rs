@@ -111,8 +111,8 @@ impl Chain {
         let Self { starts: rows, entries: mut old, rates } = self;
         let (mut place, mut starts, mut end) =
             (vec![0; order.len()], Vec::with_capacity(rows.len()), 0);
-        for (state, at) in order.iter().zip(0..) {
-            place[*state as usize] = at;
+        for (state, position) in order.iter().zip(0..) {
+            place[*state as usize] = position;
             end += arrivals[*state as usize] as usize;
             starts.push(end);
         }

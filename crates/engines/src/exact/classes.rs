@@ -31,7 +31,10 @@ pub(super) fn long_run(
     let mut place = vec![0; chain.states()];
     let mut parts = Vec::new();
     for class in &classes {
-        class.iter().enumerate().for_each(|(at, state)| place[*state as usize] = at as u32);
+        class
+            .iter()
+            .enumerate()
+            .for_each(|(position, state)| place[*state as usize] = position as u32);
     }
     if classes[0].len() == chain.states() {
         parts.push(chain);
@@ -117,8 +120,8 @@ fn absorption(
 ) -> Result<(Vec<f64>, f64), String> {
     let restart = classes.len();
     let mut place = vec![None; chain.states()];
-    for (at, class) in classes.iter().enumerate() {
-        class.iter().for_each(|state| place[*state as usize] = Some(at as u32));
+    for (index, class) in classes.iter().enumerate() {
+        class.iter().for_each(|state| place[*state as usize] = Some(index as u32));
     }
     let mut passing = Vec::new();
     let mut number = |state: usize, passing: &mut Vec<usize>| {

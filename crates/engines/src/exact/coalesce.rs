@@ -123,12 +123,12 @@ impl Walker<'_> {
         let bin = |count: u32, most: u32| {
             (f64::from(count) / (f64::from(most) * self.distance).max(1.0)) as u64
         };
-        for (at, (workload, demand)) in
+        for (index, (workload, demand)) in
             self.pool.workloads.iter().zip(&self.rates.demands).enumerate()
         {
             let (needed, mut held) =
-                (demand.nodes[self.layout.levels[at].get(key) as usize], [0; 2]);
-            while let Some((_, site, field)) = holdings.next_if(|holding| holding.0 == at) {
+                (demand.nodes[self.layout.levels[index].get(key) as usize], [0; 2]);
+            while let Some((_, site, field)) = holdings.next_if(|holding| holding.0 == index) {
                 held[usize::from(*site != workload.home)] += field.get(key);
                 if field.get(key) > 0 {
                     cost += f64::from(field.get(key))
@@ -159,7 +159,9 @@ impl Walker<'_> {
         let (mut merged, mut at_end) = (BTreeMap::<Cell, Merged>::new(), 0);
         // It goes on to a common state, or else the last that it met would have no way out.
         for step in 0..2 * steps {
-            if step >= steps && merged.get(&at_end).is_some_and(|it| it.visits >= FEWEST_VISITS) {
+            if step >= steps
+                && merged.get(&at_end).is_some_and(|state| state.visits >= FEWEST_VISITS)
+            {
                 break;
             }
             if step % 1024 == 0 && self.deadline.is_some_and(|deadline| now() > deadline) {
@@ -188,10 +190,10 @@ impl Walker<'_> {
                     );
                 let mut next_cost = 0.0;
                 state.visits += 1;
-                for (at, (to, rate)) in next.keys.chunks(words).zip(&next.rates).enumerate() {
+                for (index, (to, rate)) in next.keys.chunks(words).zip(&next.rates).enumerate() {
                     let (to, cost) = self.cell(to);
                     let flow = state.flows.entry(to).or_default();
-                    *flow = [flow[0] + time * rate, flow[1] + f64::from(u8::from(at == taken))];
+                    *flow = [flow[0] + time * rate, flow[1] + f64::from(u8::from(index == taken))];
                     next_cost += time * rate * cost;
                 }
                 state.see_next([next_cost; 2]);
@@ -233,7 +235,7 @@ fn solve(merged: BTreeMap<Cell, Merged>) -> Result<Vec<(Cell, Merged, f64)>, Str
         .values()
         .enumerate()
         .max_by(|a, b| a.1.time.total_cmp(&b.1.time))
-        .map_or(0, |(at, _)| at);
+        .map_or(0, |(index, _)| index);
     let shares = classes::long_run(chain, &[(start, 1.0)], None)?.shares;
     Ok(merged
         .into_iter()
@@ -254,7 +256,7 @@ pub(crate) fn predict(
     let deadline = options.time_limit.and_then(|limit| now().checked_add(limit));
     let (mut prediction, mut runs) = attempt(federation, &rates, options, distance, steps, None)?;
     loop {
-        let (total, reach) = estimate(&runs.iter().map(|it| it.total).collect::<Vec<_>>());
+        let (total, reach) = estimate(&runs.iter().map(|run| run.total).collect::<Vec<_>>());
         let stopped = |limit: String| {
             format!("stopped at {limit}, with a precision of {:.2e}", reach / total)
         };
@@ -284,7 +286,7 @@ fn foremost(
     mut states: Vec<ImportantState>,
     weight: impl Fn(&ImportantState) -> f64,
 ) -> Vec<ImportantState> {
-    states.retain(|it| weight(it) > 0.0);
+    states.retain(|state| weight(state) > 0.0);
     states.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
     states.truncate(LISTED);
     states
@@ -329,31 +331,38 @@ fn attempt(
             }
         }
         cost_rates = cost_rates.convolve(&histogram);
-        states.extend(all.into_values().map(|it| {
+        states.extend(all.into_values().map(|state| {
             let short = pool
                 .workloads
                 .iter()
-                .map(|of| (of, it.usage.workloads[of.id].short))
+                .map(|workload| (workload, state.usage.workloads[workload.id].short))
                 .filter(|(_, short)| *short > 0.0);
             let short = short
-                .map(|(of, short)| {
-                    (format!("{}/{}", pool.sites[of.home].name, of.name), short / it.time)
+                .map(|(workload, short)| {
+                    (
+                        format!("{}/{}", pool.sites[workload.home].name, workload.name),
+                        short / state.time,
+                    )
                 })
                 .collect();
             ImportantState {
-                share: it.time / WALKS as f64,
-                cost: it.cost / it.time,
+                share: state.time / WALKS as f64,
+                cost: state.cost / state.time,
                 short,
-                next_cost: options.check_transitions.then_some(it.next_cost),
+                next_cost: options.check_transitions.then_some(state.next_cost),
             }
         }));
     }
-    let (mut mean, costs) =
-        (Usage::zero(scenario), usages.iter().map(|it| it.costs(scenario)).collect::<Vec<_>>());
+    let (mut mean, costs) = (
+        Usage::zero(scenario),
+        usages.iter().map(|usage| usage.costs(scenario)).collect::<Vec<_>>(),
+    );
     usages.iter().for_each(|usage| mean.add(usage, 1.0 / WALKS as f64));
     let mut bottlenecks = BTreeMap::new();
-    for (pool, workload) in
-        federation.pools.iter().flat_map(|pool| pool.workloads.iter().map(move |it| (pool, it)))
+    for (pool, workload) in federation
+        .pools
+        .iter()
+        .flat_map(|pool| pool.workloads.iter().map(move |workload| (pool, workload)))
     {
         let home = &pool.sites[workload.home];
         *bottlenecks.entry(format!("{}/{}", home.name, home.pool.name)).or_default() +=
@@ -361,17 +370,18 @@ fn attempt(
     }
     let mut prediction = Prediction::new(Engine::Coalesced, scenario, &mean, &cost_rates);
     let total = prediction.figures.costs.total;
-    let diverges = |it: &ImportantState| {
-        it.next_cost
+    let diverges = |state: &ImportantState| {
+        state
+            .next_cost
             .filter(|[low, high]| high - low > cost_threshold * high.max(total))
-            .map_or(0.0, |_| it.share)
+            .map_or(0.0, |_| state.share)
     };
     (prediction.states, prediction.intervals) = (Some(states.len()), Some(intervals(&costs)));
     prediction.coalescing = Some(Coalescing {
         distance,
         bottlenecks,
         inconsistent_states: options.check_transitions.then(|| foremost(states.clone(), diverges)),
-        important_states: foremost(states, |it| it.share * it.cost),
+        important_states: foremost(states, |state| state.share * state.cost),
     });
     Ok((prediction, costs))
 }

@@ -110,7 +110,7 @@ pub(super) fn explore(
             || batch.par_chunks(task_states * words).map(expand).collect::<Result<Vec<_>, _>>(),
         );
         unnumbered = next?;
-        let produced: usize = unnumbered.iter().map(|it| it.keys.len()).sum();
+        let produced: usize = unnumbered.iter().map(|successors| successors.keys.len()).sum();
         if let Some(fitting) = (TASK_WORDS * batch.len() / words).checked_div(produced) {
             task_states = fitting.clamp(1, 256);
         }

@@ -51,13 +51,14 @@ impl Groups {
     pub fn colours(&self, chain: &Chain) -> Vec<u8> {
         let (mut colours, mut banned) = (vec![None; self.shares.len()], vec![0; self.shares.len()]);
         let bit = |colour: u8| 1_u64.checked_shl(colour.into()).unwrap_or(0);
-        for (state, group) in self.of_state.iter().map(|it| *it as usize).enumerate() {
+        for (state, group) in self.of_state.iter().map(|group| *group as usize).enumerate() {
             if colours[group].is_none() {
                 let next = chain.row(state).map(|(to, _)| self.of_state[to] as usize);
                 let next: Vec<usize> = next.collect();
-                let taken = next.iter().filter_map(|it| colours[*it]).map(bit);
-                let colour = taken.fold(banned[group], |all, it| all | it).trailing_ones() as u8;
-                next.iter().for_each(|it| banned[*it] |= bit(colour));
+                let taken = next.iter().filter_map(|neighbour| colours[*neighbour]).map(bit);
+                let colour =
+                    taken.fold(banned[group], |all, colour| all | colour).trailing_ones() as u8;
+                next.iter().for_each(|neighbour| banned[*neighbour] |= bit(colour));
                 colours[group] = Some(colour);
             }
         }

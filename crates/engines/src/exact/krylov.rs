@@ -21,8 +21,8 @@ pub(super) fn add_scaled(factor: f64, addend: &[f64], sum: &mut [f64]) {
 
 /// The product of `vector` with each of `basis`, and last with itself.
 fn products(basis: &[Vec<f64>], vector: &[f64]) -> Vec<f64> {
-    let of_part = |(at, part): (usize, &[f64])| -> Vec<f64> {
-        let others = basis.iter().map(|it| &it[at * PART..][..part.len()]);
+    let of_part = |(index, part): (usize, &[f64])| -> Vec<f64> {
+        let others = basis.iter().map(|other| &other[index * PART..][..part.len()]);
         others.chain([part]).map(|other| dot(other, part)).collect()
     };
     let mut sums = vec![0.0; basis.len() + 1];
@@ -34,9 +34,9 @@ fn products(basis: &[Vec<f64>], vector: &[f64]) -> Vec<f64> {
 
 /// Gives the length of what is left.
 fn subtract(weights: &[f64], basis: &[Vec<f64>], vector: &mut [f64]) -> f64 {
-    let of_part = |(at, part): (usize, &mut [f64])| {
+    let of_part = |(index, part): (usize, &mut [f64])| {
         for (weight, other) in weights.iter().zip(basis) {
-            add_scaled(-weight, &other[at * PART..], part);
+            add_scaled(-weight, &other[index * PART..], part);
         }
         dot(part, part)
     };
@@ -78,13 +78,16 @@ pub(super) fn improve(
     {
         let (basis, rest) = room.split_at_mut(last + 1);
         let shrink = length.recip();
-        basis[last].par_chunks_mut(PART).for_each(|it| it.iter_mut().for_each(|it| *it *= shrink));
+        basis[last]
+            .par_chunks_mut(PART)
+            .for_each(|part| part.iter_mut().for_each(|value| *value *= shrink));
         map(&basis[last], &mut rest[0]);
         let mut column;
         (column, length) = orthogonalise(basis, &mut rest[0]);
-        for (at, (cos, sin)) in rotations.iter().enumerate() {
-            let (upper, lower) = (column[at], column[at + 1]);
-            (column[at], column[at + 1]) = (cos * upper + sin * lower, cos * lower - sin * upper);
+        for (index, (cos, sin)) in rotations.iter().enumerate() {
+            let (upper, lower) = (column[index], column[index + 1]);
+            (column[index], column[index + 1]) =
+                (cos * upper + sin * lower, cos * lower - sin * upper);
         }
         let radius = column[last].hypot(length);
         if !radius.is_normal() {
@@ -97,9 +100,9 @@ pub(super) fn improve(
         rotations.push((cos, sin));
         columns.push(column);
     }
-    for (at, column) in columns.iter().enumerate().rev() {
-        target[at] /= column[at];
-        add_scaled(-target[at], &column[..at], &mut target);
+    for (index, column) in columns.iter().enumerate().rev() {
+        target[index] /= column[index];
+        add_scaled(-target[index], &column[..index], &mut target);
     }
     subtract(&target[..columns.len()], room, guess);
 }

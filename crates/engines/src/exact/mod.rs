@@ -94,22 +94,22 @@ fn count_state(
     usage: &mut Usage,
 ) -> f64 {
     let (pool, mut cost_rate) = (counts.pool, 0.0);
-    for (at, (workload, [local, remote, busy])) in pool.workloads.iter().zip(moves).enumerate() {
-        let short = f64::from(counts.demand[at] - counts.held[at]);
-        let extra = workload.spec.costs.extra_rate(counts.workload_facts(at));
+    for (index, (workload, [local, remote, busy])) in pool.workloads.iter().zip(moves).enumerate() {
+        let short = f64::from(counts.demand[index] - counts.held[index]);
+        let extra = workload.spec.costs.extra_rate(counts.workload_facts(index));
         let sum = &mut usage.workloads[workload.id];
         sum.short += weight * short;
-        sum.borrowed += weight * f64::from(counts.borrowed[at]);
+        sum.borrowed += weight * f64::from(counts.borrowed[index]);
         sum.local_moves += weight * local;
         sum.remote_moves += weight * remote;
         sum.busy_moves += weight * busy;
         sum.extra += weight * extra;
         cost_rate += workload.penalty * short + extra;
     }
-    for &(at, site, _) in
-        layout.holdings.iter().filter(|(at, site, _)| counts.holding(*at, *site) > 0)
+    for &(index, site, _) in
+        layout.holdings.iter().filter(|(index, site, _)| counts.holding(*index, *site) > 0)
     {
-        let (workload, nodes) = (&pool.workloads[at], f64::from(counts.holding(at, site)));
+        let (workload, nodes) = (&pool.workloads[index], f64::from(counts.holding(index, site)));
         let [rent, running] = pool.prices(workload, site).map(|price| price * nodes);
         usage.workloads[workload.id].rent += weight * rent;
         usage.running[pool.sites[site].id] += weight * running;

@@ -70,7 +70,7 @@ impl Numbering {
         let guess = |row| self.table.find(hash(&self.hasher, row), |_| true).copied();
         let guesses: Vec<Option<u32>> = rows.clone().map(guess).collect();
         let check = |(row, guess): (_, Option<u32>)| {
-            guess.filter(|it| self.rows.is(*it, row)).unwrap_or_else(|| self.number(row))
+            guess.filter(|guess| self.rows.is(*guess, row)).unwrap_or_else(|| self.number(row))
         };
         rows.zip(guesses).map(check).collect()
     }
@@ -84,7 +84,8 @@ impl Numbering {
         if number == table.capacity() {
             *table = HashTable::new();
             table.reserve(2 * number, hash_of);
-            (0..number as u32).for_each(|it| _ = table.insert_unique(hash_of(&it), it, hash_of));
+            (0..number as u32)
+                .for_each(|earlier| _ = table.insert_unique(hash_of(&earlier), earlier, hash_of));
         }
         table.insert_unique(row_hash, number as u32, hash_of);
         number as u32

@@ -61,15 +61,15 @@ impl Layout {
             .collect();
         let mut holdings = Vec::new();
         let mut by_cell = vec![vec![Field::default(); pool.sites.len()]; pool.workloads.len()];
-        for (at, (workload, demand)) in pool.workloads.iter().zip(&rates.demands).enumerate() {
+        for (index, (workload, demand)) in pool.workloads.iter().zip(&rates.demands).enumerate() {
             let peak = demand.nodes.iter().copied().max().unwrap_or(0);
             for site in pool.reach(workload) {
-                by_cell[at][site] = field(peak.min(pool.sites[site].nodes));
-                holdings.push((at, site, by_cell[at][site]));
+                by_cell[index][site] = field(peak.min(pool.sites[site].nodes));
+                holdings.push((index, site, by_cell[index][site]));
             }
         }
         let can_end = |site: usize| rates.sites[site].failure + rates.sites[site].term_end > 0.0;
-        let exposed = holdings.iter().copied().filter(|it| can_end(it.1)).collect();
+        let exposed = holdings.iter().copied().filter(|holding| can_end(holding.1)).collect();
         Self { words: word + 1, levels, downs, decays, holdings, exposed, by_cell }
     }
 
@@ -101,7 +101,10 @@ impl Layout {
     /// The bits of a key that hold levels and failed nodes, and not who holds what.
     pub fn load_mask(&self) -> Vec<u64> {
         let mut mask = vec![0; self.words];
-        self.levels.iter().chain(&self.downs).for_each(|it| mask[it.word] |= it.mask << it.shift);
+        self.levels
+            .iter()
+            .chain(&self.downs)
+            .for_each(|field| mask[field.word] |= field.mask << field.shift);
         mask
     }
 }

@@ -67,7 +67,10 @@ impl<'a> Expander<'a> {
             changes: Vec::new(),
             found: Successors::default(),
             restored: Vec::new(),
-            prices_busy_moves: pool.workloads.iter().any(|it| it.spec.costs.busy_move > 0.0),
+            prices_busy_moves: pool
+                .workloads
+                .iter()
+                .any(|workload| workload.spec.costs.busy_move > 0.0),
         }
     }
 

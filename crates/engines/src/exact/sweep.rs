@@ -47,7 +47,7 @@ impl Sweeper {
                 _ => tasks.push(free[group]..end),
             }
         }
-        tasks.retain(|it| !it.is_empty());
+        tasks.retain(|task| !task.is_empty());
         let mut order = vec![0; end];
         for (group, state) in groups.of_state.iter().copied().zip(0..) {
             order[free[group as usize]] = state;
@@ -63,7 +63,7 @@ impl Sweeper {
             let mut rest = &mut order[..];
             let spans = spans.iter().filter_map(|(span, _)| rest.split_off_mut(..span.len()));
             spans.collect::<Vec<_>>().into_par_iter().for_each(|states| {
-                states.sort_by_key(|it| arrivals[*it as usize].min(255) as u8);
+                states.sort_by_key(|state| arrivals[*state as usize].min(255) as u8);
             });
         }
         let leaving: Vec<f64> = (0..end)
@@ -103,8 +103,8 @@ impl Sweeper {
 
     fn load(&self, flows: &[f64]) {
         self.shared.par_chunks(PART).enumerate().for_each(|(part, shared)| {
-            for (it, at) in shared.iter().zip(part * PART..) {
-                it.store((flows[at] / self.leaving[at]).to_bits(), Relaxed);
+            for (cell, state) in shared.iter().zip(part * PART..) {
+                cell.store((flows[state] / self.leaving[state]).to_bits(), Relaxed);
             }
         });
     }
@@ -137,10 +137,9 @@ impl Sweeper {
             });
         }
         change.par_chunks_mut(PART).enumerate().for_each(|(part, change)| {
-            change
-                .iter_mut()
-                .zip(part * PART..)
-                .for_each(|(it, at)| *it = self.share(at) * leaving[at] - flows[at]);
+            change.iter_mut().zip(part * PART..).for_each(|(entry, state)| {
+                *entry = self.share(state) * leaving[state] - flows[state]
+            });
         });
     }
 
@@ -151,7 +150,7 @@ impl Sweeper {
                 |state| self.inflows.row(state).map(|(from, rate)| rate * self.share(from));
             own.iter()
                 .zip(part * PART..)
-                .map(|(flow, at)| (inflow(at).sum::<f64>() - flow).abs())
+                .map(|(flow, state)| (inflow(state).sum::<f64>() - flow).abs())
                 .sum()
         };
         self.load(flows);

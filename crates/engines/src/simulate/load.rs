@@ -61,7 +61,7 @@ impl<'a> LevelDraws<'a> {
             nodes: &levels.nodes,
             dwell: levels.dwell.iter().map(|dwell| Sampler::from(*dwell)).collect(),
             next: next
-                .map(|(at, row)| WeightedIndex::new(row).ok().filter(|_| row[at] < 1.0))
+                .map(|(level, row)| WeightedIndex::new(row).ok().filter(|_| row[level] < 1.0))
                 .collect(),
         }
     }
@@ -103,7 +103,7 @@ impl<'a> Sources<'a> {
         let (mut ranked, mut levels, mut known) = (Vec::new(), Vec::new(), BTreeMap::new());
         let (mut nodes, mut opening) = (Vec::new(), BTreeMap::new());
         for (pool, members) in federation.pools.iter().enumerate() {
-            for (at, workload) in members.workloads.iter().enumerate() {
+            for (workload_index, workload) in members.workloads.iter().enumerate() {
                 let (pattern, first) = if let Some(Demand::Levels(model)) = workload.demand {
                     let index = *known.entry(workload.demand_name).or_insert_with(|| {
                         levels.push(LevelDraws::new(model));
@@ -117,7 +117,7 @@ impl<'a> Sources<'a> {
                     (Pattern::Steps(steps), steps.first().map_or(0, |(_, nodes)| *nodes))
                 };
                 let site = members.sites[workload.home].name;
-                let first = Event::Demand { pool, workload: at, nodes: first };
+                let first = Event::Demand { pool, workload: workload_index, nodes: first };
                 let seed = seed.of("demand").of(site).of(workload.name);
                 let (rank, twin) = (
                     rank(workload.priority, site, workload.name),
@@ -125,35 +125,35 @@ impl<'a> Sources<'a> {
                 );
                 ranked.push((rank, Source { first, pattern, seed, twin }));
                 if let Some(period) = workload.period() {
-                    let first = Event::Tick { pool, workload: at, jobs: 0 };
+                    let first = Event::Tick { pool, workload: workload_index, jobs: 0 };
                     ranked.push((
                         rank,
                         Source { first, pattern: Pattern::Ticks(span(period)), seed, twin: -1 },
                     ));
                     opening.insert(
-                        (pool, at),
-                        workload.spec.quorum.as_ref().map_or(1, |it| it.tasks.len() as u32),
+                        (pool, workload_index),
+                        workload.spec.quorum.as_ref().map_or(1, |quorum| quorum.tasks.len() as u32),
                     );
                 }
             }
-            for (at, site) in members.sites.iter().enumerate() {
+            for (index, site) in members.sites.iter().enumerate() {
                 let seed = seed.of("failures").of(site.name);
                 for (node, name) in site.pool.nodes.iter().enumerate() {
-                    let failures = site.pool.failures.map(|it| Pattern::Failures {
-                        up: it.up.into(),
-                        down: it.down.into(),
+                    let failures = site.pool.failures.map(|failures| Pattern::Failures {
+                        up: failures.up.into(),
+                        down: failures.down.into(),
                         first: None,
                     });
-                    let windows = site.pool.maintenance.filter(|it| {
-                        it.nodes.is_none_or(|count| site.nodes - node as u32 <= count)
+                    let windows = site.pool.maintenance.filter(|window| {
+                        window.nodes.is_none_or(|count| site.nodes - node as u32 <= count)
                     });
-                    let windows = windows.map(|it| Pattern::Failures {
-                        up: Sampler::Fixed(it.every - it.lasts),
-                        down: Sampler::Fixed(it.lasts),
-                        first: Some(it.first),
+                    let windows = windows.map(|window| Pattern::Failures {
+                        up: Sampler::Fixed(window.every - window.lasts),
+                        down: Sampler::Fixed(window.lasts),
+                        first: Some(window.first),
                     });
                     let (first, paired) = (
-                        Event::Node { pool, site: at, node, up: true },
+                        Event::Node { pool, site: index, node, up: true },
                         failures.is_some() && windows.is_some(),
                     );
                     for (twin, pattern) in [(1, failures), (-1, windows)] {
@@ -197,7 +197,7 @@ impl<'a> Sources<'a> {
             })
             .collect();
         let queue = (cursors.iter_mut().enumerate())
-            .filter_map(|(at, cursor)| cursor.advance(self, at, 0))
+            .filter_map(|(index, cursor)| cursor.advance(self, index, 0))
             .collect();
         Load { sources: self, cursors, queue }
     }
@@ -278,18 +278,18 @@ impl Load<'_> {
         loop {
             let mut top = self.queue.peek_mut().filter(|top| top.0 >> 64 < end.into())?;
             let (time, source) = ((top.0 >> 64) as Micros, top.0 as u32);
-            let (at, cursor) = (source as usize, &mut self.cursors[source as usize]);
+            let (index, cursor) = (source as usize, &mut self.cursors[source as usize]);
             let event = cursor.event;
-            match cursor.advance(self.sources, at, time) {
+            match cursor.advance(self.sources, index, time) {
                 Some(due) => *top = due,
                 None => drop(PeekMut::pop(top)),
             }
-            let twin = self.sources.sources[at].twin;
+            let twin = self.sources.sources[index].twin;
             if twin == 0 {
                 return Some((time, event));
             }
-            match (event, &self.cursors[at.wrapping_add_signed(twin)]) {
-                (Event::Demand { nodes, .. }, _) => self.cursors[at].level = nodes,
+            match (event, &self.cursors[index.wrapping_add_signed(twin)]) {
+                (Event::Demand { nodes, .. }, _) => self.cursors[index].level = nodes,
                 (Event::Tick { pool, workload, .. }, model) => {
                     return Some((time, Event::Tick { pool, workload, jobs: model.level }));
                 }

@@ -63,16 +63,16 @@ impl Meter {
         let highest = |pool: &Pool<'_>| -> f64 {
             let running =
                 pool.sites.iter().map(|site| site.pool.costs.busy_node).fold(0.0, f64::max);
-            let of = |it: &Workload<'_>| {
-                let rent = it
+            let worst_of = |workload: &Workload<'_>| {
+                let rent = workload
                     .spec
                     .costs
                     .remote_node_from
                     .values()
-                    .fold(it.spec.costs.remote_node, |a, b| a.max(*b));
-                (it.penalty + rent + running) * f64::from(sublet_scenario::limits::DEMAND)
+                    .fold(workload.spec.costs.remote_node, |a, b| a.max(*b));
+                (workload.penalty + rent + running) * f64::from(sublet_scenario::limits::DEMAND)
             };
-            pool.workloads.iter().map(of).sum()
+            pool.workloads.iter().map(worst_of).sum()
         };
         (60.0 - federation.pools.iter().map(highest).sum::<f64>().max(1e-30).log2().ceil()).exp2()
     }
@@ -100,16 +100,17 @@ impl Meter {
 
     /// Follows a change in a workload's demand or holdings.
     #[inline]
-    pub fn review(&mut self, counts: &Counts<'_>, at: usize) {
-        let workload = &counts.pool.workloads[at];
+    pub fn review(&mut self, counts: &Counts<'_>, index: usize) {
+        let workload = &counts.pool.workloads[index];
         let account = &mut self.accounts[workload.id];
-        let by = i64::from(counts.demand[at].saturating_sub(counts.held[at])) - account.short.count;
+        let by = i64::from(counts.demand[index].saturating_sub(counts.held[index]))
+            - account.short.count;
         if by != 0 {
             account.short.change(by, self.now);
             self.rate += by * account.penalty;
         }
         if workload.spec.costs.extra.is_some() {
-            let rate = workload.spec.costs.extra_rate(counts.workload_facts(at));
+            let rate = workload.spec.costs.extra_rate(counts.workload_facts(index));
             let by = rate - account.extra[0];
             account.extra = [rate, account.extra[1] - by * (self.now - self.since) as f64];
             self.extra += by;

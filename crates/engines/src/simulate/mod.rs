@@ -106,17 +106,17 @@ impl Sample {
 }
 
 pub(crate) fn intervals(runs: &[Costs]) -> Intervals {
-    let of = |cost: fn(&Costs) -> f64| {
+    let interval_of = |cost: fn(&Costs) -> f64| {
         let (mean, half_width) = estimate(&runs.iter().map(cost).collect::<Vec<_>>());
         [(mean - half_width).max(0.0), mean + half_width]
     };
     Intervals {
-        violation: of(|it| it.violation),
-        remote: of(|it| it.remote),
-        reallocation: of(|it| it.reallocation),
-        operating: of(|it| it.operating),
-        extra: of(|it| it.extra),
-        total: of(|it| it.total),
+        violation: interval_of(|costs| costs.violation),
+        remote: interval_of(|costs| costs.remote),
+        reallocation: interval_of(|costs| costs.reallocation),
+        operating: interval_of(|costs| costs.operating),
+        extra: interval_of(|costs| costs.extra),
+        total: interval_of(|costs| costs.total),
     }
 }
 
@@ -318,11 +318,16 @@ pub(crate) fn predict_together<'a>(
     federations: &'a [Federation<'a>],
     options: &Options,
 ) -> Result<Vec<(Prediction, f64)>, Error> {
-    let mut trials =
-        federations.iter().map(|it| Trial::begin(it, options)).collect::<Result<Vec<_>, _>>()?;
+    let mut trials = federations
+        .iter()
+        .map(|federation| Trial::begin(federation, options))
+        .collect::<Result<Vec<_>, _>>()?;
     let is_endless = |trial: &Trial<'_>| trial.simulator.federation.scenario.recordings.is_none();
-    let longest =
-        trials.iter().filter(|it| is_endless(it)).map(|it| it.plan.length).fold(0.0, f64::max);
+    let longest = trials
+        .iter()
+        .filter(|trial| is_endless(trial))
+        .map(|trial| trial.plan.length)
+        .fold(0.0, f64::max);
     for trial in &mut trials {
         let fits = trial.simulator.check_length(longest, MOST_RUN_EVENTS).is_ok();
         if is_endless(trial) && trial.plan.length < longest && fits {
@@ -331,13 +336,13 @@ pub(crate) fn predict_together<'a>(
         }
         trial.refine(options);
     }
-    let runs = trials.iter().map(|it| it.sample.costs.len()).max().unwrap_or(0);
-    trials.iter_mut().for_each(|it| it.simulator.extend(&mut it.sample, it.plan, runs));
+    let runs = trials.iter().map(|trial| trial.sample.costs.len()).max().unwrap_or(0);
+    trials.iter_mut().for_each(|trial| trial.simulator.extend(&mut trial.sample, trial.plan, runs));
     let against_first = |trial: &Trial<'_>| {
         let pairs = trial.sample.costs.iter().zip(&trials[0].sample.costs);
         (
             trial.prediction(),
-            estimate(&pairs.map(|(it, first)| it.total - first.total).collect::<Vec<_>>()).1,
+            estimate(&pairs.map(|(costs, first)| costs.total - first.total).collect::<Vec<_>>()).1,
         )
     };
     Ok(trials.iter().map(against_first).collect())

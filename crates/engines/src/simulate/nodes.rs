@@ -132,13 +132,13 @@ impl<'a> Nodes<'a> {
     pub fn avoid<'n>(&mut self, workload: usize, names: impl Iterator<Item = &'n str>) {
         let find = |name: &str| {
             let (site, node) = name.split_once('/')?;
-            let site = self.pool.sites.iter().position(|it| it.name == site)?;
+            let site = self.pool.sites.iter().position(|candidate| candidate.name == site)?;
             Some((
                 site,
                 self.pool.sites[site]
                     .pool
                     .nodes
-                    .binary_search_by(|it| it.as_str().cmp(node))
+                    .binary_search_by(|known| known.as_str().cmp(node))
                     .ok()?,
             ))
         };
@@ -155,12 +155,17 @@ impl<'a> Nodes<'a> {
     #[inline]
     fn to_give_up(&self, workload: usize, site: usize, taker: Option<usize>) -> Option<usize> {
         let (holder, avoided) =
-            (&self.holders[workload], taker.map_or(&[][..], |it| &self.holders[it].avoided));
+            (&self.holders[workload], taker.map_or(&[][..], |taker| &self.holders[taker].avoided));
         let can_go =
             |node: &usize| !self.is_unready(site, *node) && !avoided.contains(&(site, *node));
         match site == self.pool.workloads[workload].home {
             true => holder.home_nodes.ones().rfind(can_go),
-            false => holder.leases.iter().filter(|it| it.0 == site).map(|it| it.1).rfind(can_go),
+            false => holder
+                .leases
+                .iter()
+                .filter(|lease| lease.0 == site)
+                .map(|lease| lease.1)
+                .rfind(can_go),
         }
     }
 
@@ -174,10 +179,10 @@ impl<'a> Nodes<'a> {
 
     /// Queues the end of the cycle after `last`, or of the first, if the site has cycles.
     pub fn start_cycle(&self, site: usize, last: Option<TermEnd>, terms: &mut Terms) {
-        let (of, last) = (&self.pool.sites[site], last.unwrap_or_default());
-        if has_cycles(&of.pool.policy, of.decay_steps) {
-            let length = cycle_seed(self.seed, of.name, &of.pool.name).term(
-                &of.pool.policy.cycle.into(),
+        let (owner, last) = (&self.pool.sites[site], last.unwrap_or_default());
+        if has_cycles(&owner.pool.policy, owner.decay_steps) {
+            let length = cycle_seed(self.seed, owner.name, &owner.pool.name).term(
+                &owner.pool.policy.cycle.into(),
                 0,
                 last.term,
             );
@@ -199,8 +204,10 @@ impl<'a> Nodes<'a> {
         let holder = &mut self.holders[workload];
         if site == self.pool.workloads[workload].home {
             holder.home_nodes.remove(node);
-        } else if let Some(at) = holder.leases.iter().rposition(|lease| *lease == (site, node)) {
-            holder.leases.remove(at);
+        } else if let Some(position) =
+            holder.leases.iter().rposition(|lease| *lease == (site, node))
+        {
+            holder.leases.remove(position);
         }
         self.idle[site].insert(node);
         Some(workload)

@@ -37,11 +37,14 @@ impl Pace {
             for workload in &pool.workloads {
                 if let Some(period) = workload.period() {
                     pace.events_per_second += 1.0 / period;
-                    pace.random |= workload.spec.quorum.as_ref().is_some_and(|it| it.noise > 0.0);
+                    pace.random |=
+                        workload.spec.quorum.as_ref().is_some_and(|quorum| quorum.noise > 0.0);
                     pace.note(
                         Time::Fixed(period),
                         10.0 * period,
-                        period * workload.spec.quorum.as_ref().map_or(10, |it| it.steps) as f64,
+                        period
+                            * workload.spec.quorum.as_ref().map_or(10, |quorum| quorum.steps)
+                                as f64,
                     );
                 }
                 if let Some(Demand::Levels(levels)) = workload.demand {

@@ -35,7 +35,7 @@ impl<'a> Run<'a> {
         let pools = || federation.pools.iter();
         let mut run = Self {
             counts: pools().map(Counts::new).collect(),
-            nodes: pools().enumerate().map(|(at, pool)| Nodes::new(at, pool, seed)).collect(),
+            nodes: pools().enumerate().map(|(index, pool)| Nodes::new(index, pool, seed)).collect(),
             terms: Terms::default(),
             changes: Vec::new(),
             meter: Meter::new(federation),
@@ -43,16 +43,16 @@ impl<'a> Run<'a> {
             trading: Trading::new(federation),
             sized: pools()
                 .flat_map(|pool| &pool.workloads)
-                .filter_map(|it| Some((it.id, SelfSizing::new(it, seed)?)))
+                .filter_map(|workload| Some((workload.id, SelfSizing::new(workload, seed)?)))
                 .collect(),
             work: None,
         };
-        run.trading.iter().for_each(|it| run.terms.clear_at(it.next_clearing()));
-        for (at, pool) in pools().enumerate() {
+        run.trading.iter().for_each(|trading| run.terms.clear_at(trading.next_clearing()));
+        for (index, pool) in pools().enumerate() {
             (0..pool.sites.len())
-                .for_each(|site| run.nodes[at].start_cycle(site, None, &mut run.terms));
+                .for_each(|site| run.nodes[index].start_cycle(site, None, &mut run.terms));
             (0..pool.workloads.len())
-                .for_each(|workload| run.meter.review(&run.counts[at], workload));
+                .for_each(|workload| run.meter.review(&run.counts[index], workload));
         }
         run
     }
@@ -158,7 +158,11 @@ impl<'a> Run<'a> {
 
     #[inline]
     fn tell_market(&mut self) {
-        if self.trading.as_ref().is_some_and(|it| it.has_news(&self.counts, self.meter.now)) {
+        if self
+            .trading
+            .as_ref()
+            .is_some_and(|trading| trading.has_news(&self.counts, self.meter.now))
+        {
             self.trade(false);
         }
     }
@@ -184,7 +188,7 @@ impl<'a> Run<'a> {
 
     fn vacate_unsold(&mut self, pool: usize) {
         let sites = self.counts[pool].pool.sites.iter().enumerate();
-        for (site, _) in sites.filter(|(_, it)| it.pool.policy.reserve_price.is_some()) {
+        for (site, _) in sites.filter(|(_, site)| site.pool.policy.reserve_price.is_some()) {
             for guest in self.counts[pool].guests[site].ones().collect::<Vec<_>>() {
                 while self.counts[pool].holding(guest, site) > self.counts[pool].bought(guest, site)
                     && let Some(node) = self.nodes[pool].last_lease(guest, site)
@@ -195,10 +199,10 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn tick(&mut self, pool: usize, at: usize, jobs: u32) -> Option<usize> {
-        let workload = &self.counts[pool].pool.workloads[at];
+    fn tick(&mut self, pool: usize, index: usize, jobs: u32) -> Option<usize> {
+        let workload = &self.counts[pool].pool.workloads[index];
         let ticked = self.sized.get_mut(&workload.id)?.tick(
-            at,
+            index,
             workload,
             jobs.into(),
             &mut self.nodes[pool],
@@ -210,7 +214,7 @@ impl<'a> Run<'a> {
             (Some(work), Some(Done::Step(step, _))) => work.steps.push(step),
             _ => {}
         }
-        self.take_effect(Event::Demand { pool, workload: at, nodes: ticked.demand });
+        self.take_effect(Event::Demand { pool, workload: index, nodes: ticked.demand });
         ticked.leave.into_iter().for_each(|(site, node)| self.vacate(pool, site, node));
         Some(pool)
     }

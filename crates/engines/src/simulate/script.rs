@@ -246,13 +246,13 @@ impl Script {
 fn look(federation: &Federation<'_>, run: &Run<'_>) -> Vec<Holding> {
     let mut holdings = vec![Holding::default(); federation.workloads];
     for (pool, counts) in federation.pools.iter().zip(&run.counts) {
-        for (at, workload) in pool.workloads.iter().enumerate() {
-            let (demand, borrowed) = (counts.demand[at], counts.borrowed[at]);
+        for (index, workload) in pool.workloads.iter().enumerate() {
+            let (demand, borrowed) = (counts.demand[index], counts.borrowed[index]);
             let elsewhere =
                 (0..pool.sites.len()).filter(|site| borrowed > 0 && *site != workload.home);
-            let held = elsewhere.map(|site| (pool.sites[site].id, counts.holding(at, site)));
+            let held = elsewhere.map(|site| (pool.sites[site].id, counts.holding(index, site)));
             let lenders = held.filter(|(_, nodes)| *nodes > 0).collect();
-            let local = counts.held[at] - borrowed;
+            let local = counts.held[index] - borrowed;
             holdings[workload.id] = Holding { demand, local, borrowed, lenders };
         }
     }

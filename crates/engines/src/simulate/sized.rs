@@ -37,8 +37,8 @@ pub(super) struct Ticked {
 
 impl SelfSizing {
     pub fn new(workload: &Workload<'_>, seed: Seed) -> Option<Self> {
-        let queue = workload.spec.queue.map(|it| Self::Queue {
-            backlog: Backlog::new(it),
+        let queue = workload.spec.queue.map(|queue| Self::Queue {
+            backlog: Backlog::new(queue),
             controller: Controller::default(),
             open: None,
         });
@@ -48,14 +48,14 @@ impl SelfSizing {
                 .spec
                 .quorum
                 .as_ref()
-                .map(|it| Self::Quorum { job: job(), mapping: Mapping::new(it) })
+                .map(|quorum| Self::Quorum { job: job(), mapping: Mapping::new(quorum) })
         })
     }
 
     /// A period is judged at its end, by the nodes that are held then.
     pub fn tick(
         &mut self,
-        at: usize,
+        index: usize,
         workload: &Workload<'_>,
         jobs: u64,
         nodes: &mut Nodes<'_>,
@@ -65,7 +65,7 @@ impl SelfSizing {
             Self::Queue { backlog, controller, open } => {
                 let done = open
                     .replace(jobs)
-                    .map(|jobs| Done::Period(backlog.run(jobs, nodes.held(at).count() as u32)));
+                    .map(|jobs| Done::Period(backlog.run(jobs, nodes.held(index).count() as u32)));
                 Some(Ticked {
                     demand: controller.decide(
                         workload.spec.queue.as_ref()?,
@@ -87,7 +87,7 @@ impl SelfSizing {
                         <= now
                 };
                 let (places, held): (Vec<_>, Vec<_>) = nodes
-                    .held(at)
+                    .held(index)
                     .map(|(site, node, since)| {
                         (
                             (site, node),
@@ -105,11 +105,11 @@ impl SelfSizing {
                     .map(|step| mapping.step(quorum, &step.times, &held))
                     .unwrap_or_default();
                 job.start(quorum, mapping.placement());
-                nodes.avoid(at, mapping.avoided());
+                nodes.avoid(index, mapping.avoided());
                 let leave = places
                     .into_iter()
                     .zip(&held)
-                    .filter(|(_, it)| left.contains(&it.node))
+                    .filter(|(_, held)| left.contains(&held.node))
                     .map(|(place, _)| place)
                     .collect();
                 Some(Ticked {
