@@ -207,8 +207,10 @@ impl<'a> State<'a> {
             let (mut via, mut provider, mut base) = (String::new(), "", f64::from(self.capacity));
             let step = |to| {
                 // A group with no agreement has an account too, in case it gets one while its jobs run.
-                let limit =
-                    self.agreements.between(provider, to).map_or(Limit::Unlimited, |it| it.limit);
+                let limit = self
+                    .agreements
+                    .between(provider, to)
+                    .map_or(Limit::Unlimited, |agreement| agreement.limit);
                 let account = Account { via: via.as_str().into(), to: Name::from(to) };
                 let used = self.usage.get(&account).copied().unwrap_or_default();
                 let standing = Standing { account, limit, base, used };

@@ -103,7 +103,8 @@ impl Book {
                 self.jobs.insert((organisation, id), job);
             }
             (Slot::Agreement(provider, to), Entry::Agreement(published)) => {
-                self.timers.extend(published.current.as_ref().and_then(|it| Some((it.1?, slot))));
+                self.timers
+                    .extend(published.current.as_ref().and_then(|entry| Some((entry.1?, slot))));
                 self.published.insert((provider, to), *published);
             }
             (Slot::Spending(account), Entry::Spending(spending)) => {
@@ -174,7 +175,7 @@ impl Book {
 
     fn drop_spending(&mut self, is_over: impl Fn(&Self, &Account) -> bool) {
         let over: Vec<Account> =
-            self.spending.keys().filter(|it| is_over(self, it)).cloned().collect();
+            self.spending.keys().filter(|account| is_over(self, account)).cloned().collect();
         for account in over {
             self.spending.remove(&account);
             if self.usage.get(&account).is_some_and(|used| used.cpus == 0) {
@@ -204,10 +205,13 @@ impl Book {
 
     /// Each with what is left of its lifetime.
     pub fn current(&self) -> impl Iterator<Item = Agreement> {
-        self.published.values().filter_map(|it| it.current.clone()).map(|(mut agreement, ends)| {
-            agreement.lifetime = ends.map(|ends| seconds(ends.saturating_sub(self.now)).max(0.001));
-            agreement
-        })
+        self.published.values().filter_map(|record| record.current.clone()).map(
+            |(mut agreement, ends)| {
+                agreement.lifetime =
+                    ends.map(|ends| seconds(ends.saturating_sub(self.now)).max(0.001));
+                agreement
+            },
+        )
     }
 
     pub fn job(&self, organisation: &str, id: &str) -> Option<&Job> {
@@ -234,7 +238,7 @@ impl Book {
         }
         for step in &route {
             if let Limit::Commitment { epoch, burst } = step.limit {
-                let (periods, now) = ([epoch, burst].map(|it| micros(it.period)), self.now);
+                let (periods, now) = ([epoch, burst].map(|budget| micros(budget.period)), self.now);
                 let fresh = Spending { periods, spent: [0.0; 2], first_use: now, as_of: now };
                 self.spending.entry(step.account.clone()).or_insert(fresh);
             }
@@ -288,13 +292,14 @@ impl Book {
         let others = self
             .agreements
             .iter()
-            .filter(|it| (it.provider(), &it.to) != (agreement.provider(), &agreement.to));
+            .filter(|other| (other.provider(), &other.to) != (agreement.provider(), &agreement.to));
         let all: Vec<_> = others.chain([&agreement]).collect();
         let own = || {
-            all.iter().filter(|it| it.divider().is_some() && it.divider() == agreement.divider())
+            all.iter()
+                .filter(|other| other.divider().is_some() && other.divider() == agreement.divider())
         };
         if own().count() > MOST_OF_ONE.0
-            || own().filter(|it| it.from.is_some()).count() > MOST_OF_ONE.1
+            || own().filter(|other| other.from.is_some()).count() > MOST_OF_ONE.1
         {
             let (most, passed) = MOST_OF_ONE;
             return Err(format!(
@@ -310,7 +315,7 @@ impl Book {
     /// Says whether there was such an agreement.
     pub fn withdraw(&mut self, provider: &str, to: &str) -> bool {
         let key = (provider.into(), to.into());
-        let held = self.published.get(&key).is_some_and(|it| it.current.is_some());
+        let held = self.published.get(&key).is_some_and(|record| record.current.is_some());
         if held {
             self.set(key, None);
             self.reindex();
@@ -321,7 +326,8 @@ impl Book {
     /// Takes what has changed in the scenario file. If that does not fit with what was published
     /// while running, the file prevails over the provider at fault, and the fault is given.
     pub fn file(&mut self, agreements: &[Agreement]) -> Option<String> {
-        let filed: BTreeMap<_, _> = agreements.iter().map(|it| (key(it), it.clone())).collect();
+        let filed: BTreeMap<_, _> =
+            agreements.iter().map(|other| (key(other), other.clone())).collect();
         let keys: BTreeSet<_> = self.published.keys().chain(filed.keys()).cloned().collect();
         for key in keys.iter().cloned() {
             let new = filed.get(&key).cloned();
@@ -337,10 +343,13 @@ impl Book {
         // Each round sets one provider back. A cycle may need all of them to be.
         let mut set_back = BTreeSet::new();
         loop {
-            let current: Vec<_> =
-                self.published.values().filter_map(|it| Some(&it.current.as_ref()?.0)).collect();
-            let Err((at, fault)) = check_agreements(current.iter().copied()) else { break };
-            let provider = Name::from(current[at].provider());
+            let current: Vec<_> = self
+                .published
+                .values()
+                .filter_map(|record| Some(&record.current.as_ref()?.0))
+                .collect();
+            let Err((index, fault)) = check_agreements(current.iter().copied()) else { break };
+            let provider = Name::from(current[index].provider());
             let is_new = set_back.insert(provider.clone());
             for key in keys.iter().filter(|key| key.0 == provider || !is_new) {
                 self.set(key.clone(), filed.get(key).cloned());
@@ -356,10 +365,13 @@ impl Book {
 
     fn set(&mut self, key: (Name, Name), agreement: Option<Agreement>) {
         let slot = Slot::Agreement(key.0.clone(), key.1.clone());
-        let ends = agreement.as_ref().and_then(|it| it.lifetime).map(|it| self.now + micros(it));
+        let ends = agreement
+            .as_ref()
+            .and_then(|agreement| agreement.lifetime)
+            .map(|lifetime| self.now + micros(lifetime));
         let published = self.published.entry(key.clone()).or_default();
         if let Some((_, Some(before))) =
-            std::mem::replace(&mut published.current, agreement.map(|it| (it, ends)))
+            std::mem::replace(&mut published.current, agreement.map(|agreement| (agreement, ends)))
         {
             self.timers.remove(&(before, slot.clone()));
         }
@@ -371,13 +383,15 @@ impl Book {
     }
 
     fn reindex(&mut self) {
-        let current = self.published.values().filter_map(|it| Some(it.current.as_ref()?.0.clone()));
+        let current =
+            self.published.values().filter_map(|entry| Some(entry.current.as_ref()?.0.clone()));
         self.agreements = Arc::new(current.collect());
         // Under other periods a commitment starts afresh.
         self.drop_spending(|book, account| {
-            match book.agreements.governing(account).map(|it| it.limit) {
+            match book.agreements.governing(account).map(|agreement| agreement.limit) {
                 Some(Limit::Commitment { epoch, burst }) => {
-                    book.spending[account].periods != [epoch, burst].map(|it| micros(it.period))
+                    book.spending[account].periods
+                        != [epoch, burst].map(|budget| micros(budget.period))
                 }
                 _ => true,
             }

@@ -83,7 +83,7 @@ impl Directory {
         let mut open: Vec<_> = self
             .brokers
             .iter()
-            .filter(|(name, _)| !avoid.iter().any(|it| **it == ***name))
+            .filter(|(name, _)| !avoid.iter().any(|avoided| **avoided == ***name))
             .collect();
         if open.iter().any(|(_, broker)| !broker.suspect) {
             open.retain(|(_, broker)| !broker.suspect);

@@ -12,13 +12,13 @@ pub const SHORTEST_INTERVAL: f64 = 0.01;
 /// The next by name is always among them, which keeps the mesh whole. The rest are ever further
 /// round the ring, which keeps it shallow.
 pub fn neighbours<'a>(brokers: &'a [Name], own: &str, connectivity: f64) -> Vec<&'a Name> {
-    let Some(at) = brokers.iter().position(|name| **name == *own) else { return Vec::new() };
+    let Some(index) = brokers.iter().position(|name| **name == *own) else { return Vec::new() };
     let (all, mut offset) = (brokers.len(), 0);
     let count = ((connectivity * (all - 1) as f64).round() as usize).max(1).min(all - 1);
     let neighbour = |nth: usize| {
         let spread = (all as f64).powf(nth as f64 / count as f64) as usize;
         offset = spread.max(offset + 1).min(all - (count - nth));
-        &brokers[(at + offset) % all]
+        &brokers[(index + offset) % all]
     };
     (0..count).map(neighbour).collect()
 }

@@ -30,10 +30,12 @@ pub fn supervise(
     limits: Limits,
     prefix: &str,
 ) -> Option<Action> {
-    let clients: u32 = brokers.values().map(|it| it.clients).sum();
-    let load: f64 = brokers.values().map(|it| it.load).sum();
-    let faults = brokers.values().fold(0, |sum, it| it.faults.saturating_add(sum));
-    let sound = brokers.values().filter(|it| !it.suspect && it.faults < MANY_FAULTS).count() as u32;
+    let clients: u32 = brokers.values().map(|broker| broker.clients).sum();
+    let load: f64 = brokers.values().map(|broker| broker.load).sum();
+    let faults = brokers.values().fold(0, |sum, broker| broker.faults.saturating_add(sum));
+    let sound =
+        brokers.values().filter(|broker| !broker.suspect && broker.faults < MANY_FAULTS).count()
+            as u32;
     let needed = (f64::from(clients) / f64::from(limits.clients_each)).max(load / limits.load_each);
     let reason = format!(
         "{sound} sound brokers have {clients} clients, {load:.0} placements a second and {faults} faults"

@@ -72,7 +72,7 @@ impl State {
     pub fn name(self) -> String {
         serde_json::to_value(self)
             .ok()
-            .and_then(|it| it.as_str().map(Into::into))
+            .and_then(|value| value.as_str().map(Into::into))
             .unwrap_or_default()
     }
 
@@ -105,7 +105,7 @@ impl Bid {
 
     /// Of the bundle that it won: each owner, its pool and the nodes.
     pub fn parts(&self) -> impl Iterator<Item = (&str, &str, u32)> {
-        let nodes = self.bundle.iter().flat_map(|at| &self.order.bundles[*at].nodes);
+        let nodes = self.bundle.iter().flat_map(|index| &self.order.bundles[*index].nodes);
         nodes.filter_map(|(resource, nodes)| {
             resource.split_once('/').map(|(site, pool)| (site, pool, *nodes))
         })

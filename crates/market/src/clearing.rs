@@ -14,7 +14,7 @@ use crate::{Bid, Bundle, Exchange, Micros, Order, PricePoint, State, micros};
 pub(crate) type Supply = BTreeMap<String, (u32, f64)>;
 
 fn pool_of(resource: &str) -> &str {
-    resource.split_once('/').map_or("", |it| it.1)
+    resource.split_once('/').map_or("", |parts| parts.1)
 }
 
 fn node_hours(order: &Order, nodes: u32) -> f64 {
@@ -25,14 +25,16 @@ impl Exchange {
     /// What sites have offered lately, less what has been sold and not yet taken.
     pub fn supply(&self) -> Supply {
         let (mut supply, mut sold) = (Supply::new(), BTreeMap::new());
-        self.tickets().into_iter().for_each(|it| *sold.entry(it.holding).or_insert(0) += it.nodes);
+        self.tickets()
+            .into_iter()
+            .for_each(|ticket| *sold.entry(ticket.holding).or_insert(0) += ticket.nodes);
         for (site, position) in self.recent() {
             for offer in &position.offers {
                 let owed = sold
                     .iter()
-                    .filter(|(it, _)| it.seller == *site && it.pool == offer.pool)
-                    .map(|(it, nodes)| {
-                        nodes.saturating_sub(*position.holdings.get(it).unwrap_or(&0))
+                    .filter(|(holding, _)| holding.seller == *site && holding.pool == offer.pool)
+                    .map(|(holding, nodes)| {
+                        nodes.saturating_sub(*position.holdings.get(holding).unwrap_or(&0))
                     });
                 supply.insert(
                     format!("{site}/{}", offer.pool),
@@ -54,11 +56,14 @@ impl Exchange {
     /// The most nodes that the owner of a resource would add to what a workload holds there.
     pub(crate) fn limit(&self, buyer: &str, workload: &str, resource: &str) -> u32 {
         let (seller, pool) = resource.split_once('/').unwrap_or_default();
-        let offers = self.positions.get(seller).into_iter().flat_map(|it| &it.1.offers);
-        let limits = offers.filter(|it| it.pool == pool).flat_map(|it| &it.limits);
+        let offers = self.positions.get(seller).into_iter().flat_map(|report| &report.1.offers);
+        let limits = offers.filter(|offer| offer.pool == pool).flat_map(|offer| &offer.limits);
         limits
-            .filter(|it| it.buyer == buyer && it.workload.as_ref().is_none_or(|it| it == workload))
-            .fold(u32::MAX, |most, it| most.min(it.nodes))
+            .filter(|limit| {
+                limit.buyer == buyer
+                    && limit.workload.as_ref().is_none_or(|limited| limited == workload)
+            })
+            .fold(u32::MAX, |most, limit| most.min(limit.nodes))
     }
 
     fn is_vetoed(&self, order: &Order, bundle: &Bundle) -> bool {
@@ -70,7 +75,7 @@ impl Exchange {
     pub(crate) fn asking(&self, resource: &str, reserve: f64) -> Option<f64> {
         match self.terms.mechanism {
             Mechanism::Commodity => {
-                Some(self.posted.get(pool_of(resource)).map_or(self.terms.price, |it| it.price))
+                Some(self.posted.get(pool_of(resource)).map_or(self.terms.price, |bank| bank.price))
                     .filter(|price| *price >= reserve)
             }
             Mechanism::Committee => Some(self.terms.price),
@@ -89,12 +94,9 @@ impl Exchange {
             let price = self.asking(resource, supply.get(resource)?.1)? * node_hours(order, *nodes);
             Some((resource.split('/').next()?.to_owned(), (price - 1e-9).ceil().min(1e16) as i64))
         };
-        bundle
-            .nodes
-            .iter()
-            .map(part)
-            .collect::<Option<BTreeMap<_, _>>>()
-            .filter(|parts| parts.values().map(|it| *it as f64).sum::<f64>() <= bundle.value)
+        bundle.nodes.iter().map(part).collect::<Option<BTreeMap<_, _>>>().filter(|parts| {
+            parts.values().map(|credits| *credits as f64).sum::<f64>() <= bundle.value
+        })
     }
 
     /// For each order, the bundle that it wins and what it pays above that bundle's floor.
@@ -127,9 +129,10 @@ impl Exchange {
         };
         let bids = orders
             .iter()
-            .map(|order| order.1.bundles.iter().map(|it| choice(order, it)).collect())
+            .map(|order| order.1.bundles.iter().map(|bundle| choice(order, bundle)).collect())
             .collect();
-        let auction = Auction { capacity: supply.values().map(|it| it.0.into()).collect(), bids };
+        let auction =
+            Auction { capacity: supply.values().map(|on_offer| on_offer.0.into()).collect(), bids };
         if !matches!(self.terms.mechanism, Mechanism::Vickrey | Mechanism::PayAsBid) {
             return auction.in_turn().into_iter().map(|won| Some((won?, 0))).collect();
         }
@@ -140,7 +143,7 @@ impl Exchange {
         let pays = |bidder: usize, won: usize| {
             vickrey
                 .as_ref()
-                .map_or(f64::MAX, |it| it[bidder].round())
+                .map_or(f64::MAX, |payments| payments[bidder].round())
                 .min(auction.bids[bidder][won].value.floor()) as i64
         };
         let sound = |bidder: usize| {
@@ -154,16 +157,17 @@ impl Exchange {
             bundle
                 .nodes
                 .iter()
-                .all(|(name, nodes)| supply.get(name).is_some_and(|it| it.0 >= *nodes))
+                .all(|(name, nodes)| supply.get(name).is_some_and(|on_offer| on_offer.0 >= *nodes))
         };
-        let mut allowed = order.bundles.iter().filter(|it| !self.is_vetoed(order, it)).peekable();
+        let mut allowed =
+            order.bundles.iter().filter(|bundle| !self.is_vetoed(order, bundle)).peekable();
         if allowed.peek().is_none() {
             return "an owner's policy would not lend it those nodes";
         }
         let mut offered = allowed.filter(is_offered).peekable();
         if offered.peek().is_none() {
             "too few nodes were on offer"
-        } else if offered.all(|it| self.floor(order, it, supply).is_none()) {
+        } else if offered.all(|bundle| self.floor(order, bundle, supply).is_none()) {
             "it was below the price asked"
         } else {
             "other bids won the nodes"
@@ -181,11 +185,15 @@ impl Exchange {
         self.head.next_clearing = now + interval - (now - self.head.next_clearing) % interval;
         let mut supply = self.supply();
         let ended = self.end_own_bids(&mut supply);
-        let open = self.live.iter().map(|it| &self.bids[it]).filter(|it| it.state == State::Open);
+        let open = self
+            .live
+            .iter()
+            .map(|number| &self.bids[number])
+            .filter(|bid| bid.state == State::Open);
         // A site's own order gets a number only if it wins.
         let own = self.own_orders(&mut supply, ended).into_iter().map(|order| (None, order));
         let orders: Vec<_> =
-            open.map(|it| (Some(it.number), it.order.clone())).chain(own).collect();
+            open.map(|bid| (Some(bid.number), bid.order.clone())).chain(own).collect();
         let mut sales = BTreeMap::<String, (f64, f64, u32)>::new();
         for ((number, order), outcome) in orders.iter().zip(self.decide(&orders, &supply, go_on)) {
             let Some((won, premium, mut shares)) = outcome.and_then(|(won, premium)| {
@@ -203,7 +211,7 @@ impl Exchange {
                 (&order.bundles[won].nodes, premium + shares.values().sum::<i64>());
             let (count, mut left) = (
                 nodes.values().sum::<u32>(),
-                (premium, nodes.values().map(|it| i128::from(*it)).sum::<i128>()),
+                (premium, nodes.values().map(|count| i128::from(*count)).sum::<i128>()),
             );
             for (share, nodes) in nodes
                 .iter()
@@ -211,11 +219,12 @@ impl Exchange {
             {
                 let part = (i128::from(left.0) * nodes / left.1) as i64;
                 left = (left.0 - part, left.1 - nodes);
-                shares.entry(share.into()).and_modify(|it| *it += part);
+                shares.entry(share.into()).and_modify(|total| *total += part);
             }
             shares.retain(|_, _| self.terms.mechanism != Mechanism::Committee);
-            let sale =
-                sales.entry(nodes.keys().next().map_or("", |it| pool_of(it)).into()).or_default();
+            let sale = sales
+                .entry(nodes.keys().next().map_or("", |resource| pool_of(resource)).into())
+                .or_default();
             *sale = (sale.0 + credits as f64, sale.1 + node_hours(order, count), sale.2 + count);
             let until = now + micros(self.terms.deliver_within);
             match number {
@@ -258,12 +267,16 @@ impl Exchange {
         supply: &Supply,
         sales: &BTreeMap<String, (f64, f64, u32)>,
     ) {
-        for pool in supply.keys().map(|it| pool_of(it)).collect::<std::collections::BTreeSet<_>>() {
-            let on_sale = supply
-                .iter()
-                .filter(|(name, it)| pool_of(name) == pool && self.asking(name, it.1).is_some());
+        for pool in supply
+            .keys()
+            .map(|resource| pool_of(resource))
+            .collect::<std::collections::BTreeSet<_>>()
+        {
+            let on_sale = supply.iter().filter(|(name, on_offer)| {
+                pool_of(name) == pool && self.asking(name, on_offer.1).is_some()
+            });
             let (offered, (credits, hours, sold)) = (
-                on_sale.map(|(_, it)| it.0).sum::<u32>(),
+                on_sale.map(|(_, on_offer)| on_offer.0).sum::<u32>(),
                 sales.get(pool).copied().unwrap_or_default(),
             );
             let mut price = (sold > 0).then(|| credits / hours);
@@ -276,11 +289,11 @@ impl Exchange {
                     let sizes = order
                         .bundles
                         .iter()
-                        .filter(|it| it.nodes.keys().all(|name| pool_of(name) == pool))
-                        .map(|it| (it.nodes.values().sum::<u32>(), it.value));
+                        .filter(|bundle| bundle.nodes.keys().all(|name| pool_of(name) == pool))
+                        .map(|bundle| (bundle.nodes.values().sum::<u32>(), bundle.value));
                     sizes
                         .filter(|(nodes, value)| *value >= bank.price * node_hours(order, *nodes))
-                        .map(|it| it.0)
+                        .map(|size| size.0)
                         .max()
                         .unwrap_or(0)
                 };

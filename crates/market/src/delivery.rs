@@ -98,9 +98,13 @@ impl Exchange {
     pub fn report(&mut self, site: &str, position: Position) {
         self.positions.insert(site.to_owned(), (self.head.now, position));
         let (mut counted, now) = (BTreeMap::<Holding, u32>::new(), self.head.now);
-        let mut numbers: Vec<u64> =
-            self.live.iter().copied().filter(|it| self.bids[it].state.has_nodes()).collect();
-        numbers.sort_by_key(|it| self.bids[it].state != State::Delivered);
+        let mut numbers: Vec<u64> = self
+            .live
+            .iter()
+            .copied()
+            .filter(|number| self.bids[number].state.has_nodes())
+            .collect();
+        numbers.sort_by_key(|number| self.bids[number].state != State::Delivered);
         for number in numbers {
             let bid = &self.bids[&number];
             let parts: Vec<(Holding, u32)> = bid
@@ -121,7 +125,7 @@ impl Exchange {
                 self.head.next_clearing.saturating_sub(micros(self.terms.clear_every));
             let until = if bid.is_own() { last_clearing } else { now } + micros(bid.order.seconds);
             match bid.state {
-                State::Won if words.iter().all(|it| *it == Some(true)) => {
+                State::Won if words.iter().all(|word| *word == Some(true)) => {
                     self.change(number, |bid| (bid.state, bid.until) = (State::Delivered, until))
                 }
                 State::Delivered if words.contains(&Some(false)) => {

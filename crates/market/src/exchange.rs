@@ -96,7 +96,7 @@ impl Exchange {
         };
         let (accounts, bids, prices, posted, positions, live, dirty, stored_head) =
             Default::default();
-        let mut it = Self {
+        let mut exchange = Self {
             terms,
             head: head.clone(),
             accounts,
@@ -110,19 +110,23 @@ impl Exchange {
         };
         for record in records {
             match record {
-                Record::Head(head) => it.head = head,
-                Record::Account(name, account) => _ = it.accounts.insert(name, account),
-                Record::Bid(bid) => _ = it.bids.insert(bid.number, bid),
-                Record::Price(number, point) => _ = it.prices.insert(number, point),
-                Record::Posted(pool, bank) => _ = it.posted.insert(pool, bank),
+                Record::Head(head) => exchange.head = head,
+                Record::Account(name, account) => _ = exchange.accounts.insert(name, account),
+                Record::Bid(bid) => _ = exchange.bids.insert(bid.number, bid),
+                Record::Price(number, point) => _ = exchange.prices.insert(number, point),
+                Record::Posted(pool, bank) => _ = exchange.posted.insert(pool, bank),
             }
         }
-        it.live =
-            it.bids.values().filter(|bid| bid.state.is_live()).map(|bid| bid.number).collect();
+        exchange.live = exchange
+            .bids
+            .values()
+            .filter(|bid| bid.state.is_live())
+            .map(|bid| bid.number)
+            .collect();
         // Sites get a whole interval in which to offer again.
-        (it.head.next_clearing, it.head.next_renewal) =
-            (head.next_clearing, it.head.next_renewal.min(head.next_renewal));
-        it
+        (exchange.head.next_clearing, exchange.head.next_renewal) =
+            (head.next_clearing, exchange.head.next_renewal.min(head.next_renewal));
+        exchange
     }
 
     /// Everything that has changed since the last call, to be stored together. `None` deletes.
@@ -130,18 +134,18 @@ impl Exchange {
         let write = |key| match key {
             Key::Account(name) => (
                 format!("account/{name}"),
-                self.accounts.get(&name).map(|it| Record::Account(name, *it)),
+                self.accounts.get(&name).map(|account| Record::Account(name, *account)),
             ),
             Key::Bid(number) => {
                 (format!("bid/{number}"), self.bids.get(&number).cloned().map(Record::Bid))
             }
             Key::Price(number) => (
                 format!("price/{number}"),
-                self.prices.get(&number).map(|it| Record::Price(number, it.clone())),
+                self.prices.get(&number).map(|point| Record::Price(number, point.clone())),
             ),
             Key::Posted(pool) => (
                 format!("posted/{pool}"),
-                self.posted.get(&pool).map(|it| Record::Posted(pool, it.clone())),
+                self.posted.get(&pool).map(|bank| Record::Posted(pool, bank.clone())),
             ),
         };
         let mut writes: Vec<_> = std::mem::take(&mut self.dirty).into_iter().map(write).collect();
@@ -173,7 +177,7 @@ impl Exchange {
     }
 
     pub(crate) fn available(&self, name: &str) -> i64 {
-        self.accounts.get(name).map_or(0, |it| it.balance - it.held)
+        self.accounts.get(name).map_or(0, |account| account.balance - account.held)
     }
 
     /// Changes a bid, and with it what is on hold and what has been paid.
@@ -250,7 +254,7 @@ impl Exchange {
             }
         }
         if self.bids.len() > KEPT + KEPT_OWN_BIDS + self.live.len() {
-            self.forget_bids(KEPT, |it| !it.is_own());
+            self.forget_bids(KEPT, |bid| !bid.is_own());
             self.forget_bids(KEPT_OWN_BIDS, Bid::is_own);
         }
         while self.prices.len() > KEPT
@@ -262,22 +266,22 @@ impl Exchange {
 
     /// A seller's shares of the bids that still run, which may yet be paid back.
     fn unearned(&self, seller: &str) -> i64 {
-        let running = self.live.iter().map(|it| &self.bids[it]);
-        let paid = running.filter(|it| it.state == State::Delivered);
-        paid.filter_map(|it| it.shares.get(seller)).sum()
+        let running = self.live.iter().map(|number| &self.bids[number]);
+        let paid = running.filter(|bid| bid.state == State::Delivered);
+        paid.filter_map(|bid| bid.shares.get(seller)).sum()
     }
 
     /// What an account has on hold for bids that are still sealed.
     pub fn held_for_open_bids(&self, account: &str) -> i64 {
-        let live = self.live.iter().map(|it| &self.bids[it]);
-        let open = live.filter(|it| it.state == State::Open && it.order.account == account);
-        open.map(|it| it.credits).sum()
+        let live = self.live.iter().map(|number| &self.bids[number]);
+        let open = live.filter(|bid| bid.state == State::Open && bid.order.account == account);
+        open.map(|bid| bid.credits).sum()
     }
 
     /// Of one kind of bid, keeps those that ended last.
     fn forget_bids(&mut self, kept: usize, is_of_kind: impl Fn(&Bid) -> bool) {
-        let over = self.bids.values().filter(|it| !it.state.is_live() && is_of_kind(it));
-        let over: BTreeSet<_> = over.map(|it| (it.until, it.number)).collect();
+        let over = self.bids.values().filter(|bid| !bid.state.is_live() && is_of_kind(bid));
+        let over: BTreeSet<_> = over.map(|bid| (bid.until, bid.number)).collect();
         for (_, number) in over.into_iter().rev().skip(kept) {
             self.bids.remove(&number);
             self.dirty.insert(Key::Bid(number));
@@ -285,7 +289,7 @@ impl Exchange {
     }
 
     pub fn find(&self, account: &str, id: &str) -> Option<&Bid> {
-        self.bids.values().rfind(|it| it.order.account == account && it.order.id == id)
+        self.bids.values().rfind(|bid| bid.order.account == account && bid.order.id == id)
     }
 
     fn check(&self, order: &Order) -> Result<(), Refusal> {
@@ -296,7 +300,7 @@ impl Exchange {
                 suggest(name, known.into_iter())
             ))
         };
-        let position = self.positions.get(&order.account).map(|it| &it.1);
+        let position = self.positions.get(&order.account).map(|report| &report.1);
         let position = position.ok_or_else(|| {
             unknown(
                 "account, or one whose site has yet to call:",
@@ -311,8 +315,8 @@ impl Exchange {
                 position.workloads.keys().map(String::as_str).collect(),
             )
         })?;
-        let sellers = self.positions.iter().filter(|(site, (_, it))| {
-            **site != order.account && it.offers.iter().any(|offer| offer.pool == *pool)
+        let sellers = self.positions.iter().filter(|(site, (_, position))| {
+            **site != order.account && position.offers.iter().any(|offer| offer.pool == *pool)
         });
         let resources: Vec<String> = sellers.map(|(site, _)| format!("{site}/{pool}")).collect();
         if !is_name(&order.id) {
@@ -323,7 +327,7 @@ impl Exchange {
         } else if !(limits::SHORTEST_TIME..=limits::LONGEST_TIME).contains(&order.seconds) {
             return invalid("seconds", format!("{} is not a time above zero", order.seconds));
         } else if !(1..=MOST_BUNDLES).contains(&order.bundles.len())
-            || serde_json::to_string(order).map_or(0, |it| it.len()) > BID_BYTES
+            || serde_json::to_string(order).map_or(0, |text| text.len()) > BID_BYTES
         {
             return invalid(
                 "bundles",
@@ -375,7 +379,7 @@ impl Exchange {
         }
         self.check(&order)?;
         let (needed, available) = (
-            order.bundles.iter().map(|it| it.value as i64).max().unwrap_or(0),
+            order.bundles.iter().map(|bundle| bundle.value as i64).max().unwrap_or(0),
             self.available(&order.account),
         );
         if needed > available {
@@ -383,8 +387,9 @@ impl Exchange {
         } else if self
             .live
             .iter()
-            .filter(|it| {
-                self.bids[it].state == State::Open && self.bids[it].order.account == order.account
+            .filter(|number| {
+                self.bids[number].state == State::Open
+                    && self.bids[number].order.account == order.account
             })
             .count()
             >= MOST_OPEN_BIDS

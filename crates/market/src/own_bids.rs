@@ -45,17 +45,19 @@ impl Exchange {
             bid.is_own() && bid.state == State::Delivered && bid.until < self.head.next_clearing
         };
         let due: Vec<Bid> =
-            self.live.iter().map(|it| &self.bids[it]).filter(is_due).cloned().collect();
+            self.live.iter().map(|number| &self.bids[number]).filter(is_due).cloned().collect();
         let (mut ended, now) = (Ended::default(), self.head.now);
         for bid in due {
             self.change(bid.number, |bid| bid.end_early(now, State::Finished));
             for (seller, pool, nodes) in bid.parts() {
                 let buyer = (bid.order.account.clone(), bid.order.workload.clone());
                 let resource = format!("{seller}/{pool}");
-                let mut offers =
-                    self.recent().filter(|it| it.0 == seller).flat_map(|it| &it.1.offers);
-                if offers.any(|it| it.pool == pool && it.resells) {
-                    supply.entry(resource.clone()).and_modify(|it| it.0 += nodes);
+                let mut offers = self
+                    .recent()
+                    .filter(|report| report.0 == seller)
+                    .flat_map(|report| &report.1.offers);
+                if offers.any(|offer| offer.pool == pool && offer.resells) {
+                    supply.entry(resource.clone()).and_modify(|on_offer| on_offer.0 += nodes);
                     *ended.resold.entry(buyer).or_default().entry(resource).or_default() += nodes;
                 } else {
                     *ended.lost.entry(buyer).or_default() += nodes;
@@ -76,11 +78,11 @@ impl Exchange {
                 let resold: u32 =
                     ended.resold.get(&buyer).into_iter().flat_map(BTreeMap::values).sum();
                 let gone = resold + ended.lost.get(&buyer).unwrap_or(&0);
-                let coming = self.live.iter().map(|it| &self.bids[it]).filter(|it| {
-                    it.state == State::Won
-                        && (&it.order.account, &it.order.workload) == (site, &buyer.1)
+                let coming = self.live.iter().map(|number| &self.bids[number]).filter(|bid| {
+                    bid.state == State::Won
+                        && (&bid.order.account, &bid.order.workload) == (site, &buyer.1)
                 });
-                let coming: u32 = coming.flat_map(Bid::parts).map(|it| it.2).sum();
+                let coming: u32 = coming.flat_map(Bid::parts).map(|part| part.2).sum();
                 let mut nodes = (shortage.nodes + gone).saturating_sub(shortage.surplus + coming);
 
                 let home = format!("{site}/{}", shortage.pool);
@@ -89,7 +91,9 @@ impl Exchange {
                 let claimed = claimed.entry(home.clone()).or_default();
                 let idle = (nodes - returned).min(shortage.idle_at_home.saturating_sub(*claimed));
                 (*returning, *claimed) = (*returning - returned, *claimed + idle);
-                supply.entry(home).and_modify(|it| it.0 = it.0.saturating_sub(idle));
+                supply
+                    .entry(home)
+                    .and_modify(|on_offer| on_offer.0 = on_offer.0.saturating_sub(idle));
                 nodes -= returned + idle;
                 all.push((site, Shortage { nodes, ..shortage.clone() }));
             }
@@ -100,16 +104,16 @@ impl Exchange {
     pub(crate) fn own_orders(&self, supply: &mut Supply, mut ended: Ended) -> Vec<Order> {
         let (mut orders, mut all) = (Vec::new(), self.shortages_after(&mut ended, supply));
         all.sort_by(|a, b| a.0.cmp(b.0).then(b.1.penalty.total_cmp(&a.1.penalty)));
-        let loss = |it: &(&String, Shortage)| it.1.penalty * f64::from(it.1.nodes);
+        let loss = |need: &(&String, Shortage)| need.1.penalty * f64::from(need.1.nodes);
         for of_site in all.chunk_by(|a, b| a.0 == b.0) {
             let mut free = self.available(of_site[0].0) as f64;
-            for (at, it @ (site, shortage)) in of_site.iter().enumerate() {
-                let share = loss(it) / of_site[at..].iter().map(loss).sum::<f64>();
+            for (index, need @ (site, shortage)) in of_site.iter().enumerate() {
+                let share = loss(need) / of_site[index..].iter().map(loss).sum::<f64>();
                 let budget = Budget { free, share: (free * share).floor().min(free) };
                 let held = ended.resold.remove(&((*site).clone(), shortage.workload.clone()));
                 let order =
                     self.own_order(site, shortage, &held.unwrap_or_default(), supply, budget);
-                free -= order.bundles.iter().map(|it| it.value).fold(0.0, f64::max);
+                free -= order.bundles.iter().map(|bundle| bundle.value).fold(0.0, f64::max);
                 orders.extend((!order.bundles.is_empty()).then_some(order));
             }
         }
@@ -140,11 +144,11 @@ impl Exchange {
         let clearings =
             micros(self.terms.bid_duration).div_ceil(micros(self.terms.clear_every).max(1));
         let seconds = (clearings.max(1) * micros(self.terms.clear_every)) as f64 / 1e6;
-        let prices = (sellers.iter().map(|it| it.0).chain(held.keys()))
+        let prices = (sellers.iter().map(|seller| seller.0).chain(held.keys()))
             .filter_map(|name| self.asking(name, supply.get(name)?.1));
         let cheapest = (prices.fold(f64::MAX, f64::min) / 3600.0 * seconds - 1e-9).ceil();
-        let on_sale = held.values().chain(sellers.iter().map(|it| &it.1));
-        let on_sale = on_sale.fold(0, |sum, it| it.saturating_add(sum));
+        let on_sale = held.values().chain(sellers.iter().map(|seller| &seller.1));
+        let on_sale = on_sale.fold(0, |sum, nodes| nodes.saturating_add(sum));
         let (most, credits) = budget.spread(shortage.nodes.min(on_sale), cheapest);
         let worth = shortage.penalty * seconds * self.terms.credits_per_cost;
         let mut bundles = Vec::new();
@@ -152,8 +156,10 @@ impl Exchange {
             std::iter::successors(Some(most), |size| Some(size / 2)).take_while(|size| *size > 0)
         {
             for first in 0..sellers.len().max(1) {
-                let others =
-                    sellers[first..].iter().chain(&sellers[..first]).map(|it| (it.0, &it.1));
+                let others = sellers[first..]
+                    .iter()
+                    .chain(&sellers[..first])
+                    .map(|seller| (seller.0, &seller.1));
                 let (mut nodes, mut left) = (BTreeMap::<String, u32>::new(), size);
                 for (name, has) in held.iter().chain(others) {
                     let taken = left.min(*has);
@@ -161,7 +167,7 @@ impl Exchange {
                     left -= taken;
                 }
                 nodes.retain(|_, taken| *taken > 0);
-                let bytes: usize = nodes.keys().map(|it| it.len() + 12).sum();
+                let bytes: usize = nodes.keys().map(|resource| resource.len() + 12).sum();
                 let size = f64::from(size - left);
                 let value = (size * worth).min(credits * size / f64::from(most)).floor();
                 let bundle = Bundle { value, nodes };

@@ -23,16 +23,17 @@ pub(crate) fn smale<const N: usize>(
     mut prices: [f64; N],
     excess: impl Fn([f64; N]) -> [f64; N],
 ) -> [f64; N] {
-    let size = |excess: [f64; N]| excess.iter().map(|it| it * it).sum::<f64>();
+    let size = |excess: [f64; N]| excess.iter().map(|excess| excess * excess).sum::<f64>();
     let mut now = excess(prices);
     for _ in (0..NEWTON_STEPS).take_while(move |_| size(now) > 0.0) {
-        let nudged = |at: usize, by: f64| {
-            excess(std::array::from_fn(
-                |it| if it == at { moved(prices[it], by) } else { prices[it] },
-            ))
+        let nudged = |commodity: usize, by: f64| {
+            excess(std::array::from_fn(|other| {
+                if other == commodity { moved(prices[other], by) } else { prices[other] }
+            }))
         };
-        let columns: [[[f64; N]; 2]; N] =
-            std::array::from_fn(|at| [nudged(at, POLL_WIDTH), nudged(at, -POLL_WIDTH)]);
+        let columns: [[[f64; N]; 2]; N] = std::array::from_fn(|commodity| {
+            [nudged(commodity, POLL_WIDTH), nudged(commodity, -POLL_WIDTH)]
+        });
         let rows = (0..N).map(|row| {
             columns
                 .iter()
@@ -43,21 +44,24 @@ pub(crate) fn smale<const N: usize>(
         let newton = solve(rows.collect()).map(|(step, determinant)| {
             {
                 // Shortened as a whole, so that it keeps its direction.
-                let longest = step.iter().fold(LARGEST_MOVE, |longest, it| it.abs().max(longest));
+                let longest =
+                    step.iter().fold(LARGEST_MOVE, |longest, change| change.abs().max(longest));
                 step.iter()
-                    .map(|it| it * determinant.signum() * LARGEST_MOVE / longest)
+                    .map(|change| change * determinant.signum() * LARGEST_MOVE / longest)
                     .collect::<Vec<_>>()
             }
         });
         // On a plateau the Jacobian says nothing, and far off it may lead a price towards zero. So each
         // price may also just follow its own excess.
-        let downhill = now.map(|it| LARGEST_MOVE * it / (it.abs() + 1.0)).to_vec();
+        let downhill = now.map(|excess| LARGEST_MOVE * excess / (excess.abs() + 1.0)).to_vec();
         let tries = newton.iter().chain([&downhill]).flat_map(|step| {
-            [1.0, 0.3].map(|share| std::array::from_fn(|at| moved(prices[at], share * step[at])))
+            [1.0, 0.3].map(|share| {
+                std::array::from_fn(|commodity| moved(prices[commodity], share * step[commodity]))
+            })
         });
         let Some(better) = tries
-            .map(|it| (it, excess(it)))
-            .filter(|it| size(it.1) <= size(now))
+            .map(|trial| (trial, excess(trial)))
+            .filter(|trial| size(trial.1) <= size(now))
             .min_by(|a, b| size(a.1).total_cmp(&size(b.1)))
         else {
             break;
@@ -85,8 +89,8 @@ impl BankOfG {
         let (here, excess) = (self.price.ln(), (demand - supply) / (demand + supply).max(1.0));
         self.history.push_front([here, excess]);
         self.history.truncate(HISTORY);
-        let sum = |of: &dyn Fn(f64, f64) -> f64| {
-            self.history.iter().map(|[price, excess]| of(price - here, *excess)).sum::<f64>()
+        let sum = |term: &dyn Fn(f64, f64) -> f64| {
+            self.history.iter().map(|[price, excess]| term(price - here, *excess)).sum::<f64>()
         };
         let rows = (0..3).map(|row| {
             (0..3)
@@ -94,7 +98,7 @@ impl BankOfG {
                 .chain([sum(&|x, y| x.powi(row) * y)])
                 .collect()
         });
-        let is_bracketed = self.history.iter().any(|it| it[1] * excess < 0.0);
+        let is_bracketed = self.history.iter().any(|past| past[1] * excess < 0.0);
         let root = solve(rows.collect()).filter(|_| is_bracketed).map(|(fit, _)| {
             2.0 * fit[0] / ((fit[1] * fit[1] - 4.0 * fit[2] * fit[0]).sqrt() - fit[1])
         });

@@ -13,7 +13,9 @@ fn random_auction(dice: &mut Dice, unit: f64) -> Auction {
     let resources = dice.random_range(1..=3);
     let choice = |dice: &mut Dice| Choice {
         value: f64::from(dice.random_range(0..80)) / 8.0,
-        units: (0..resources).map(|at| (at, unit * f64::from(dice.random_range(0..5)))).collect(),
+        units: (0..resources)
+            .map(|resource| (resource, unit * f64::from(dice.random_range(0..5))))
+            .collect(),
     };
     let bids = (0..dice.random_range(0..=5))
         .map(|_| (0..dice.random_range(0..=3)).map(|_| choice(dice)).collect())
@@ -26,9 +28,14 @@ fn random_auction(dice: &mut Dice, unit: f64) -> Auction {
 
 fn brute_force(bids: &[Vec<Choice>], room: &[f64]) -> f64 {
     let Some((bid, rest)) = bids.split_first() else { return 0.0 };
-    let with = |it: &Choice| {
-        let left: Vec<f64> = it.units.iter().map(|(at, units)| room[*at] - units).collect();
-        if left.iter().all(|it| *it >= 0.0) { it.value + brute_force(rest, &left) } else { 0.0 }
+    let with = |choice: &Choice| {
+        let left: Vec<f64> =
+            choice.units.iter().map(|(resource, units)| room[*resource] - units).collect();
+        if left.iter().all(|units| *units >= 0.0) {
+            choice.value + brute_force(rest, &left)
+        } else {
+            0.0
+        }
     };
     bid.iter().map(with).fold(brute_force(rest, room), f64::max)
 }
@@ -47,13 +54,9 @@ fn both_methods_equal_brute_force_and_a_search_cut_short_has_a_true_bound() {
         assert!(hasty.value <= best && best <= hasty.bound + 1e-9, "{auction:?}");
         let won =
             || auction.bids.iter().zip(&clearing.won).filter_map(|(bid, won)| Some(&bid[(*won)?]));
-        assert!(
-            auction
-                .capacity
-                .iter()
-                .enumerate()
-                .all(|(at, has)| won().map(|it| it.units[at].1).sum::<f64>() <= *has)
-        );
+        assert!(auction.capacity.iter().enumerate().all(|(resource, has)| {
+            won().map(|choice| choice.units[resource].1).sum::<f64>() <= *has
+        }));
         methods.push(clearing.method);
     }
     assert!(
@@ -63,7 +66,7 @@ fn both_methods_equal_brute_force_and_a_search_cut_short_has_a_true_bound() {
 
 #[test]
 fn a_table_that_would_be_huge_is_not_made() {
-    let choice = Choice { value: 1.0, units: (0..40).map(|at| (at, 6e14)).collect() };
+    let choice = Choice { value: 1.0, units: (0..40).map(|resource| (resource, 6e14)).collect() };
     let clearing =
         Auction { capacity: vec![1e15; 40], bids: vec![vec![choice]; 2] }.clear(&|| true);
     assert_eq!((clearing.value, clearing.method), (1.0, Method::BranchAndBound));
@@ -77,13 +80,15 @@ fn under_vickrey_no_bidder_gains_by_lying() {
         for bidder in 0..truth.bids.len() {
             let gain = |told: &Auction| {
                 let clearing = told.clear(&|| true);
-                clearing.won[bidder].map_or(0.0, |at| {
-                    truth.bids[bidder][at].value
+                clearing.won[bidder].map_or(0.0, |index| {
+                    truth.bids[bidder][index].value
                         - told.vickrey(&clearing, &|| true).unwrap()[bidder]
                 })
             };
             let mut lie = truth.clone();
-            lie.bids[bidder].iter_mut().for_each(|it| it.value *= dice.random_range(0.0..2.0));
+            lie.bids[bidder]
+                .iter_mut()
+                .for_each(|choice| choice.value *= dice.random_range(0.0..2.0));
             assert!(gain(&lie) <= gain(&truth) + 1e-9 && gain(&truth) >= 0.0, "{truth:?}");
         }
     }
@@ -112,9 +117,10 @@ fn report(exchange: &mut Exchange, short: u32, mut has: impl FnMut(&str, &Ticket
         exchange
             .tickets()
             .into_iter()
-            .filter(|it| has(site, it))
-            .for_each(|it| *holdings.entry(it.holding).or_default() += it.nodes);
-        let sellers = SITES.iter().filter(|it| **it != site).map(|it| (*it).into()).collect();
+            .filter(|ticket| has(site, ticket))
+            .for_each(|ticket| *holdings.entry(ticket.holding).or_default() += ticket.nodes);
+        let sellers =
+            SITES.iter().filter(|other| **other != site).map(|other| (*other).into()).collect();
         let shortages = vec![Shortage {
             workload: "w".into(),
             pool: "p".into(),
@@ -148,17 +154,17 @@ fn order(account: &str, id: &str, value: f64, nodes: &[(&str, u32)]) -> Order {
 
 /// `a` wins a node of `b` and one of `c`, against a bid of `c` for both of `b`'s.
 fn cleared(keys: &str) -> Exchange {
-    let mut it = exchange(keys, [], 0);
-    report(&mut it, 0, |_, _| true);
-    it.place(order("a", "x", 600.0, &[("b", 1), ("c", 1)])).unwrap();
-    it.place(order("c", "y", 300.0, &[("b", 2)])).unwrap();
-    it.advance(10 * SECOND);
-    it.clear(&|| true);
-    it
+    let mut market = exchange(keys, [], 0);
+    report(&mut market, 0, |_, _| true);
+    market.place(order("a", "x", 600.0, &[("b", 1), ("c", 1)])).unwrap();
+    market.place(order("c", "y", 300.0, &[("b", 2)])).unwrap();
+    market.advance(10 * SECOND);
+    market.clear(&|| true);
+    market
 }
 
-fn balances(it: &Exchange) -> [(i64, i64); 3] {
-    SITES.map(|site| (it.accounts[site].balance, it.accounts[site].held))
+fn balances(market: &Exchange) -> [(i64, i64); 3] {
+    SITES.map(|site| (market.accounts[site].balance, market.accounts[site].held))
 }
 
 #[test]
@@ -169,17 +175,17 @@ fn each_mechanism_has_its_price_and_nobody_pays_before_all_the_nodes_have_come()
         ("mechanism = 'commodity', price = 7200", 400, 200),
         ("mechanism = 'committee', price = 360", 20, 0),
     ] {
-        let mut it = cleared(keys);
-        report(&mut it, 0, |site, _| site != "c");
-        assert_eq!(balances(&it), [(1000, price), (1000, 0), (1000, 0)], "{keys}");
-        report(&mut it, 0, |_, _| true);
+        let mut market = cleared(keys);
+        report(&mut market, 0, |site, _| site != "c");
+        assert_eq!(balances(&market), [(1000, price), (1000, 0), (1000, 0)], "{keys}");
+        report(&mut market, 0, |_, _| true);
         assert_eq!(
-            balances(&it),
+            balances(&market),
             [(1000 - price, 0), (1000 + share, share), (1000 + share, share)],
             "{keys}"
         );
-        it.advance(110 * SECOND);
-        assert_eq!((balances(&it)[1], it.tickets()), ((1000 + share, 0), vec![]), "{keys}");
+        market.advance(110 * SECOND);
+        assert_eq!((balances(&market)[1], market.tickets()), ((1000 + share, 0), vec![]), "{keys}");
     }
 }
 
@@ -197,43 +203,43 @@ fn a_bundle_that_never_comes_whole_is_free_and_one_cut_short_is_paid_in_part() {
 
 #[test]
 fn a_site_that_stays_short_keeps_its_nodes_from_one_bid_to_the_next() {
-    let mut it = exchange("bid_duration = 30", [], 0);
-    let held = |it: &Exchange| -> Vec<(String, u32)> {
-        it.tickets().into_iter().map(|it| (it.holding.seller, it.nodes)).collect()
+    let mut market = exchange("bid_duration = 30", [], 0);
+    let held = |market: &Exchange| -> Vec<(String, u32)> {
+        market.tickets().into_iter().map(|ticket| (ticket.holding.seller, ticket.nodes)).collect()
     };
-    report(&mut it, 1, |_, _| true);
-    it.advance(10 * SECOND);
-    it.clear(&|| true);
-    let first = held(&it);
+    report(&mut market, 1, |_, _| true);
+    market.advance(10 * SECOND);
+    market.clear(&|| true);
+    let first = held(&market);
     assert!(!first.is_empty());
     for seconds in 11..100 {
-        report(&mut it, 0, |_, _| true);
-        it.advance(seconds * SECOND);
-        it.clear(&|| true);
-        assert_eq!(held(&it), first, "after {seconds} s");
+        report(&mut market, 0, |_, _| true);
+        market.advance(seconds * SECOND);
+        market.clear(&|| true);
+        assert_eq!(held(&market), first, "after {seconds} s");
     }
 }
 
 #[test]
 fn an_own_bid_ends_at_a_clearing_however_late_it_was_delivered_and_its_ticket_lasts_beyond() {
-    let mut it = exchange("bid_duration = 25", [], 0);
-    it.advance(9 * SECOND);
-    report(&mut it, 1, |_, _| true);
-    it.advance(11 * SECOND);
-    it.clear(&|| true);
-    assert_eq!(it.head.next_clearing, 20 * SECOND);
-    it.advance(14 * SECOND);
-    report(&mut it, 0, |_, _| true);
-    let first = it.bids.values().next().unwrap().clone();
+    let mut market = exchange("bid_duration = 25", [], 0);
+    market.advance(9 * SECOND);
+    report(&mut market, 1, |_, _| true);
+    market.advance(11 * SECOND);
+    market.clear(&|| true);
+    assert_eq!(market.head.next_clearing, 20 * SECOND);
+    market.advance(14 * SECOND);
+    report(&mut market, 0, |_, _| true);
+    let first = market.bids.values().next().unwrap().clone();
     assert_eq!((first.order.seconds, first.until), (30.0, 40 * SECOND));
     for (seconds, state) in [(21, State::Delivered), (31, State::Delivered), (41, State::Finished)]
     {
-        it.advance(seconds * SECOND);
-        assert_eq!(it.tickets()[0].until, 50 * SECOND);
-        report(&mut it, 0, |_, _| true);
-        it.clear(&|| true);
+        market.advance(seconds * SECOND);
+        assert_eq!(market.tickets()[0].until, 50 * SECOND);
+        report(&mut market, 0, |_, _| true);
+        market.clear(&|| true);
         assert_eq!(
-            (it.bids[&first.number].state, it.bids[&first.number].credits),
+            (market.bids[&first.number].state, market.bids[&first.number].credits),
             (state, first.credits)
         );
     }
@@ -241,83 +247,90 @@ fn an_own_bid_ends_at_a_clearing_however_late_it_was_delivered_and_its_ticket_la
 
 #[test]
 fn an_idle_node_that_replaces_a_bought_one_is_not_sold_meanwhile() {
-    let mut it = exchange("bid_duration = 10", [], 0);
-    let clear_at = |it: &mut Exchange, seconds, short: [u32; 3], idle: [u32; 3]| {
-        report(it, 0, |_, _| true);
-        for (at, site) in SITES.into_iter().enumerate() {
-            let position = &mut it.positions.get_mut(site).unwrap().1;
+    let mut market = exchange("bid_duration = 10", [], 0);
+    let clear_at = |market: &mut Exchange, seconds, short: [u32; 3], idle: [u32; 3]| {
+        report(market, 0, |_, _| true);
+        for (index, site) in SITES.into_iter().enumerate() {
+            let position = &mut market.positions.get_mut(site).unwrap().1;
             (position.shortages[0].nodes, position.shortages[0].idle_at_home) =
-                (short[at], idle[at]);
-            position.offers[0].nodes = idle[at];
+                (short[index], idle[index]);
+            position.offers[0].nodes = idle[index];
         }
-        it.advance(seconds * SECOND);
-        it.clear(&|| true);
-        it.tickets().into_iter().map(|it| it.holding.buyer + &it.holding.seller).collect::<Vec<_>>()
+        market.advance(seconds * SECOND);
+        market.clear(&|| true);
+        market
+            .tickets()
+            .into_iter()
+            .map(|ticket| ticket.holding.buyer + &ticket.holding.seller)
+            .collect::<Vec<_>>()
     };
-    assert_eq!(clear_at(&mut it, 10, [1, 0, 0], [0, 1, 0]), ["ab"]);
-    assert_eq!(clear_at(&mut it, 20, [0, 0, 2], [1, 0, 0]), ["cb"]);
+    assert_eq!(clear_at(&mut market, 10, [1, 0, 0], [0, 1, 0]), ["ab"]);
+    assert_eq!(clear_at(&mut market, 20, [0, 0, 2], [1, 0, 0]), ["cb"]);
 }
 
 #[test]
 fn a_lost_bid_says_why() {
-    let mut it = cleared("tax = 0");
-    report(&mut it, 0, |_, _| true);
-    it.place(order("b", "many", 500.0, &[("a", 3)])).unwrap();
-    it.place(order("b", "mean", 99.0, &[("a", 1)])).unwrap();
-    it.advance(20 * SECOND);
-    it.clear(&|| true);
+    let mut market = cleared("tax = 0");
+    report(&mut market, 0, |_, _| true);
+    market.place(order("b", "many", 500.0, &[("a", 3)])).unwrap();
+    market.place(order("b", "mean", 99.0, &[("a", 1)])).unwrap();
+    market.advance(20 * SECOND);
+    market.clear(&|| true);
     for (account, id, cause) in
         [("c", "y", "other bids"), ("b", "many", "too few"), ("b", "mean", "below")]
     {
-        assert!(it.find(account, id).unwrap().reason.contains(cause), "{id}");
+        assert!(market.find(account, id).unwrap().reason.contains(cause), "{id}");
     }
 }
 
 /// The nodes that each buyer has won of each seller.
-fn sales(it: &Exchange) -> Vec<String> {
-    let sale = |it: Ticket| format!("{}<{}={}", it.holding.buyer, it.holding.seller, it.nodes);
-    it.tickets().into_iter().map(sale).collect()
+fn sales(market: &Exchange) -> Vec<String> {
+    let sale = |ticket: Ticket| {
+        format!("{}<{}={}", ticket.holding.buyer, ticket.holding.seller, ticket.nodes)
+    };
+    market.tickets().into_iter().map(sale).collect()
 }
 
-fn position<'a>(it: &'a mut Exchange, site: &str) -> &'a mut Position {
-    &mut it.positions.get_mut(site).unwrap().1
+fn position<'a>(market: &'a mut Exchange, site: &str) -> &'a mut Position {
+    &mut market.positions.get_mut(site).unwrap().1
 }
 
 #[test]
 fn nobody_wins_more_of_an_owner_than_it_would_lend_them() {
-    let mut it = exchange("bid_duration = 10", [], 0);
-    report(&mut it, 0, |_, _| true);
-    position(&mut it, "a").shortages[0].nodes = 4;
-    position(&mut it, "b").offers[0].limits =
+    let mut market = exchange("bid_duration = 10", [], 0);
+    report(&mut market, 0, |_, _| true);
+    position(&mut market, "a").shortages[0].nodes = 4;
+    position(&mut market, "b").offers[0].limits =
         vec![Limit { buyer: "a".into(), workload: None, nodes: 0 }];
-    position(&mut it, "c").offers[0].limits =
+    position(&mut market, "c").offers[0].limits =
         vec![Limit { buyer: "a".into(), workload: Some("w".into()), nodes: 1 }];
-    it.place(order("a", "dear", 900.0, &[("b", 2)])).unwrap();
-    it.place(order("c", "cheap", 200.0, &[("b", 2)])).unwrap();
-    it.advance(10 * SECOND);
-    it.clear(&|| true);
-    assert_eq!(sales(&it), ["c<b=2", "a<c=1"]);
-    assert!(it.find("a", "dear").unwrap().reason.contains("owner's policy"));
+    market.place(order("a", "dear", 900.0, &[("b", 2)])).unwrap();
+    market.place(order("c", "cheap", 200.0, &[("b", 2)])).unwrap();
+    market.advance(10 * SECOND);
+    market.clear(&|| true);
+    assert_eq!(sales(&market), ["c<b=2", "a<c=1"]);
+    assert!(market.find("a", "dear").unwrap().reason.contains("owner's policy"));
 }
 
 #[test]
 fn a_site_spreads_its_credits_over_the_nodes_and_workloads_that_they_can_cover() {
     for (seconds, nodes, expected) in [(10, [3, 1], [3, 1]), (400, [4, 0], [2, 0])] {
-        let mut it = exchange(&format!("bid_duration = {seconds}"), [], 0);
-        report(&mut it, 0, |_, _| true);
-        let needs = &mut position(&mut it, "a").shortages;
-        *needs = Vec::from([0, 1].map(|at| Shortage {
-            workload: format!("w{at}"),
-            nodes: nodes[at],
+        let mut market = exchange(&format!("bid_duration = {seconds}"), [], 0);
+        report(&mut market, 0, |_, _| true);
+        let needs = &mut position(&mut market, "a").shortages;
+        *needs = Vec::from([0, 1].map(|index| Shortage {
+            workload: format!("w{index}"),
+            nodes: nodes[index],
             penalty: 400.0,
             ..needs[0].clone()
         }));
-        ["b", "c"].iter().for_each(|site| position(&mut it, site).offers[0].nodes = 4);
-        it.advance(10 * SECOND);
-        it.clear(&|| true);
+        ["b", "c"].iter().for_each(|site| position(&mut market, site).offers[0].nodes = 4);
+        market.advance(10 * SECOND);
+        market.clear(&|| true);
         let won = ["w0", "w1"].map(|name| {
-            let tickets = it.tickets().into_iter().filter(|it| it.holding.workload == name);
-            tickets.map(|it| it.nodes).sum::<u32>()
+            let tickets =
+                market.tickets().into_iter().filter(|ticket| ticket.holding.workload == name);
+            tickets.map(|ticket| ticket.nodes).sum::<u32>()
         });
         assert_eq!(won, expected, "for {seconds} s");
     }
@@ -325,29 +338,30 @@ fn a_site_spreads_its_credits_over_the_nodes_and_workloads_that_they_can_cover()
 
 #[test]
 fn a_bid_is_remembered_after_its_end_however_many_came_while_it_ran() {
-    let mut it = cleared("tax = 0");
-    report(&mut it, 0, |_, _| true);
+    let mut market = cleared("tax = 0");
+    report(&mut market, 0, |_, _| true);
     for number in 0..1500 {
         let id = format!("n{number}");
-        it.place(order("b", &id, 1.0, &[("a", 1)])).unwrap();
-        it.cancel("b", &id).unwrap();
+        market.place(order("b", &id, 1.0, &[("a", 1)])).unwrap();
+        market.cancel("b", &id).unwrap();
     }
-    it.advance(110 * SECOND);
-    assert_eq!((it.find("a", "x").unwrap().state, it.bids.len()), (State::Finished, 1000));
+    market.advance(110 * SECOND);
+    assert_eq!((market.find("a", "x").unwrap().state, market.bids.len()), (State::Finished, 1000));
 }
 
 #[test]
 fn a_seller_is_not_taxed_on_what_it_may_have_to_pay_back() {
-    let mut it = cleared("allowance_every = 50, tax = 0.5, tax_above = 1000");
-    report(&mut it, 0, |_, _| true);
-    it.advance(50 * SECOND);
-    assert_eq!(balances(&it)[1], (2150, 150));
+    let mut market = cleared("allowance_every = 50, tax = 0.5, tax_above = 1000");
+    report(&mut market, 0, |_, _| true);
+    market.advance(50 * SECOND);
+    assert_eq!(balances(&market)[1], (2150, 150));
 }
 
 #[test]
 fn allowances_renew_and_hoarding_is_taxed() {
-    let mut it = exchange("allowance_every = 100, tax = 0.5, tax_above = 1000", [], 0);
-    let after = [1, 2, 3].map(|days| (it.advance(days * 100 * SECOND), it.accounts["a"].balance).1);
+    let mut market = exchange("allowance_every = 100, tax = 0.5, tax_above = 1000", [], 0);
+    let after =
+        [1, 2, 3].map(|days| (market.advance(days * 100 * SECOND), market.accounts["a"].balance).1);
     assert_eq!(after, [2000, 2500, 2750]);
 }
 
@@ -360,43 +374,44 @@ fn currency_is_conserved_through_any_calls_and_crashes() {
             "allowance_every = 70, price = 4000, mechanism = '{}'",
             ["vickrey", "pay-as-bid", "commodity", "committee"][seed as usize % 4]
         );
-        let mut it = exchange(&keys, [], now);
+        let mut market = exchange(&keys, [], now);
         for step in 0..150 {
             now += dice.random_range(0..4) * SECOND;
-            it.advance(now);
+            market.advance(now);
             let (site, id) =
                 (SITES[dice.random_range(0..3)], format!("n{}", dice.random_range(0..=step)));
             match dice.random_range(0..5) {
                 0 => {
-                    _ = it.place(order(
+                    _ = market.place(order(
                         site,
                         &id,
                         dice.random_range(0..900).into(),
                         &[(SITES[dice.random_range(0..3)], dice.random_range(1..4))],
                     ))
                 }
-                1 => _ = it.cancel(site, &id),
-                2 => it.clear(&|| true),
-                _ => report(&mut it, dice.random_range(0..3), |_, _| dice.random_bool(0.95)),
+                1 => _ = market.cancel(site, &id),
+                2 => market.clear(&|| true),
+                _ => report(&mut market, dice.random_range(0..3), |_, _| dice.random_bool(0.95)),
             }
             if dice.random_bool(0.05) {
-                it = exchange(&keys, disk.values().cloned(), now);
+                market = exchange(&keys, disk.values().cloned(), now);
             }
-            it.take_writes().into_iter().for_each(|(key, record)| {
+            market.take_writes().into_iter().for_each(|(key, record)| {
                 _ = record.map_or(disk.remove(&key), |record| disk.insert(key, record))
             });
             assert_eq!(
-                it.accounts.values().map(|it| it.balance).sum::<i64>() + it.head.treasury,
+                market.accounts.values().map(|account| account.balance).sum::<i64>()
+                    + market.head.treasury,
                 0
             );
-            for (site, account) in &it.accounts {
+            for (site, account) in &market.accounts {
                 let hold = |bid: &Bid| match bid.state {
                     State::Open | State::Won if bid.order.account == *site => bid.credits,
                     State::Delivered => *bid.shares.get(site).unwrap_or(&0),
                     _ => 0,
                 };
                 assert!(
-                    account.held == it.bids.values().map(hold).sum::<i64>()
+                    account.held == market.bids.values().map(hold).sum::<i64>()
                         && account.held <= account.balance,
                     "seed {seed}: {account:?}"
                 );
@@ -409,13 +424,13 @@ fn currency_is_conserved_through_any_calls_and_crashes() {
 fn a_posted_price_finds_where_demand_meets_supply() {
     let (demand, mut bank) = (|price: f64| 4000.0 / price, prices::BankOfG::new(1.0));
     (0..200).for_each(|_| bank.observe(demand(bank.price), 100.0));
-    let polled = (0..20).fold([1.0; 2], |at, _| {
-        prices::smale(at, |[a, b]| [demand(a + b) - 50.0, demand(a + b) - b])
+    let polled = (0..20).fold([1.0; 2], |prices, _| {
+        prices::smale(prices, |[a, b]| [demand(a + b) - 50.0, demand(a + b) - b])
     });
     assert!(
         [bank.price / 40.0, polled[0] / 30.0, polled[1] / 50.0]
             .iter()
-            .all(|it| (it - 1.0).abs() < 0.01),
+            .all(|ratio| (ratio - 1.0).abs() < 0.01),
         "{bank:?} {polled:?}"
     );
 }

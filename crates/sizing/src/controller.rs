@@ -80,9 +80,9 @@ impl Controller {
                 [best.1.saturating_sub(step).max(1), best.1.saturating_add(step).min(terms.max)];
             match near
                 .into_iter()
-                .filter(|it| *it != best.1)
-                .map(|it| (worth(it), it))
-                .find(|it| it.0 > best.0 + 1e-9)
+                .filter(|nodes| *nodes != best.1)
+                .map(|nodes| (worth(nodes), nodes))
+                .find(|candidate| candidate.0 > best.0 + 1e-9)
             {
                 Some(better) => best = better,
                 None => step /= 2,
@@ -95,7 +95,7 @@ impl Controller {
 
     /// What holds along a path whatever the capacity.
     fn foresee(&self, terms: &Queue, path: &[f64]) -> Vec<Foreseen> {
-        let past = self.arrivals.iter().map(|it| f64::from(*it));
+        let past = self.arrivals.iter().map(|jobs| f64::from(*jobs));
         let latest_first: Vec<f64> = path.iter().rev().copied().chain(past).collect();
         let newest = |ahead: usize, periods: u32| {
             latest_first[path.len() - ahead..].iter().take(periods as usize).sum::<f64>()
@@ -113,13 +113,13 @@ impl Controller {
     fn roll_out(&self, terms: &Queue, nodes: u32, mut waiting: f64, path: &[Foreseen]) -> f64 {
         let (delay, most) = (terms.start_delay as usize, f64::from(terms.max));
         let mut held = Vec::with_capacity(self.asked.len() + path.len());
-        held.extend(self.asked.iter().rev().map(|it| f64::from(*it)));
+        held.extend(self.asked.iter().rev().map(|nodes| f64::from(*nodes)));
         let (adding, mut utility) = (terms.start_cost + terms.cost * delay as f64, 0.0);
         // Starting n nodes to clear a queue q costs n × adding, and its wait about penalty × q² / n.
         let clearing = if adding > 0.0 {
             (terms.penalty / adding)
                 .sqrt()
-                .max(terms.time_limit.map_or(0.0, |it| 1.0 / f64::from(it)))
+                .max(terms.time_limit.map_or(0.0, |limit| 1.0 / f64::from(limit)))
                 .min(1.0)
         } else {
             1.0

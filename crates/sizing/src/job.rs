@@ -71,14 +71,14 @@ impl Job {
         let (number, step, dice) =
             (self.done + 1, self.done % quorum.steps + 1, &mut self.seed.nth(self.done).stream());
         let disturbed = |ends: &[&String], usual: f64| {
-            let now = quorum
-                .disturbances
-                .iter()
-                .filter(|it| (it.step..it.until.unwrap_or(u64::MAX)).contains(&step));
-            now.filter(|it| {
-                it.nodes.len() == ends.len() && ends.iter().all(|end| it.nodes.contains(end))
+            let now = quorum.disturbances.iter().filter(|disturbance| {
+                (disturbance.step..disturbance.until.unwrap_or(u64::MAX)).contains(&step)
+            });
+            now.filter(|disturbance| {
+                disturbance.nodes.len() == ends.len()
+                    && ends.iter().all(|end| disturbance.nodes.contains(end))
             })
-            .fold(usual, |value, it| value.min(it.value))
+            .fold(usual, |value, disturbance| value.min(disturbance.value))
         };
         let mut noisy = |seconds: f64| {
             seconds * libm::exp(quorum.noise * dice.sample::<f64, _>(StandardNormal))

@@ -84,26 +84,27 @@ impl Mapping {
 
     /// Ready nodes with no task: home first, then by name.
     fn spare(&self, held: &[Held]) -> Vec<String> {
-        let is_spare =
-            |it: &&Held| it.ready && !self.nodes.iter().flatten().any(|node| *node == it.node);
+        let is_spare = |candidate: &&Held| {
+            candidate.ready && !self.nodes.iter().flatten().any(|node| *node == candidate.node)
+        };
         let mut spare: Vec<&Held> = held.iter().filter(is_spare).collect();
-        spare.sort_by_key(|it| (!it.is_home, &it.node));
-        spare.into_iter().map(|it| it.node.clone()).collect()
+        spare.sort_by_key(|candidate| (!candidate.is_home, &candidate.node));
+        spare.into_iter().map(|candidate| candidate.node.clone()).collect()
     }
 
     fn put(&mut self, quorum: &Quorum, task: usize, node: String) -> Option<String> {
         let links = (0..quorum.links.len())
-            .filter(|at| quorum.links[*at].contains(&task))
-            .map(|at| quorum.tasks.len() + at);
-        links.chain([task]).for_each(|at| self.deficits[at] = 0.0);
+            .filter(|link| quorum.links[*link].contains(&task))
+            .map(|link| quorum.tasks.len() + link);
+        links.chain([task]).for_each(|part| self.deficits[part] = 0.0);
         self.nodes[task].replace(node)
     }
 
     /// Takes tasks off nodes that are lost, and places them once there are nodes for all.
     pub fn follow(&mut self, quorum: &Quorum, held: &[Held]) {
-        self.nodes
-            .iter_mut()
-            .for_each(|node| drop(node.take_if(|node| !held.iter().any(|it| it.node == *node))));
+        self.nodes.iter_mut().for_each(|node| {
+            drop(node.take_if(|node| !held.iter().any(|candidate| candidate.node == *node)))
+        });
         let unplaced: Vec<usize> =
             (0..self.nodes.len()).filter(|task| self.nodes[*task].is_none()).collect();
         if unplaced.is_empty() {
@@ -136,13 +137,17 @@ impl Mapping {
         });
         let estimates: Vec<_> = free.chain(bandwidths).collect();
         for (deficit, (estimate, whole, bounds)) in
-            self.deficits.iter_mut().zip(&estimates).filter(|(_, it)| it.2.least > 0.0)
+            self.deficits.iter_mut().zip(&estimates).filter(|(_, estimate)| estimate.2.least > 0.0)
         {
             let best = whole.min(bounds.most.unwrap_or(f64::MAX)).max(HEADROOM * bounds.least);
             let utility = estimate.min(best) / bounds.least - 1.0;
             *deficit = (*deficit - utility).clamp(0.0, 2.0 * quorum.credit);
         }
-        if self.replacing.as_ref().is_some_and(|it| self.deficits[it.cause] == 0.0) {
+        if self
+            .replacing
+            .as_ref()
+            .is_some_and(|replacement| self.deficits[replacement.cause] == 0.0)
+        {
             self.replacing = None;
         }
         if let Some(new) = self.spare(held).into_iter().next()
@@ -158,7 +163,8 @@ impl Mapping {
             self.avoided.splice(..0, [(nodes[task].clone(), quorum.avoid_for)]);
             self.put(quorum, task, new);
         } else if self.replacing.is_none() && quorum.reconfigure {
-            let estimates: Vec<f64> = estimates.iter().map(|it| it.0.min(it.1)).collect();
+            let estimates: Vec<f64> =
+                estimates.iter().map(|estimate| estimate.0.min(estimate.1)).collect();
             self.replacing = self.trouble(quorum, &nodes, &estimates);
         }
         self.unused(held)
@@ -168,15 +174,15 @@ impl Mapping {
     pub fn unused(&self, held: &[Held]) -> Vec<String> {
         let is_settled = self.replacing.is_none() && self.nodes.iter().all(Option::is_some);
         held.iter()
-            .map(|it| &it.node)
-            .filter(|node| is_settled && !self.nodes.iter().flatten().any(|it| it == *node))
+            .map(|candidate| &candidate.node)
+            .filter(|node| is_settled && !self.nodes.iter().flatten().any(|placed| placed == *node))
             .cloned()
             .collect()
     }
 
     /// Nodes come first, since a loaded one may be why its links seem slow.
     fn trouble(&self, quorum: &Quorum, nodes: &[String], estimates: &[f64]) -> Option<Replacement> {
-        let (tasks, is_bad) = (nodes.len(), |at: &usize| self.deficits[*at] > quorum.credit);
+        let (tasks, is_bad) = (nodes.len(), |part: &usize| self.deficits[*part] > quorum.credit);
         let worst = |places: std::ops::Range<usize>| {
             places.filter(is_bad).max_by(|a, b| self.deficits[*a].total_cmp(&self.deficits[*b]))
         };
@@ -193,8 +199,8 @@ impl Mapping {
         let blame = |task: usize| {
             let links = || {
                 (0..quorum.links.len())
-                    .filter(|at| quorum.links[*at].contains(&task))
-                    .map(|at| tasks + at)
+                    .filter(|link| quorum.links[*link].contains(&task))
+                    .map(|link| tasks + link)
             };
             let has_stayed = self.last_moved.get(&cause) != Some(&task);
             (links().filter(is_bad).count(), has_stayed, std::cmp::Reverse(links().count()))
@@ -211,10 +217,10 @@ impl Mapping {
 
     /// Its latest move, and what it waits for.
     pub fn explain(&self, quorum: &Quorum) -> Vec<String> {
-        let waiting = self.replacing.as_ref().map(|it| {
+        let waiting = self.replacing.as_ref().map(|replacement| {
             format!(
                 "task {} stays until there is a node to take its place, though {}",
-                quorum.tasks[it.task], it.reason
+                quorum.tasks[replacement.task], replacement.reason
             )
         });
         let unplaced = self

@@ -73,14 +73,14 @@ impl Planner<'_> {
         let mut entering = before.loss.clone();
         for row in (1..rows).rev() {
             let (lower, upper) = entering[(row - 1) * width..].split_at_mut(width);
-            lower.iter_mut().zip(&*upper).for_each(|(it, above)| *it = least(*it, *above));
+            lower.iter_mut().zip(&*upper).for_each(|(loss, above)| *loss = least(*loss, *above));
         }
         for row in 1..rows {
             let (lower, upper) = entering[(row - 1) * width..].split_at_mut(width);
             upper
                 .iter_mut()
                 .zip(&*lower)
-                .for_each(|(it, below)| *it = least(*it, below + self.adding));
+                .for_each(|(loss, below)| *loss = least(*loss, below + self.adding));
         }
         let open = if period < terms.start_delay as usize { 1 } else { rows };
         let shortest = self.serve(period, before.shortest, open - 1).0;
@@ -92,7 +92,7 @@ impl Planner<'_> {
         let (mut loss, agreed) =
             (vec![f64::INFINITY; wide * rows], self.newest(period, terms.wait));
         let penalties: Vec<f64> = (0..wide as u64)
-            .map(|at| terms.penalty * (shortest + at).saturating_sub(agreed) as f64)
+            .map(|extra| terms.penalty * (shortest + extra).saturating_sub(agreed) as f64)
             .collect();
         for (row, (from, to)) in
             entering.chunks(width).zip(loss.chunks_mut(wide)).enumerate().take(open)
@@ -112,8 +112,8 @@ impl Planner<'_> {
             }
             for column in (0..start).chain(end..width) {
                 let (queue, lost) = self.serve(period, before.shortest + column as u64, row);
-                let it = &mut to[(queue - shortest) as usize];
-                *it = least(*it, from[column] + lost);
+                let loss = &mut to[(queue - shortest) as usize];
+                *loss = least(*loss, from[column] + lost);
             }
         }
         Ok(self.prune(period + 1, Layer { shortest, width: wide, loss }))
@@ -183,10 +183,10 @@ impl Planner<'_> {
 pub fn best_plan(terms: &Queue, arrivals: &[u64]) -> Result<Vec<u32>, TooLarge> {
     let (periods, delay) = (arrivals.len(), terms.start_delay as usize);
     let (mut arrived, mut idle) = (vec![0; periods + 1], vec![0_u64; periods + 1]);
-    for at in 0..periods {
-        arrived[at + 1] = arrived[at] + arrivals[at];
-        idle[periods - 1 - at] =
-            (idle[periods - at] + 1).saturating_sub(arrivals[periods - 1 - at]);
+    for period in 0..periods {
+        arrived[period + 1] = arrived[period] + arrivals[period];
+        idle[periods - 1 - period] =
+            (idle[periods - period] + 1).saturating_sub(arrivals[periods - 1 - period]);
     }
     let rows = arrived[periods].clamp(1, terms.max.into()) as usize;
     let planner = Planner {
@@ -208,7 +208,7 @@ pub fn best_plan(terms: &Queue, arrivals: &[u64]) -> Result<Vec<u32>, TooLarge> 
             return Err(TooLarge);
         }
     }
-    let total = |at: &usize| layer.loss[*at] + terms.revenue * (at % layer.width) as f64;
+    let total = |cell: &usize| layer.loss[*cell] + terms.revenue * (cell % layer.width) as f64;
     let last = (0..layer.loss.len()).min_by(|a, b| total(a).total_cmp(&total(b))).unwrap_or(0);
     let (mut state, mut serving) =
         ((last / layer.width, layer.shortest + (last % layer.width) as u64), vec![1; periods]);
@@ -217,12 +217,12 @@ pub fn best_plan(terms: &Queue, arrivals: &[u64]) -> Result<Vec<u32>, TooLarge> 
         for period in start..(start + stride).min(periods) - 1 {
             layers.push(planner.next(period, &layers[period - start])?);
         }
-        for (at, before) in layers.iter().enumerate().rev() {
-            serving[start + at] = state.0 as u32 + 1;
-            state = planner.step_back(start + at, before, state);
+        for (index, before) in layers.iter().enumerate().rev() {
+            serving[start + index] = state.0 as u32 + 1;
+            state = planner.step_back(start + index, before, state);
         }
     }
     Ok((0..periods)
-        .map(|at| serving[at..].iter().take(delay + 1).copied().max().unwrap_or(1))
+        .map(|period| serving[period..].iter().take(delay + 1).copied().max().unwrap_or(1))
         .collect())
 }

@@ -6,7 +6,7 @@ use crate::*;
 
 fn planned(terms: &Queue, arrivals: &[u64]) -> Outcome {
     let plan = best_plan(terms, arrivals).unwrap();
-    outcome(terms, arrivals, |at, _, _| plan[at])
+    outcome(terms, arrivals, |period, _, _| plan[period])
 }
 
 #[test]
@@ -25,8 +25,10 @@ fn the_plan_is_as_good_as_trying_every_one() {
             .map(|_| dice.random_range(0..=9_u64).saturating_sub(3))
             .collect();
         let nth = |plan: u32| {
-            outcome(&terms, &arrivals, |at, _, _| 1 + plan / terms.max.pow(at as u32) % terms.max)
-                .utility
+            outcome(&terms, &arrivals, |period, _, _| {
+                1 + plan / terms.max.pow(period as u32) % terms.max
+            })
+            .utility
         };
         let best = (0..terms.max.pow(arrivals.len() as u32)).map(nth).fold(f64::MIN, f64::max);
         assert_eq!(planned(&terms, &arrivals).utility, best, "{terms:?} {arrivals:?}");
@@ -50,7 +52,10 @@ fn a_period_charges_starts_delays_lateness_and_losses() {
     let mut terms = Queue::new(10.0, 1.0, 2.0, 5);
     (terms.start_cost, terms.start_delay, terms.wait, terms.time_limit) = (3.0, 1, 1, Some(2));
     let periods = outcome(&terms, &[9, 1, 0], |_, _, _| 3).periods;
-    let found: Vec<_> = periods.iter().map(|it| (it.run, it.late, it.lost, it.utility)).collect();
+    let found: Vec<_> = periods
+        .iter()
+        .map(|period| (period.run, period.late, period.lost, period.utility))
+        .collect();
     assert_eq!(
         found,
         [(1, 0, 0, 10.0 - 6.0 - 6.0), (3, 5, 5, 30.0 - 5.0 - 6.0), (1, 0, 0, 10.0 - 6.0)]
@@ -102,7 +107,7 @@ fn placements(quorum: &Quorum, steps: u64) -> Vec<(u64, String)> {
         seen.push((step.number, step.nodes.concat().replace("s/s-", "")));
         seen.dedup_by(|new, old| new.1 == old.1);
         let left = mapping.step(quorum, &step.times, &held);
-        held.retain(|it| !left.contains(&it.node));
+        held.retain(|candidate| !left.contains(&candidate.node));
         if step.number == steps {
             return seen;
         }
@@ -127,7 +132,8 @@ fn where_moving_one_end_does_not_mend_a_link_the_other_moves() {
         .map(|n| format!("{{ step = 1, link = ['s/s-1', 's/s-{n}'], bandwidth = '1Mbit' }}"));
     let mut quorum = quorum(&format!("noise = 0, disturbances = [{}]", slow.join(", ")));
     quorum.links.truncate(1);
-    let used: Vec<String> = placements(&quorum, 100).into_iter().map(|it| it.1).collect();
+    let used: Vec<String> =
+        placements(&quorum, 100).into_iter().map(|placement| placement.1).collect();
     assert_eq!(used, ["123", "143", "543"]);
 }
 
@@ -136,7 +142,8 @@ fn the_middle_of_a_chain_moves_if_moving_its_end_did_not_help() {
     let slow =
         [1, 4].map(|n| format!("{{ step = 1, link = ['s/s-2', 's/s-{n}'], bandwidth = '1Mbit' }}"));
     let quorum = quorum(&format!("noise = 0, disturbances = [{}]", slow.join(", ")));
-    let used: Vec<String> = placements(&quorum, 100).into_iter().map(|it| it.1).collect();
+    let used: Vec<String> =
+        placements(&quorum, 100).into_iter().map(|placement| placement.1).collect();
     assert_eq!(used, ["123", "423", "453"]);
 }
 

@@ -29,9 +29,9 @@ pub fn outcome(
     let periods: Vec<Period> = arrivals
         .iter()
         .enumerate()
-        .map(|(at, jobs)| backlog.run(*jobs, decide(at, *jobs, backlog.waiting + jobs)))
+        .map(|(period, jobs)| backlog.run(*jobs, decide(period, *jobs, backlog.waiting + jobs)))
         .collect();
-    Outcome { utility: periods.iter().map(|it| it.utility).sum(), periods }
+    Outcome { utility: periods.iter().map(|period| period.utility).sum(), periods }
 }
 
 /// Under the controller, if it gets every node that it asks for.
@@ -71,7 +71,7 @@ impl Yardsticks {
     pub fn new(terms: &Queue, arrivals: &[u64]) -> Self {
         let best_plan = best_plan(terms, arrivals)
             .ok()
-            .map(|plan| outcome(terms, arrivals, |at, _, _| plan[at]));
+            .map(|plan| outcome(terms, arrivals, |period, _, _| plan[period]));
         let fixed = |nodes: u32| outcome(terms, arrivals, |_, _, _| nodes);
         // Utility is concave in a fixed capacity.
         let (mut low, mut high) = (1, terms.max);
@@ -83,7 +83,8 @@ impl Yardsticks {
                 (low, middle)
             };
         }
-        let scaled = TARGETS.map(|it| (autoscaled(terms, arrivals, it), it));
+        let scaled =
+            TARGETS.map(|utilisation| (autoscaled(terms, arrivals, utilisation), utilisation));
         let (target, target_utilisation) = scaled
             .into_iter()
             .max_by(|a, b| a.0.utility.total_cmp(&b.0.utility))

@@ -244,9 +244,9 @@ impl View {
         let offered = site.address.is_some() && !site.versions.contains(&None);
         let keys = offered.then(|| site.keys(now, self.rivals));
         let before = std::mem::replace(&mut site.keys, keys);
-        for (at, order) in self.orders.iter_mut().enumerate() {
+        for (index, order) in self.orders.iter_mut().enumerate() {
             let [old, new] = [before, keys]
-                .map(|keys| keys.map(|keys| (keys[at], site.tie_break, name.clone())));
+                .map(|keys| keys.map(|keys| (keys[index], site.tie_break, name.clone())));
             if old != new {
                 old.inspect(|old| _ = order.remove(old));
                 order.extend(new);

@@ -61,7 +61,7 @@ impl View {
                 // A stride, and not the next by name, so that a site after a full one is no likelier.
                 let (count, seed) = (self.listed.len(), Seed(self.origin).nth(self.placements));
                 let draws = (0..8.min(count as u64))
-                    .map(move |at| &self.listed[seed.nth(at).0 as usize % count]);
+                    .map(move |index| &self.listed[seed.nth(index).0 as usize % count]);
                 Box::new(draws.chain(round(seed.0 as usize % count.max(1))))
             }
             sorted => Box::new(self.orders[sorted as usize].iter().map(|(.., site)| site)),
@@ -79,7 +79,9 @@ impl View {
     ) -> Result<Vec<Candidate>, Vec<Shortfall>> {
         let (mut found, mut shortfalls) = (Vec::<Candidate>::new(), BTreeMap::new());
         let mut seen = std::collections::BTreeSet::new();
-        for name in self.in_order(selector).filter(|name| !avoid.iter().any(|it| **it == ***name)) {
+        for name in
+            self.in_order(selector).filter(|name| !avoid.iter().any(|avoided| **avoided == ***name))
+        {
             let site = &self.sites[name];
             let is_new = selector != Selector::Random || seen.insert(name);
             let (Some(address), Some(_), true) = (site.address.clone(), site.keys, is_new) else {

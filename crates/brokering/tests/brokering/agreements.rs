@@ -111,8 +111,8 @@ fn no_run_of_jobs_overfills_a_site_or_a_fixed_share() {
                 let (organisation, id, _) = running.swap_remove(dice.random_range(..running.len()));
                 assert_eq!(book.finish(organisation, &id), Some(true));
             }
-            let used = |of: &str| {
-                running.iter().filter(|it| it.0.starts_with(of)).map(|it| it.2).sum::<u32>()
+            let used = |prefix: &str| {
+                running.iter().filter(|job| job.0.starts_with(prefix)).map(|job| job.2).sum::<u32>()
             };
             assert!(used("") == book.used() && used("") <= 100 && used("a") <= 30, "seed {seed}");
         }
@@ -156,7 +156,9 @@ fn a_groups_new_agreement_counts_its_running_jobs() {
 #[test]
 fn a_file_that_does_not_fit_prevails_over_one_provider_alone() {
     let book = &mut book("{ to = 'a', kind = 'fixed', share = 0.6 }");
-    [fixed("b", 0.4), fixed("a/x", 0.5)].into_iter().for_each(|it| book.publish(it).unwrap());
+    [fixed("b", 0.4), fixed("a/x", 0.5)]
+        .into_iter()
+        .for_each(|agreement| book.publish(agreement).unwrap());
     assert!(book.file(&[fixed("a", 0.7)]).unwrap().contains("110%"));
     assert_eq!(book.current().collect::<Vec<_>>(), [fixed("a", 0.7), fixed("a/x", 0.5)]);
 }

@@ -16,7 +16,8 @@ fn directory(brokers: usize, clients: u32) -> Directory {
 
 #[test]
 fn clients_that_arrive_together_spread_evenly() {
-    let counts: Vec<u32> = directory(7, 100).brokers.values().map(|it| it.clients).collect();
+    let counts: Vec<u32> =
+        directory(7, 100).brokers.values().map(|broker| broker.clients).collect();
     assert_eq!(counts, [15, 15, 14, 14, 14, 14, 14]);
 }
 
@@ -24,7 +25,7 @@ fn clients_that_arrive_together_spread_evenly() {
 fn a_reported_broker_is_passed_over_until_it_is_heard_and_a_silent_one_lapses() {
     let mut directory = directory(2, 0);
     let pick = |directory: &mut Directory| {
-        directory.pick(0, &"c".into(), &[], None).map(|it| it.to_string())
+        directory.pick(0, &"c".into(), &[], None).map(|name| name.to_string())
     };
     directory.report_fault(0, "b1");
     assert_eq!(pick(&mut directory).unwrap(), "b2");

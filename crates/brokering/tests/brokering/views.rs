@@ -68,8 +68,10 @@ fn a_refusal_counts_the_sites_under_each_rule() {
     let mut view = three_sites();
     tell(&mut view, 1, "a", &book("{ to = 'x', kind = 'fixed', share = 0.1 }"), 100);
     let refusals = view.query(&job("x", 35).consumer, 35, Selector::MostFree, &[], 1).unwrap_err();
-    let counted: Vec<_> =
-        refusals.iter().map(|it| (it.refusal.rule(), it.sites, &*it.site)).collect();
+    let counted: Vec<_> = refusals
+        .iter()
+        .map(|shortfall| (shortfall.refusal.rule(), shortfall.sites, &*shortfall.site))
+        .collect();
     assert_eq!(counted, [("fixed", 1, "a"), ("full", 2, "c")]);
 }
 
@@ -144,9 +146,9 @@ fn views_agree_despite_repeats_reordering_and_restarts() {
                 }
             }
         }
-        for at in 0..8 {
-            let from = views[at % 4].clone();
-            pull(&mut views[(at + 1) % 4], &from, 200);
+        for round in 0..8 {
+            let from = views[round % 4].clone();
+            pull(&mut views[(round + 1) % 4], &from, 200);
         }
         assert!(!free(&views[0]).is_empty(), "seed {seed}");
         assert!(views.iter().all(|view| free(view) == free(&views[0])), "seed {seed}");

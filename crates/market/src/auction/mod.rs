@@ -44,11 +44,11 @@ pub type Patience<'a> = &'a (dyn Fn() -> bool + Sync);
 
 impl Choice {
     fn fits(&self, room: &[f64]) -> bool {
-        self.units.iter().all(|(at, units)| *units <= room[*at] + 1e-9)
+        self.units.iter().all(|(resource, units)| *units <= room[*resource] + 1e-9)
     }
 
     fn take(&self, room: &mut [f64], times: f64) {
-        self.units.iter().for_each(|(at, units)| room[*at] -= times * units);
+        self.units.iter().for_each(|(resource, units)| room[*resource] -= times * units);
     }
 }
 
@@ -68,13 +68,13 @@ impl Auction {
     pub(crate) fn in_turn(&self) -> Vec<Option<usize>> {
         let mut room = self.capacity.clone();
         let take = |bid: &Vec<Choice>| {
-            let (at, best) = bid
+            let (index, best) = bid
                 .iter()
                 .enumerate()
-                .filter(|(_, it)| it.value > 0.0 && it.fits(&room))
+                .filter(|(_, choice)| choice.value > 0.0 && choice.fits(&room))
                 .max_by(|a, b| a.1.value.total_cmp(&b.1.value))?;
             best.take(&mut room, 1.0);
-            Some(at)
+            Some(index)
         };
         self.bids.iter().map(take).collect()
     }
@@ -91,7 +91,7 @@ impl Auction {
             let Some(won) = won else { return Some(0.0) };
             let (mut without, own) = (self.clone(), self.bids[bidder][*won].value);
             without.bids[bidder].clear();
-            let others = go_on().then(|| without.clear(go_on)).filter(|it| it.optimal)?;
+            let others = go_on().then(|| without.clear(go_on)).filter(|rerun| rerun.optimal)?;
             Some((others.value - (clearing.value - own)).clamp(0.0, own))
         };
         clearing.optimal.then(|| clearing.won.iter().enumerate().map(payment).collect())?

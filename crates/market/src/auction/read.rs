@@ -72,7 +72,7 @@ pub fn read(text: &str) -> Result<Named, String> {
     })?;
     if file.capacity.len() > MOST_RESOURCES
         || file.bids.len() > MOST_BIDDERS
-        || file.bids.iter().any(|it| it.bundles.len() > MOST_BUNDLES)
+        || file.bids.iter().any(|bid| bid.bundles.len() > MOST_BUNDLES)
     {
         return Err(format!(
             "an auction may have {MOST_RESOURCES} resources, {MOST_BIDDERS} bidders and {MOST_BUNDLES} bundles in a bid; split it"
@@ -90,8 +90,8 @@ pub fn read(text: &str) -> Result<Named, String> {
         if !seen.insert(bidder) {
             return Err(format!("{} bids twice; list its bundles in one bid", quote(bidder)));
         }
-        let choice = |(at, bundle): (usize, &Bundle)| {
-            let place = |part: &str| format!("bidder {}, bundle {at}, {part}", quote(bidder));
+        let choice = |(index, bundle): (usize, &Bundle)| {
+            let place = |part: &str| format!("bidder {}, bundle {index}, {part}", quote(bidder));
             let unit = |(name, units): (&String, &f64)| match resources.binary_search(name) {
                 Ok(resource) => Ok((resource, amount(*units, || place(&quote(name)))?)),
                 Err(_) => Err(format!(
@@ -111,6 +111,6 @@ pub fn read(text: &str) -> Result<Named, String> {
     Ok(Named {
         auction: Auction { capacity, bids },
         resources,
-        bidders: file.bids.into_iter().map(|it| it.bidder).collect(),
+        bidders: file.bids.into_iter().map(|bid| bid.bidder).collect(),
     })
 }

@@ -36,7 +36,8 @@ struct Search<'a> {
 }
 
 fn profit(choice: &Choice, prices: &[f64]) -> f64 {
-    choice.value - choice.units.iter().map(|(at, units)| prices[*at] * units).sum::<f64>()
+    choice.value
+        - choice.units.iter().map(|(resource, units)| prices[*resource] * units).sum::<f64>()
 }
 
 fn lock(best: &Mutex<Solution>) -> std::sync::MutexGuard<'_, Solution> {
@@ -63,10 +64,11 @@ impl Search<'_> {
             for (bidder, bundles) in open {
                 let profits = bundles
                     .iter()
-                    .map(|at| &self.auction.bids[*bidder][*at])
-                    .map(|it| (profit(it, &trial), it));
-                if let Some((profit, choice)) =
-                    profits.reduce(|a, b| if b.0 > a.0 { b } else { a }).filter(|it| it.0 > 0.0)
+                    .map(|index| &self.auction.bids[*bidder][*index])
+                    .map(|choice| (profit(choice, &trial), choice));
+                if let Some((profit, choice)) = profits
+                    .reduce(|a, b| if b.0 > a.0 { b } else { a })
+                    .filter(|candidate| candidate.0 > 0.0)
                 {
                     bound += profit;
                     choice.take(&mut slack, 1.0);
@@ -117,12 +119,14 @@ impl Search<'_> {
                 bundles
                     .iter()
                     .copied()
-                    .filter(|at| bids[*bidder][*at].fits(&self.room))
+                    .filter(|index| bids[*bidder][*index].fits(&self.room))
                     .collect::<Vec<_>>(),
             )
         };
-        let (mut open, mut prices): (Vec<Open>, _) =
-            (open.iter().map(fitting).filter(|it| !it.1.is_empty()).collect(), prices.to_vec());
+        let (mut open, mut prices): (Vec<Open>, _) = (
+            open.iter().map(fitting).filter(|bidder| !bidder.1.is_empty()).collect(),
+            prices.to_vec(),
+        );
         let bound = value + self.bound(&open, &mut prices, self.target() - value, NODE_STEPS);
         let gap = bound - self.target();
         if gap < 0.0 || open.is_empty() {
@@ -132,33 +136,34 @@ impl Search<'_> {
         let losses = |(bidder, bundles): &Open| {
             let mut ways: Vec<(f64, Option<usize>)> = bundles
                 .iter()
-                .map(|at| (profit(&bids[*bidder][*at], &prices), Some(*at)))
+                .map(|index| (profit(&bids[*bidder][*index], &prices), Some(*index)))
                 .chain([(0.0, None)])
                 .collect();
             ways.sort_by(|a, b| b.0.total_cmp(&a.0));
             let top = ways[0].0;
             ways.into_iter()
                 .map(|(profit, way)| (top - profit, way))
-                .take_while(|it| it.0 <= gap)
+                .take_while(|loss| loss.0 <= gap)
                 .collect::<Vec<_>>()
         };
         let mut ways: Vec<_> = open.iter().map(losses).collect();
         open.iter_mut()
             .zip(&ways)
-            .for_each(|(it, ways)| it.1 = ways.iter().filter_map(|way| way.1).collect());
-        let urgency = |at: &usize| {
-            ways[*at].get(1).map_or(-1.0, |second| second.0 + gap * ways[*at].len() as f64)
+            .for_each(|(bidder, ways)| bidder.1 = ways.iter().filter_map(|way| way.1).collect());
+        let urgency = |index: &usize| {
+            ways[*index].get(1).map_or(-1.0, |second| second.0 + gap * ways[*index].len() as f64)
         };
         let next = (0..open.len()).min_by(|a, b| urgency(a).total_cmp(&urgency(b))).unwrap_or(0);
         let (bidder, mut is_whole) = (open.swap_remove(next).0, true);
         for (loss, way) in ways.swap_remove(next) {
             if is_whole && bound - loss >= self.target() {
-                let choice = way.map(|at| &bids[bidder][at]);
-                choice.inspect(|it| it.take(&mut self.room, 1.0));
+                let choice = way.map(|index| &bids[bidder][index]);
+                choice.inspect(|choice| choice.take(&mut self.room, 1.0));
                 self.won[bidder] = way;
-                is_whole = self.branch(&open, value + choice.map_or(0.0, |it| it.value), &prices);
+                is_whole =
+                    self.branch(&open, value + choice.map_or(0.0, |choice| choice.value), &prices);
                 self.won[bidder] = None;
-                choice.inspect(|it| it.take(&mut self.room, -1.0));
+                choice.inspect(|choice| choice.take(&mut self.room, -1.0));
             }
         }
         is_whole
@@ -168,7 +173,7 @@ impl Search<'_> {
         (
             bidder,
             (0..self.auction.bids[bidder].len())
-                .filter(|at| self.auction.bids[bidder][*at].fits(&self.auction.capacity))
+                .filter(|index| self.auction.bids[bidder][*index].fits(&self.auction.capacity))
                 .collect(),
         )
     }
@@ -178,24 +183,24 @@ impl Search<'_> {
         let bids = &self.auction.bids;
         let mut order: Vec<(f64, usize)> = bids
             .iter()
-            .map(|bid| bid.iter().map(|it| profit(it, prices)).fold(f64::MIN, f64::max))
+            .map(|bid| bid.iter().map(|choice| profit(choice, prices)).fold(f64::MIN, f64::max))
             .zip(0..)
             .collect();
         order.sort_by(|a, b| b.0.total_cmp(&a.0));
         let (mut won, mut room) = (vec![None::<usize>; bids.len()], self.auction.capacity.clone());
         for prices in [prices, &vec![0.0; prices.len()]] {
             for &(_, bidder) in &order {
-                won[bidder].inspect(|at| bids[bidder][*at].take(&mut room, -1.0));
+                won[bidder].inspect(|index| bids[bidder][*index].take(&mut room, -1.0));
                 let fitting = bids[bidder]
                     .iter()
                     .enumerate()
-                    .filter(|(_, it)| it.fits(&room))
-                    .map(|(at, it)| (profit(it, prices), at));
+                    .filter(|(_, choice)| choice.fits(&room))
+                    .map(|(index, choice)| (profit(choice, prices), index));
                 won[bidder] = fitting
-                    .filter(|it| it.0 > 0.0)
+                    .filter(|candidate| candidate.0 > 0.0)
                     .max_by(|a, b| a.0.total_cmp(&b.0))
-                    .map(|it| it.1);
-                won[bidder].inspect(|at| bids[bidder][*at].take(&mut room, 1.0));
+                    .map(|candidate| candidate.1);
+                won[bidder].inspect(|index| bids[bidder][*index].take(&mut room, 1.0));
             }
         }
         let (value, mut best) = (self.auction.value(&won), lock(self.best));
@@ -215,10 +220,9 @@ impl Search<'_> {
             let mut value;
             (value, self.won) = lock(self.best).clone();
             let doubt = |bidder: &usize| {
-                let profits = (0..bids[*bidder].len())
-                    .map(Some)
-                    .chain([None])
-                    .map(|way| (way, way.map_or(0.0, |at| profit(&bids[*bidder][at], prices))));
+                let profits = (0..bids[*bidder].len()).map(Some).chain([None]).map(|way| {
+                    (way, way.map_or(0.0, |index| profit(&bids[*bidder][index], prices)))
+                });
                 let (own, rival) = profits.fold((0.0, f64::MIN), |(own, rival), (way, profit)| {
                     if way == self.won[*bidder] {
                         (profit, rival)
@@ -237,12 +241,12 @@ impl Search<'_> {
             freed.sort_unstable();
             freed.dedup();
             freed.iter().for_each(|bidder| {
-                value -= self.won[*bidder].take().map_or(0.0, |at| bids[*bidder][at].value)
+                value -= self.won[*bidder].take().map_or(0.0, |index| bids[*bidder][index].value)
             });
             self.room.copy_from_slice(&self.auction.capacity);
-            bids.iter()
-                .zip(&self.won)
-                .for_each(|(bid, won)| _ = won.inspect(|at| bid[*at].take(&mut self.room, 1.0)));
+            bids.iter().zip(&self.won).for_each(|(bid, won)| {
+                _ = won.inspect(|index| bid[*index].take(&mut self.room, 1.0))
+            });
             self.nodes_left = NEIGHBOURHOOD_NODES;
             self.branch(
                 &freed.iter().map(|bidder| self.open(*bidder)).collect::<Vec<_>>(),
@@ -255,16 +259,19 @@ impl Search<'_> {
 
 pub(super) fn solve(auction: &Auction, go_on: Patience<'_>) -> Clearing {
     let (bidders, choices) = (auction.bids.len(), || auction.bids.iter().flatten());
-    let ceiling: f64 =
-        auction.bids.iter().map(|bid| bid.iter().map(|it| it.value).fold(0.0, f64::max)).sum();
+    let ceiling: f64 = auction
+        .bids
+        .iter()
+        .map(|bid| bid.iter().map(|choice| choice.value).fold(0.0, f64::max))
+        .sum();
     // Values in whole numbers, or in tenths or cents, can only be beaten by as much.
     let grain = [1.0, 0.1, 0.01].into_iter().find(|grain| {
-        choices().all(|it| (it.value / grain - (it.value / grain).round()).abs() < 1e-9)
+        choices().all(|choice| (choice.value / grain - (choice.value / grain).round()).abs() < 1e-9)
     });
     let step = grain.map_or(0.0, |grain| grain * 0.999).max(1e-12 * ceiling).max(f64::MIN_POSITIVE);
     let (best, scales) = (
         Mutex::new((0.0, vec![None; bidders])),
-        auction.capacity.iter().map(|it| (it * it).max(1e-18)).collect::<Vec<_>>(),
+        auction.capacity.iter().map(|units| (units * units).max(1e-18)).collect::<Vec<_>>(),
     );
     let new = |nodes_left| Search {
         auction,

@@ -10,11 +10,13 @@ pub(super) fn solve(auction: &Auction) -> Option<Vec<Option<usize>>> {
     let (mut wanted, mut bundles) = (vec![0.0; auction.capacity.len()], 0.0);
     for bid in &auction.bids {
         let mut most = std::collections::BTreeMap::<usize, f64>::new();
-        for (at, units) in bid.iter().flat_map(|choice| &choice.units) {
-            most.entry(*at).and_modify(|it| *it = it.max(*units)).or_insert(*units);
+        for (resource, units) in bid.iter().flat_map(|choice| &choice.units) {
+            most.entry(*resource)
+                .and_modify(|largest| *largest = largest.max(*units))
+                .or_insert(*units);
             (units.fract() == 0.0).then_some(())?;
         }
-        most.into_iter().for_each(|(at, units)| wanted[at] += units);
+        most.into_iter().for_each(|(resource, units)| wanted[resource] += units);
         bundles += bid.len().max(1) as f64;
     }
     // A resource that cannot run out needs no dimension.
@@ -32,13 +34,15 @@ pub(super) fn solve(auction: &Auction) -> Option<Vec<Option<usize>>> {
         .iter()
         .scan(1, |stride, size| Some(std::mem::replace(stride, *stride * *size as usize)))
         .collect();
-    let is_scarce = |at: &usize| wanted[*at] > auction.capacity[*at];
+    let is_scarce = |resource: &usize| wanted[*resource] > auction.capacity[*resource];
     let taken = |choice: &super::Choice| {
         choice
             .units
             .iter()
-            .filter(|(at, _)| is_scarce(at))
-            .map(|(at, units)| (strides[*at], sizes[*at] as usize, *units as usize))
+            .filter(|(resource, _)| is_scarce(resource))
+            .map(|(resource, units)| {
+                (strides[*resource], sizes[*resource] as usize, *units as usize)
+            })
             .collect::<Vec<_>>()
     };
     let offset = |taken: &[(usize, usize, usize)]| {
@@ -47,7 +51,9 @@ pub(super) fn solve(auction: &Auction) -> Option<Vec<Option<usize>>> {
     let (mut best, mut picks) = (vec![0.0; cells as usize], Vec::new());
     for bid in &auction.bids {
         let (before, mut pick) = (best.clone(), vec![None; best.len()]);
-        for (at, choice) in bid.iter().enumerate().filter(|(_, it)| it.fits(&auction.capacity)) {
+        for (index, choice) in
+            bid.iter().enumerate().filter(|(_, choice)| choice.fits(&auction.capacity))
+        {
             let taken = taken(choice);
             let offset = offset(&taken);
             for cell in (offset..best.len()).filter(|cell| {
@@ -55,7 +61,7 @@ pub(super) fn solve(auction: &Auction) -> Option<Vec<Option<usize>>> {
             }) {
                 if before[cell - offset] + choice.value > best[cell] {
                     (best[cell], pick[cell]) =
-                        (before[cell - offset] + choice.value, Some(at as u16));
+                        (before[cell - offset] + choice.value, Some(index as u16));
                 }
             }
         }
@@ -64,7 +70,7 @@ pub(super) fn solve(auction: &Auction) -> Option<Vec<Option<usize>>> {
     let (mut cell, mut won) = (best.len() - 1, vec![None; picks.len()]);
     for (bidder, pick) in picks.iter().enumerate().rev() {
         won[bidder] = pick[cell].map(usize::from);
-        cell -= won[bidder].map_or(0, |at| offset(&taken(&auction.bids[bidder][at])));
+        cell -= won[bidder].map_or(0, |index| offset(&taken(&auction.bids[bidder][index])));
     }
     Some(won)
 }

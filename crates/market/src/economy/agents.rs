@@ -55,7 +55,7 @@ pub(super) struct World {
 
 impl World {
     pub fn new(terms: &Economy, seed: u64, consumers: u32) -> Self {
-        let mut dice = [0, 1].map(|at| Seed(seed).nth(at).stream());
+        let mut dice = [0, 1].map(|commodity| Seed(seed).nth(commodity).stream());
         let mut producer = |_| dice[0].random_range(terms.slots[0]..=terms.slots[1]);
         let producers = [(); 2].map(|()| {
             (0..terms.producers)
@@ -76,11 +76,14 @@ impl World {
     }
 
     pub fn slots(&self, commodity: usize) -> f64 {
-        self.producers[commodity].iter().map(|it| f64::from(it.slots)).sum()
+        self.producers[commodity].iter().map(|producer| f64::from(producer.slots)).sum()
     }
 
     pub fn sold(&self, commodity: usize) -> f64 {
-        self.producers[commodity].iter().map(|it| f64::from(it.slots - it.free)).sum()
+        self.producers[commodity]
+            .iter()
+            .map(|producer| f64::from(producer.slots - producer.free))
+            .sum()
     }
 
     pub fn share_started(&self) -> f64 {
@@ -92,7 +95,7 @@ impl World {
             (self.terms, self.step.is_multiple_of(self.terms.day_steps), &mut self.dice[0]);
         self.step += 1;
         while let Some(&Reverse((_, commodity, producer))) =
-            self.running.peek().filter(|it| it.0.0 <= self.step)
+            self.running.peek().filter(|Reverse((end, ..))| *end <= self.step)
         {
             self.producers[commodity][producer].free += 1;
             self.running.pop();
@@ -142,15 +145,15 @@ impl World {
         let demand = self
             .consumers
             .iter()
-            .flat_map(|it| self.wanted(it, prices))
+            .flat_map(|consumer| self.wanted(consumer, prices))
             .fold([0, 0], |sum, job| [sum[0] + job.slots[0], sum[1] + job.slots[1]]);
-        [0, 1].map(|at| {
+        [0, 1].map(|commodity| {
             [
-                demand[at].into(),
-                self.producers[at]
+                demand[commodity].into(),
+                self.producers[commodity]
                     .iter()
-                    .filter(|it| it.free > 0 && prices[at] > self.asks(it))
-                    .map(|it| f64::from(it.free))
+                    .filter(|producer| producer.free > 0 && prices[commodity] > self.asks(producer))
+                    .map(|producer| f64::from(producer.free))
                     .sum(),
             ]
         })
@@ -162,24 +165,27 @@ impl World {
         let Some(job) = consumer.jobs.pop_front() else { return };
         self.jobs[1] += f64::from(u8::from(self.step > self.terms.day_steps));
         for (commodity, slots) in slots.into_iter().enumerate() {
-            for (at, price) in slots {
+            for (index, price) in slots {
                 let (producer, paid) =
-                    (&mut self.producers[commodity][at], price * f64::from(job.steps));
+                    (&mut self.producers[commodity][index], price * f64::from(job.steps));
                 (producer.free, producer.revenue, consumer.funds) =
                     (producer.free - 1, producer.revenue + paid, consumer.funds - paid);
                 consumer.work[commodity] += f64::from(job.steps);
-                self.running.push(Reverse((self.step + job.steps, commodity, at)));
+                self.running.push(Reverse((self.step + job.steps, commodity, index)));
             }
         }
     }
 
     /// Each free slot's producer, in random order, if it would sell at these prices.
     fn on_sale(&mut self, prices: [f64; 2]) -> [Vec<usize>; 2] {
-        [0, 1].map(|at| {
-            let willing =
-                self.producers[at].iter().enumerate().filter(|(_, it)| prices[at] > self.asks(it));
-            let mut slots: Vec<usize> =
-                willing.flat_map(|(at, it)| std::iter::repeat_n(at, it.free as usize)).collect();
+        [0, 1].map(|commodity| {
+            let willing = self.producers[commodity]
+                .iter()
+                .enumerate()
+                .filter(|(_, producer)| prices[commodity] > self.asks(producer));
+            let mut slots: Vec<usize> = willing
+                .flat_map(|(index, producer)| std::iter::repeat_n(index, producer.free as usize))
+                .collect();
             slots.shuffle(&mut self.dice[1]);
             slots
         })
@@ -191,17 +197,17 @@ impl World {
             .consumers
             .iter()
             .enumerate()
-            .flat_map(|(at, it)| self.wanted(it, prices).map(move |_| at))
+            .flat_map(|(index, consumer)| self.wanted(consumer, prices).map(move |_| index))
             .collect();
         buyers.shuffle(&mut self.dice[1]);
         for buyer in buyers {
-            let needed = self.consumers[buyer].jobs[0].slots.map(|it| it as usize);
-            if (0..2).all(|at| slots[at].len() >= needed[at]) {
+            let needed = self.consumers[buyer].jobs[0].slots.map(|slots| slots as usize);
+            if (0..2).all(|commodity| slots[commodity].len() >= needed[commodity]) {
                 self.start(
                     buyer,
-                    [0, 1].map(|at| {
-                        (0..needed[at])
-                            .filter_map(|_| Some((slots[at].pop()?, prices[at])))
+                    [0, 1].map(|commodity| {
+                        (0..needed[commodity])
+                            .filter_map(|_| Some((slots[commodity].pop()?, prices[commodity])))
                             .collect()
                     }),
                 );
@@ -215,8 +221,11 @@ impl World {
     pub fn auction(&mut self) -> Option<[f64; 2]> {
         let (slots, (gone, left)) = (self.on_sale([f64::INFINITY; 2]), self.today());
         let mut books = [(); 2].map(|()| vec![Vec::new(); self.terms.producers as usize]);
-        for (at, consumer) in
-            self.consumers.iter().enumerate().filter(|_| slots.iter().all(|it| !it.is_empty()))
+        for (index, consumer) in self
+            .consumers
+            .iter()
+            .enumerate()
+            .filter(|_| slots.iter().all(|on_sale| !on_sale.is_empty()))
         {
             let Some(job) = consumer.jobs.front() else { continue };
             let own = job.cost([1.0; 2]);
@@ -224,35 +233,33 @@ impl World {
                 .min(consumer.funds / left * gone / (consumer.work[0] + consumer.work[1] + own));
             for (book, (slots, needed)) in books.iter_mut().zip(slots.iter().zip(job.slots)) {
                 (0..needed).for_each(|_| {
-                    book[slots[self.dice[1].random_range(0..slots.len())]].push((bid, at))
+                    book[slots[self.dice[1].random_range(0..slots.len())]].push((bid, index))
                 });
             }
         }
         let mut won = vec![[Vec::new(), Vec::new()]; self.consumers.len()];
         for (commodity, books) in books.iter_mut().enumerate() {
-            for (at, (book, producer)) in
+            for (index, (book, producer)) in
                 books.iter_mut().zip(&self.producers[commodity]).enumerate()
             {
                 book.sort_by(|a: &(f64, usize), b| b.0.total_cmp(&a.0));
                 let price = book
                     .get(producer.free as usize)
-                    .map_or(0.0, |it| it.0)
+                    .map_or(0.0, |offer| offer.0)
                     .max(self.asks(producer));
                 book.iter()
                     .take(producer.free as usize)
-                    .filter(|it| it.0 >= price)
-                    .for_each(|it| won[it.1][commodity].push((at, price)));
+                    .filter(|offer| offer.0 >= price)
+                    .for_each(|offer| won[offer.1][commodity].push((index, price)));
             }
         }
         let mut paid = [[0.0; 2]; 2];
         for (consumer, slots) in won.into_iter().enumerate() {
-            if self.consumers[consumer]
-                .jobs
-                .front()
-                .is_some_and(|job| (0..2).all(|at| slots[at].len() == job.slots[at] as usize))
-            {
+            if self.consumers[consumer].jobs.front().is_some_and(|job| {
+                (0..2).all(|commodity| slots[commodity].len() == job.slots[commodity] as usize)
+            }) {
                 paid.iter_mut().zip(&slots).for_each(|(paid, slots)| {
-                    slots.iter().for_each(|it| *paid = [paid[0] + it.1, paid[1] + 1.0])
+                    slots.iter().for_each(|slot| *paid = [paid[0] + slot.1, paid[1] + 1.0])
                 });
                 self.start(consumer, slots);
             }

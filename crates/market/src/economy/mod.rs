@@ -83,24 +83,32 @@ fn run(terms: &Economy, seed: u64, pricing: Pricing, over_demand: bool) -> Run {
             _ => world.trade(prices),
         }
         history.push(prices);
-        gaps.push((0..2).map(|at| (polled[at][0] - polled[at][1]).abs() / world.slots(at)).mean());
-        used.iter_mut()
-            .enumerate()
-            .for_each(|(at, used)| used.push(world.sold(at) / world.slots(at)));
+        gaps.push(
+            (0..2)
+                .map(|commodity| {
+                    (polled[commodity][0] - polled[commodity][1]).abs() / world.slots(commodity)
+                })
+                .mean(),
+        );
+        used.iter_mut().enumerate().for_each(|(commodity, used)| {
+            used.push(world.sold(commodity) / world.slots(commodity))
+        });
     }
     let changes = history[day..].windows(2).flat_map(|pair| {
-        [0, 1].map(|at| {
-            2.0 * (pair[1][at] - pair[0][at]).abs() / (pair[1][at] + pair[0][at]).max(1e-12)
+        [0, 1].map(|commodity| {
+            2.0 * (pair[1][commodity] - pair[0][commodity]).abs()
+                / (pair[1][commodity] + pair[0][commodity]).max(1e-12)
         })
     });
     Run {
         pricing,
         over_demand,
-        mean_price: [0, 1].map(|at| history[day..].iter().map(|it| it[at]).mean()),
+        mean_price: [0, 1]
+            .map(|commodity| history[day..].iter().map(|prices| prices[commodity]).mean()),
         volatility: changes.mean(),
         distance: gaps[day..].mean(),
         consumer_efficiency: world.share_started(),
-        producer_efficiency: used.map(|it| it[day..].mean()),
+        producer_efficiency: used.map(|shares| shares[day..].mean()),
         prices: history,
     }
 }
@@ -119,7 +127,7 @@ pub fn simulate(terms: &Economy, seed: u64) -> (Vec<Run>, Vec<Finding>) {
     let hourly = |run: &Run| {
         run.prices[day..]
             .chunks(day / 24)
-            .map(|hour| hour.iter().map(|it| it[0] + it[1]).mean())
+            .map(|hour| hour.iter().map(|prices| prices[0] + prices[1]).mean())
             .collect::<Vec<_>>()
     };
     let mut findings = Vec::new();
@@ -152,8 +160,8 @@ pub fn simulate(terms: &Economy, seed: u64) -> (Vec<Run>, Vec<Finding>) {
             run.prices
                 .chunks(day)
                 .skip(1)
-                .flat_map(|it| &it[from * day / 4..to * day / 4])
-                .map(|it| it[0] + it[1])
+                .flat_map(|day_prices| &day_prices[from * day / 4..to * day / 4])
+                .map(|prices| prices[0] + prices[1])
                 .mean()
         };
         part(0, 1) / part(3, 4)
