@@ -25,9 +25,9 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let bare = text.trim().split_once("://").map_or(text.trim(), |(_, rest)| rest);
-        let authority = bare.trim_end_matches('/').parse::<Authority>().ok().filter(|it| {
-            it.port_u16().is_some()
-                && !it.host().is_empty()
+        let authority = bare.trim_end_matches('/').parse::<Authority>().ok().filter(|authority| {
+            authority.port_u16().is_some()
+                && !authority.host().is_empty()
                 && !bare.contains('@')
                 && bare.len() < 300
         });

@@ -82,5 +82,6 @@ impl Error {
 /// The innermost error, which is the one that says what happened.
 pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-    root.downcast_ref::<Status>().map_or_else(|| root.to_string(), |it| it.message().to_owned())
+    root.downcast_ref::<Status>()
+        .map_or_else(|| root.to_string(), |status| status.message().to_owned())
 }

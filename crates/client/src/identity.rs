@@ -55,7 +55,7 @@ impl FromStr for Identity {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let parts: Vec<&str> = text.split('/').collect();
-        let name = |at: usize| parts.get(at).map(|name| (*name).to_owned());
+        let name = |index: usize| parts.get(index).map(|name| (*name).to_owned());
         match parts[..] {
             _ if !parts.iter().all(|part| sublet_scenario::is_name(part)) => None,
             ["registry"] => Some(Self::Registry),

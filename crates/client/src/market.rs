@@ -32,7 +32,7 @@ impl Market {
         let reply = TestbedServiceClient::new(self.channel.clone()).reset(request).await;
         reply
             .map(drop)
-            .map_err(|it| Error::from_status(&self.address, "running with --testbed", it))
+            .map_err(|status| Error::from_status(&self.address, "running with --testbed", status))
     }
 
     /// Makes any call of `MarketService`, as [`Site::call`](crate::Site::call) does.

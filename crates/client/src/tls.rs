@@ -39,8 +39,11 @@ impl Tls {
             .map_err(|_| fault(FILES[1], "it is not a PEM certificate".into()))?;
         let identity = identity_of(&pem.contents)
             .ok_or_else(|| fault(FILES[1], "it has no `sublet:` URI among its names".into()))?;
-        if let Some(valid) =
-            pem.parse_x509().ok().map(|it| it.validity().clone()).filter(|it| !it.is_valid())
+        if let Some(valid) = pem
+            .parse_x509()
+            .ok()
+            .map(|certificate| certificate.validity().clone())
+            .filter(|validity| !validity.is_valid())
         {
             let cause =
                 format!("it is valid only from {} to {}", valid.not_before, valid.not_after);

@@ -60,41 +60,43 @@ pub fn read_agreement(
     agreement: Option<v1::Agreement>,
     withdraw: bool,
 ) -> Result<Agreement, FieldError> {
-    let it = agreement.unwrap_or_default();
+    let form = agreement.unwrap_or_default();
     let budget = |budget: v1::Budget| Budget::new(budget.period_seconds, budget.fraction);
-    let limit = match (it.kind.as_str(), it.share, it.epoch.map(budget), it.burst.map(budget)) {
-        _ if withdraw => Limit::Unlimited,
-        ("unlimited", 0.0, None, None) => Limit::Unlimited,
-        ("fixed", share, None, None) => Limit::Fixed(share),
-        ("extensible", share, None, None) => Limit::Extensible(share),
-        ("commitment", 0.0, Some(epoch), Some(burst)) => Limit::Commitment { epoch, burst },
-        _ => {
-            let kinds = "write unlimited alone, fixed or extensible with a share, \
+    let limit =
+        match (form.kind.as_str(), form.share, form.epoch.map(budget), form.burst.map(budget)) {
+            _ if withdraw => Limit::Unlimited,
+            ("unlimited", 0.0, None, None) => Limit::Unlimited,
+            ("fixed", share, None, None) => Limit::Fixed(share),
+            ("extensible", share, None, None) => Limit::Extensible(share),
+            ("commitment", 0.0, Some(epoch), Some(burst)) => Limit::Commitment { epoch, burst },
+            _ => {
+                let kinds = "write unlimited alone, fixed or extensible with a share, \
                          or commitment with an epoch and a burst";
-            return Err(("kind", kinds.into()));
-        }
-    };
-    let from = (!it.from.is_empty()).then_some(it.from);
-    Agreement::new(from, it.to, limit, it.lifetime_seconds).map_err(|fault| ("agreement", fault))
+                return Err(("kind", kinds.into()));
+            }
+        };
+    let from = (!form.from.is_empty()).then_some(form.from);
+    Agreement::new(from, form.to, limit, form.lifetime_seconds)
+        .map_err(|fault| ("agreement", fault))
 }
 
-fn write_agreement(it: &Agreement) -> v1::Agreement {
-    let budget = |it: Budget| {
-        Some(message!(v1::Budget { period_seconds: it.period, fraction: it.fraction }))
+fn write_agreement(agreement: &Agreement) -> v1::Agreement {
+    let budget = |budget: Budget| {
+        Some(message!(v1::Budget { period_seconds: budget.period, fraction: budget.fraction }))
     };
-    let (share, epoch, burst) = match it.limit {
+    let (share, epoch, burst) = match agreement.limit {
         Limit::Commitment { epoch, burst } => (0.0, budget(epoch), budget(burst)),
         limit => (limit.share().unwrap_or(0.0), None, None),
     };
-    let (from, to) = (it.from.clone().unwrap_or_default(), it.to.clone());
+    let (from, to) = (agreement.from.clone().unwrap_or_default(), agreement.to.clone());
     message!(v1::Agreement {
         from,
         to,
-        kind: it.limit.kind().into(),
+        kind: agreement.limit.kind().into(),
         share,
         epoch,
         burst,
-        lifetime_seconds: it.lifetime
+        lifetime_seconds: agreement.lifetime
     })
 }
 
@@ -105,12 +107,12 @@ pub fn write_agreements(
     consumer: Option<&Consumer>,
 ) -> v1::SiteAgreements {
     let mut steps: Vec<_> =
-        consumer.into_iter().flat_map(|it| state.routes(it)).flatten().collect();
+        consumer.into_iter().flat_map(|consumer| state.routes(consumer)).flatten().collect();
     steps.sort_by(|a, b| a.account.cmp(&b.account));
     steps.dedup();
-    let bears = |it: &&Agreement| {
+    let bears = |agreement: &&Agreement| {
         let holds = |step: &sublet_brokering::Standing| {
-            state.agreements.governing(&step.account) == Some(*it)
+            state.agreements.governing(&step.account) == Some(*agreement)
         };
         consumer.is_none() || steps.iter().any(holds)
     };
@@ -139,7 +141,7 @@ pub fn write_agreements(
 /// One fact about a site.
 pub fn write_news(news: &News) -> v1::News {
     let (incarnation, sequence) = news.version;
-    let mut it = message!(v1::News {
+    let mut form = message!(v1::News {
         site: news.site.to_string(),
         incarnation,
         sequence,
@@ -148,7 +150,7 @@ pub fn write_news(news: &News) -> v1::News {
     match &news.fact {
         Fact::Load(load) => {
             let ending = load.ending as f32;
-            it.load = Some(message!(v1::Load {
+            form.load = Some(message!(v1::Load {
                 capacity_cpus: load.capacity,
                 used_cpus: load.used,
                 ending
@@ -166,18 +168,18 @@ pub fn write_news(news: &News) -> v1::News {
                     burst_cpu_seconds
                 })
             });
-            it.usage = Some(message!(v1::Usage { accounts: accounts.collect() }));
+            form.usage = Some(message!(v1::Usage { accounts: accounts.collect() }));
         }
         Fact::Agreements(all) => {
-            it.terms =
+            form.terms =
                 Some(message!(v1::Terms { agreements: all.iter().map(write_agreement).collect() }));
         }
         Fact::Dispatch(Request { consumer, cpus, time_limit }) => {
             let (consumer, time_limit_seconds) = (consumer.to_string(), seconds(*time_limit));
-            it.dispatch = Some(message!(v1::Job { consumer, cpus: *cpus, time_limit_seconds }));
+            form.dispatch = Some(message!(v1::Job { consumer, cpus: *cpus, time_limit_seconds }));
         }
     }
-    it
+    form
 }
 
 /// `None` if it makes no sense, or is of a kind that this version does not know.
@@ -186,14 +188,17 @@ pub fn read_news(news: v1::News) -> Option<News> {
         let ending = f64::from(load.ending).max(0.0).min(f64::from(u32::MAX));
         Fact::Load(Load { capacity: load.capacity_cpus, used: load.used_cpus, ending })
     } else if let Some(usage) = news.usage {
-        let accounts = usage.accounts.into_iter().map(|it| {
-            let used = Use { cpus: it.cpus, spent: [it.epoch_cpu_seconds, it.burst_cpu_seconds] };
-            (Account { via: it.via.into(), to: it.to.into() }, used)
+        let accounts = usage.accounts.into_iter().map(|account| {
+            let used = Use {
+                cpus: account.cpus,
+                spent: [account.epoch_cpu_seconds, account.burst_cpu_seconds],
+            };
+            (Account { via: account.via.into(), to: account.to.into() }, used)
         });
         Fact::Usage(Arc::new(accounts.collect()))
     } else if let Some(terms) = news.terms {
         // One of a later kind is left out, so that its site is not offered under it.
-        let known = terms.agreements.into_iter().flat_map(|it| read_agreement(Some(it), false));
+        let known = terms.agreements.into_iter().flat_map(|form| read_agreement(Some(form), false));
         let all: Vec<Agreement> = known.collect();
         check_agreements(&all).ok()?;
         Fact::Agreements(Arc::new(all.into_iter().collect()))

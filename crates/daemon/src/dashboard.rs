@@ -29,10 +29,10 @@ fn names_loopback(request: &Request) -> bool {
     let host = request
         .headers()
         .get(header::HOST)
-        .and_then(|it| it.to_str().ok()?.parse::<http::uri::Authority>().ok());
-    host.is_some_and(|it| {
-        it.host() == "localhost"
-            || it.host().trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok()
+        .and_then(|value| value.to_str().ok()?.parse::<http::uri::Authority>().ok());
+    host.is_some_and(|host| {
+        host.host() == "localhost"
+            || host.host().trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok()
     })
 }
 
@@ -73,6 +73,6 @@ impl Dashboard {
             .layer(from_fn(guard));
         axum::serve(LimitedListener::for_http(self.listener, MOST_READERS), routes)
             .await
-            .map_err(|it| Error::Halted(it.to_string()))
+            .map_err(|error| Error::Halted(error.to_string()))
     }
 }

@@ -71,7 +71,7 @@ impl Registry {
             members.swept = now;
             members.directory.lapse(now, self.lifetime.as_micros() as Micros);
             for (site, _) in
-                members.sites.extract_if(.., |_, it| it.heard.elapsed() > self.lifetime)
+                members.sites.extract_if(.., |_, entry| entry.heard.elapsed() > self.lifetime)
             {
                 tracing::info!(site, "lapsed");
             }
@@ -109,7 +109,7 @@ impl Registry {
         load: v1::BrokerLoad,
     ) -> Result<(), Status> {
         let clients = at_most("clients", load.clients, CLIENTS_NAMED)?.into_iter();
-        let clients = clients.map(|it| server::name("clients", it).map(Name::from));
+        let clients = clients.map(|client| server::name("clients", client).map(Name::from));
         let clients = clients.collect::<Result<Vec<_>, _>>()?;
         let Members { directory, now, .. } = &mut *self.members();
         match directory.brokers.get(broker) {
@@ -123,7 +123,7 @@ impl Registry {
             }
             None => tracing::info!(broker, address, "joined"),
         }
-        let load = Some(load.placements_per_second).filter(|it| it.is_finite()).unwrap_or(0.0);
+        let load = Some(load.placements_per_second).filter(|rate| rate.is_finite()).unwrap_or(0.0);
         directory.register(*now, &broker.into(), address, load, &clients);
         Ok(())
     }
@@ -227,8 +227,8 @@ pub async fn serve_registry(
             [(vec![], members.sites.len() as f64)],
         );
         let brokers = members.directory.brokers.iter();
-        let clients =
-            brokers.map(|(name, it)| (vec![("broker", name.to_string())], it.clients.into()));
+        let clients = brokers
+            .map(|(name, broker)| (vec![("broker", name.to_string())], broker.clients.into()));
         gauges.gauge("broker_clients", "Clients that use a broker", clients);
         std::future::ready(gauges)
     };

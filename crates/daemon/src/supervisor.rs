@@ -31,13 +31,15 @@ pub struct SupervisorOptions {
 
 /// Runs until it is dropped.
 pub async fn run_supervisor(options: SupervisorOptions) -> Result<(), Error> {
-    let registries =
-        options.registries.iter().map(|it| Registry::connect_lazily(it, options.tls.as_ref()));
+    let registries = options
+        .registries
+        .iter()
+        .map(|address| Registry::connect_lazily(address, options.tls.as_ref()));
     let registries = registries.collect::<Result<Vec<_>, _>>()?;
     loop {
         let pause = match brokers(&registries)
             .await
-            .map(|it| supervise(&it, options.limits, &options.prefix))
+            .map(|brokers| supervise(&brokers, options.limits, &options.prefix))
         {
             Some(None) => LOOK_EVERY,
             Some(Some(action)) => {
@@ -65,7 +67,7 @@ pub async fn run_supervisor(options: SupervisorOptions) -> Result<(), Error> {
 /// Those in any registry, so that one which has just restarted hides none. `None` if none answers.
 async fn brokers(registries: &[Registry]) -> Option<BTreeMap<Name, BrokerEntry>> {
     let lists = futures_util::future::join_all(
-        registries.iter().rev().map(|it| timeout(PATIENCE, it.brokers())),
+        registries.iter().rev().map(|registry| timeout(PATIENCE, registry.brokers())),
     )
     .await;
     let lists: Vec<_> = lists.into_iter().flatten().flatten().collect();

@@ -42,8 +42,9 @@ impl Discovery {
         use rand::RngExt;
         let client =
             format!("{:016x}", rand::make_rng::<rand_xoshiro::SplitMix64>().random::<u64>());
-        let registries =
-            registries.iter().map(|it| Registry::connect_lazily(it, options.tls.as_ref()));
+        let registries = registries
+            .iter()
+            .map(|address| Registry::connect_lazily(address, options.tls.as_ref()));
         let state = State {
             registries: registries.collect::<Result<_, _>>()?,
             chosen: Err(String::new()),

@@ -161,11 +161,11 @@ impl Grid {
         cause: String,
     ) -> Result<Placement, Error> {
         let mut view = self.0.view.lock();
-        let open = view
-            .sites
-            .iter_mut()
-            .filter(|it| it.capacity_cpus >= job.cpus && !avoid.contains(&it.site));
-        let best = open.max_by_key(|it| it.free_cpus).ok_or(Error::NoBroker(cause))?;
+        let open = view.sites.iter_mut().filter(|candidate| {
+            candidate.capacity_cpus >= job.cpus && !avoid.contains(&candidate.site)
+        });
+        let best =
+            open.max_by_key(|candidate| candidate.free_cpus).ok_or(Error::NoBroker(cause))?;
         let site = Some(best.clone());
         best.free_cpus = best.free_cpus.saturating_sub(job.cpus);
         if best.free_cpus == 0 {
@@ -197,7 +197,7 @@ impl Grid {
             let Some(v1::Reason { rule, detail, .. }) = self.start_at(&site, id, job).await? else {
                 return Ok(Placement { site: Some(site), ..placement });
             };
-            match refusals.iter_mut().find(|it| it.rule == rule) {
+            match refusals.iter_mut().find(|shortfall| shortfall.rule == rule) {
                 Some(known) => known.sites += 1,
                 None => refusals.push(message!(v1::Shortfall {
                     rule,

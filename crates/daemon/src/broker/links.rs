@@ -56,7 +56,7 @@ pub(super) async fn keep(broker: Arc<Broker>) {
         let (sites, brokers) = &listed;
         if listed != known {
             let is_own = |site: &&Name| {
-                monitor_of(brokers, site).is_some_and(|it| **it == *broker.options.name)
+                monitor_of(brokers, site).is_some_and(|monitor| **monitor == *broker.options.name)
             };
             monitored = sites.keys().filter(is_own).cloned().collect();
         }
@@ -74,9 +74,9 @@ pub(super) async fn keep(broker: Arc<Broker>) {
             groups.into_iter()
         };
         let wanted: BTreeSet<Link> = (by_address(&monitored)
-            .map(|(at, sites)| Link::Monitor(at, sites)))
-        .chain(by_address(&unheard).map(|(at, sites)| Link::Introduction(at, sites)))
-        .chain(neighbours.into_iter().map(|(name, at)| Link::Neighbour(name, at)))
+            .map(|(address, sites)| Link::Monitor(address, sites)))
+        .chain(by_address(&unheard).map(|(address, sites)| Link::Introduction(address, sites)))
+        .chain(neighbours.into_iter().map(|(name, address)| Link::Neighbour(name, address)))
         .collect();
         tasks.retain(|link, _| wanted.contains(link));
         for link in wanted {
@@ -106,13 +106,17 @@ async fn follow(broker: Arc<Broker>, link: Link) {
             Link::Neighbour(name, address) => {
                 let outcome = pull(&broker, address).await;
                 // So that its sites get another monitor, long before it lapses.
-                let reports =
-                    broker.registries.iter().map(|it| timeout(PATIENCE, it.report_fault(name)));
+                let reports = broker
+                    .registries
+                    .iter()
+                    .map(|registry| timeout(PATIENCE, registry.report_fault(name)));
                 join_all(reports).await;
                 (address, outcome)
             }
         };
-        if let Some(cause) = outcome.err().map(|it| it.to_string()).filter(|it| *it != last) {
+        if let Some(cause) =
+            outcome.err().map(|error| error.to_string()).filter(|cause| *cause != last)
+        {
             tracing::warn!(%address, "no news, and will keep trying: {cause}");
             last = cause;
         }
@@ -136,14 +140,19 @@ async fn monitor(
     });
     let mut replies = site.call(async |mut grpc| grpc.watch_capacity(request).await).await?;
     // A certificate vouches for one site.
-    let may_tell = |of: &Name| sites.contains(of) && (broker.tls.is_none() || of == first);
+    let may_tell =
+        |subject: &Name| sites.contains(subject) && (broker.tls.is_none() || subject == first);
     while !is_done() {
         let Some(reply) = replies.message().await.map_err(|status| site.error(status))? else {
             break;
         };
         broker.traffic.monitored_bytes.fetch_add(reply.encoded_len() as u64, Relaxed);
-        let news: Vec<_> =
-            reply.news.into_iter().filter_map(read_news).filter(|it| may_tell(&it.site)).collect();
+        let news: Vec<_> = reply
+            .news
+            .into_iter()
+            .filter_map(read_news)
+            .filter(|news| may_tell(&news.site))
+            .collect();
         let (mut view, now) = (broker.view.lock(), broker.now());
         news.into_iter().for_each(|news| view.learn(now, news));
     }
@@ -163,11 +172,11 @@ async fn pull(broker: &Broker, address: &str) -> Result<(), Error> {
             let reply = neighbour.call(async |mut grpc| grpc.exchange(request).await).await?;
             broker.traffic.exchanges.fetch_add(1, Relaxed);
             broker.traffic.exchanged_bytes.fetch_add((sent + reply.encoded_len()) as u64, Relaxed);
-            let read = |it: v1::Rumour| {
+            let read = |rumour: v1::Rumour| {
                 Some(Rumour {
-                    origin: it.origin,
-                    sequence: it.sequence,
-                    news: read_news(it.news?)?,
+                    origin: rumour.origin,
+                    sequence: rumour.sequence,
+                    news: read_news(rumour.news?)?,
                 })
             };
             let rumours: Vec<_> = reply.rumours.into_iter().filter_map(read).collect();

@@ -83,8 +83,8 @@ impl Broker {
         message!(v1::GetBrokerStatusResponse {
             broker: self.options.name.clone(),
             sites: view.states().count() as u32,
-            capacity_cpus: view.states().map(|(_, it)| u64::from(it.capacity)).sum(),
-            free_cpus: view.states().map(|(_, it)| u64::from(it.free)).sum(),
+            capacity_cpus: view.states().map(|(_, state)| u64::from(state.capacity)).sum(),
+            free_cpus: view.states().map(|(_, state)| u64::from(state.free)).sum(),
             brokers,
             neighbours,
             placements: view.placements(),
@@ -128,7 +128,8 @@ pub async fn serve_broker(
     stop: CancellationToken,
 ) -> Result<(), Error> {
     let tls = listener.tls.clone();
-    let registries = options.registries.iter().map(|it| Registry::connect_lazily(it, tls.as_ref()));
+    let registries =
+        options.registries.iter().map(|address| Registry::connect_lazily(address, tls.as_ref()));
     let origin = rand::make_rng::<rand_xoshiro::SplitMix64>().random();
     let echo = micros(options.real_interval().as_secs_f64() * options.speedup);
     let broker = Arc::new(Broker {
@@ -148,8 +149,8 @@ pub async fn serve_broker(
     for address in broker.options.registries.clone() {
         let (broker, contact) = (broker.clone(), Arc::default());
         let tls = broker.tls.clone();
-        tasks.spawn(member::keep(address, tls, move |it| {
-            roster::refresh(broker.clone(), it, Arc::clone(&contact))
+        tasks.spawn(member::keep(address, tls, move |registry| {
+            roster::refresh(broker.clone(), registry, Arc::clone(&contact))
         }));
     }
     let service =

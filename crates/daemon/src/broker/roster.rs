@@ -77,23 +77,23 @@ impl Roster {
                     members.remove(name.as_str());
                 } else if is_name(&name)
                     && members.len() <= limits::MEMBERS
-                    && members.get(name.as_str()).is_none_or(|it| it.1 < lapses)
+                    && members.get(name.as_str()).is_none_or(|known| known.1 < lapses)
                 {
                     members.insert(name.into(), (address.into(), lapses));
                 }
             };
-        for it in sites {
-            let silent = Duration::try_from_secs_f64(it.silent_seconds).unwrap_or_default();
+        for site in sites {
+            let silent = Duration::try_from_secs_f64(site.silent_seconds).unwrap_or_default();
             list(
                 &mut self.sites,
-                it.name,
-                it.address,
-                it.takes_jobs,
+                site.name,
+                site.address,
+                site.takes_jobs,
                 lifetime.saturating_sub(silent),
             );
         }
-        for it in brokers {
-            list(&mut self.brokers, it.name, it.address, !it.suspect, lifetime);
+        for broker in brokers {
+            list(&mut self.brokers, broker.name, broker.address, !broker.suspect, lifetime);
         }
     }
 }
@@ -117,7 +117,7 @@ pub(super) async fn refresh(
             .lock()
             .iter()
             .filter(|(_, seen)| **seen >= since)
-            .map(|it| it.0.to_string())
+            .map(|entry| entry.0.to_string())
             .collect();
         let placements_per_second = (placements - before) as f64 / (now - since).as_secs_f64();
         let request = message!(v1::RegisterRequest {

@@ -33,9 +33,14 @@ fn site_count(field: &str, count: u32) -> Result<usize, Status> {
 fn written(
     answer: Result<Vec<Candidate>, Vec<Shortfall>>,
 ) -> (Vec<v1::Candidate>, Vec<v1::Shortfall>) {
-    let site = |it: Candidate| {
-        let (site, address) = (it.site.to_string(), it.address.to_string());
-        message!(v1::Candidate { site, address, free_cpus: it.free, capacity_cpus: it.capacity })
+    let site = |candidate: Candidate| {
+        let (site, address) = (candidate.site.to_string(), candidate.address.to_string());
+        message!(v1::Candidate {
+            site,
+            address,
+            free_cpus: candidate.free,
+            capacity_cpus: candidate.capacity
+        })
     };
     let refusal = |Shortfall { sites, site, refusal }| {
         message!(v1::Shortfall {
@@ -183,11 +188,11 @@ impl BrokerService for Broker {
         let (caller, request) = Caller::of(request)?;
         caller.must_be_broker(None)?;
         let (rumours, more) = self.view.lock().since(self.now(), &request.heard);
-        let rumours = rumours.iter().map(|it| {
+        let rumours = rumours.iter().map(|rumour| {
             message!(v1::Rumour {
-                origin: it.origin,
-                sequence: it.sequence,
-                news: Some(wire::write_news(&it.news))
+                origin: rumour.origin,
+                sequence: rumour.sequence,
+                news: Some(wire::write_news(&rumour.news))
             })
         });
         Ok(Response::new(message!(v1::ExchangeResponse { rumours: rumours.collect(), more })))

@@ -60,7 +60,7 @@ impl Books {
         }
         let read = || -> io::Result<(Vec<Record>, Option<Pace>)> {
             let records =
-                store.reader().under(FOLDER).map(|it| Ok(serde_json::from_slice(&it?.1)?));
+                store.reader().under(FOLDER).map(|entry| Ok(serde_json::from_slice(&entry?.1)?));
             let pace = store.reader().get(PACE)?.map(|bytes| serde_json::from_slice(&bytes));
             Ok((records.collect::<io::Result<_>>()?, pace.transpose()?))
         };
@@ -100,7 +100,7 @@ impl Books {
     }
 
     fn speedup(&self) -> f64 {
-        self.pace.map_or(1.0, |it| it.speedup)
+        self.pace.map_or(1.0, |pace| pace.speedup)
     }
 
     /// When a site should call again, so that it stays heard of, and hears of each clearing at once.

@@ -95,14 +95,14 @@ impl MarketDaemon {
             async move {
                 let (mut gauges, accounts) = (
                     Gauges::default(),
-                    market.with(|it| it.accounts.clone()).await.unwrap_or_default(),
+                    market.with(|exchange| exchange.accounts.clone()).await.unwrap_or_default(),
                 );
                 gauges.gauge(
                     "balance_credits",
                     "An account's credits, with those on hold",
                     accounts
                         .into_iter()
-                        .map(|(name, it)| (vec![("account", name)], it.balance as f64)),
+                        .map(|(name, account)| (vec![("account", name)], account.balance as f64)),
                 );
                 gauges
             }

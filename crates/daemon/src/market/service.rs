@@ -26,26 +26,26 @@ fn refused(why: Refusal) -> Status {
 fn must_read(caller: &Caller) -> Result<(), Status> {
     caller.must_have(
         Access::Read,
-        caller.identity.as_ref().and_then(|it| it.site()).unwrap_or("SITE"),
+        caller.identity.as_ref().and_then(|identity| identity.site()).unwrap_or("SITE"),
     )
 }
 
 fn overview(exchange: &Exchange, caller: &Caller) -> v1::GetMarketResponse {
-    let accounts = exchange.accounts.iter().map(|(name, it)| {
+    let accounts = exchange.accounts.iter().map(|(name, account)| {
         let is_sealed = caller.must_have(Access::Read, name).is_err();
-        let held = it.held - if is_sealed { exchange.held_for_open_bids(name) } else { 0 };
-        (name.clone(), message!(v1::Balance { balance: it.balance, held }))
+        let held = account.held - if is_sealed { exchange.held_for_open_bids(name) } else { 0 };
+        (name.clone(), message!(v1::Balance { balance: account.balance, held }))
     });
     let offers = exchange.supply().into_iter().map(|(name, (nodes, reserve_price))| {
         (name, message!(v1::MarketOffer { nodes, reserve_price }))
     });
-    let prices = exchange.prices.values().map(|it| {
+    let prices = exchange.prices.values().map(|point| {
         message!(v1::Price {
-            unix_seconds: it.time as f64 / 1e6,
-            pool: it.pool.clone(),
-            price: it.price,
-            offered: it.offered,
-            sold: it.sold
+            unix_seconds: point.time as f64 / 1e6,
+            pool: point.pool.clone(),
+            price: point.price,
+            offered: point.offered,
+            sold: point.sold
         })
     });
     message!(v1::GetMarketResponse {
@@ -68,11 +68,13 @@ impl MarketService for MarketDaemon {
         let (caller, v1::PlaceBidRequest { account, id, workload, seconds, bundles, .. }) =
             Caller::of(request)?;
         caller.must_have(Access::Report(Some(&workload)), &account)?;
-        let bundles =
-            bundles.into_iter().map(|it| Bundle { value: it.value, nodes: it.nodes }).collect();
+        let bundles = bundles
+            .into_iter()
+            .map(|bundle| Bundle { value: bundle.value, nodes: bundle.nodes })
+            .collect();
         let order = Order { account, id, workload, seconds, bundles };
         let bid = self
-            .with(|it| it.place(order).map(|bid| wire::bid(&bid, it.head.now)))
+            .with(|exchange| exchange.place(order).map(|bid| wire::bid(&bid, exchange.head.now)))
             .await?
             .map_err(refused)?;
         Ok(Response::new(message!(v1::PlaceBidResponse { bid: Some(bid) })))
@@ -83,12 +85,13 @@ impl MarketService for MarketDaemon {
         request: Request<v1::CancelBidRequest>,
     ) -> Outcome<v1::CancelBidResponse> {
         let (caller, request) = Caller::of(request)?;
-        let cancel = move |it: &mut Exchange| {
+        let cancel = move |exchange: &mut Exchange| {
             let workload =
-                it.find(&request.account, &request.id).map(|bid| bid.order.workload.as_str());
+                exchange.find(&request.account, &request.id).map(|bid| bid.order.workload.as_str());
             caller.must_have(Access::Report(workload), &request.account)?;
-            it.cancel(&request.account, &request.id)
-                .map(|bid| wire::bid(&bid, it.head.now))
+            exchange
+                .cancel(&request.account, &request.id)
+                .map(|bid| wire::bid(&bid, exchange.head.now))
                 .map_err(refused)
         };
         Ok(Response::new(message!(v1::CancelBidResponse { bid: Some(self.with(cancel).await??) })))
@@ -100,13 +103,13 @@ impl MarketService for MarketDaemon {
     ) -> Outcome<v1::ListBidsResponse> {
         let (caller, request) = Caller::of(request)?;
         must_read(&caller)?;
-        let list = move |it: &mut Exchange| {
+        let list = move |exchange: &mut Exchange| {
             if !request.account.is_empty() {
-                it.check_account(&request.account)?;
+                exchange.check_account(&request.account)?;
             }
             let shown = |bid: &sublet_market::Bid| {
                 let (mut shown, is_sealed) = (
-                    wire::bid(bid, it.head.now),
+                    wire::bid(bid, exchange.head.now),
                     caller.must_have(Access::Read, &bid.order.account).is_err(),
                 );
                 shown
@@ -116,7 +119,7 @@ impl MarketService for MarketDaemon {
                     .for_each(|bundle| bundle.value = 0.0);
                 (!is_sealed || bid.state != State::Open).then_some(shown)
             };
-            Ok(it
+            Ok(exchange
                 .bids
                 .values()
                 .filter(|bid| request.account.is_empty() || bid.order.account == request.account)
@@ -134,7 +137,7 @@ impl MarketService for MarketDaemon {
     ) -> Outcome<v1::GetMarketResponse> {
         let (caller, _) = Caller::of(request)?;
         must_read(&caller)?;
-        self.with(move |it| overview(it, &caller)).await.map(Response::new)
+        self.with(move |exchange| overview(exchange, &caller)).await.map(Response::new)
     }
 
     async fn trade(&self, request: Request<v1::TradeRequest>) -> Outcome<v1::TradeResponse> {
@@ -145,10 +148,11 @@ impl MarketService for MarketDaemon {
             books.exchange.check_account(&site)?;
             books.exchange.report(&site, position);
             let mut tickets = books.exchange.tickets();
-            tickets.retain(|it| [&it.holding.buyer, &it.holding.seller].contains(&&site));
-            let tickets = tickets
-                .into_iter()
-                .map(|it| wire::ticket(it.holding, it.nodes, books.until(it.until)));
+            tickets
+                .retain(|ticket| [&ticket.holding.buyer, &ticket.holding.seller].contains(&&site));
+            let tickets = tickets.into_iter().map(|ticket| {
+                wire::ticket(ticket.holding, ticket.nodes, books.until(ticket.until))
+            });
             Ok((tickets.collect(), books.next_call()))
         };
         let (tickets, due) = self.with_books(trade).await?.map_err(refused)?;

@@ -21,10 +21,10 @@ pub(super) fn bid(bid: &Bid, now: Micros) -> v1::Bid {
         bundles: order
             .bundles
             .into_iter()
-            .map(|it| message!(v1::Bundle { value: it.value, nodes: it.nodes }))
+            .map(|bundle| message!(v1::Bundle { value: bundle.value, nodes: bundle.nodes }))
             .collect(),
         state: bid.state.name(),
-        bundle: bid.bundle.map(|at| at as u32),
+        bundle: bid.bundle.map(|index| index as u32),
         credits: bid.credits,
         reason: bid.reason.clone(),
         seconds_left: if bid.state.is_live() {
@@ -51,24 +51,24 @@ fn amount(field: &str, nodes: u32, price: f64) -> Result<(), Status> {
 }
 
 pub(crate) fn read_tickets(all: Vec<v1::Ticket>) -> Result<Vec<Ticket>, Status> {
-    let read = |it: v1::Ticket| {
-        amount("tickets", it.nodes, 0.0)?;
+    let read = |form: v1::Ticket| {
+        amount("tickets", form.nodes, 0.0)?;
         let holding = Holding {
-            buyer: name("buyer", it.buyer)?,
-            workload: name("workload", it.workload)?,
-            seller: name("seller", it.seller)?,
-            pool: name("pool", it.pool)?,
+            buyer: name("buyer", form.buyer)?,
+            workload: name("workload", form.workload)?,
+            seller: name("seller", form.seller)?,
+            pool: name("pool", form.pool)?,
         };
-        Ok(Ticket { holding, nodes: it.nodes, until: it.remaining_micros })
+        Ok(Ticket { holding, nodes: form.nodes, until: form.remaining_micros })
     };
     at_most("tickets", all, MOST_TICKETS)?.into_iter().map(read).collect()
 }
 
-pub(crate) fn position(site: &str, it: Position) -> v1::TradeRequest {
+pub(crate) fn position(site: &str, position: Position) -> v1::TradeRequest {
     let shortage = |Shortage { workload, pool, nodes, surplus, idle_at_home, penalty, sellers }| {
         message!(v1::Shortage { workload, pool, nodes, surplus, idle_at_home, penalty, sellers })
     };
-    let limits = it.offers.iter().flat_map(|offer| {
+    let limits = position.offers.iter().flat_map(|offer| {
         offer.limits.iter().cloned().map(|Limit { buyer, workload, nodes }| {
             let (pool, workload) = (offer.pool.clone(), workload.unwrap_or_default());
             message!(v1::SaleLimit { pool, buyer, workload, nodes })
@@ -77,18 +77,26 @@ pub(crate) fn position(site: &str, it: Position) -> v1::TradeRequest {
     message!(v1::TradeRequest {
         site: site.into(),
         limits: limits.take(MOST_LIMITS).collect(),
-        reselling: it.offers.iter().filter(|it| it.resells).map(|it| it.pool.clone()).collect(),
-        offers: it
+        reselling: position
+            .offers
+            .iter()
+            .filter(|offer| offer.resells)
+            .map(|offer| offer.pool.clone())
+            .collect(),
+        offers: position
             .offers
             .into_iter()
-            .map(|it| (
-                it.pool,
-                message!(v1::MarketOffer { nodes: it.nodes, reserve_price: it.reserve_price })
+            .map(|offer| (
+                offer.pool,
+                message!(v1::MarketOffer {
+                    nodes: offer.nodes,
+                    reserve_price: offer.reserve_price
+                })
             ))
             .collect(),
-        shortages: it.shortages.into_iter().map(shortage).collect(),
-        workloads: it.workloads,
-        holdings: it
+        shortages: position.shortages.into_iter().map(shortage).collect(),
+        workloads: position.workloads,
+        holdings: position
             .holdings
             .into_iter()
             .map(|(holding, nodes)| ticket(holding, nodes, 0))
@@ -96,22 +104,22 @@ pub(crate) fn position(site: &str, it: Position) -> v1::TradeRequest {
     })
 }
 
-pub(super) fn read_position(it: v1::TradeRequest) -> Result<Position, Status> {
-    let reselling = at_most("reselling", it.reselling, limits::POOLS)?;
-    let sale_limits = at_most("limits", it.limits, MOST_LIMITS)?;
-    let limit = |it: &v1::SaleLimit| Limit {
-        buyer: it.buyer.clone(),
-        workload: Some(it.workload.clone()).filter(|it| !it.is_empty()),
-        nodes: it.nodes,
+pub(super) fn read_position(request: v1::TradeRequest) -> Result<Position, Status> {
+    let reselling = at_most("reselling", request.reselling, limits::POOLS)?;
+    let sale_limits = at_most("limits", request.limits, MOST_LIMITS)?;
+    let limit = |limit: &v1::SaleLimit| Limit {
+        buyer: limit.buyer.clone(),
+        workload: Some(limit.workload.clone()).filter(|workload| !workload.is_empty()),
+        nodes: limit.nodes,
     };
-    let offer = |(pool, it): (String, v1::MarketOffer)| {
-        amount("offers", it.nodes, it.reserve_price)?;
+    let offer = |(pool, offer): (String, v1::MarketOffer)| {
+        amount("offers", offer.nodes, offer.reserve_price)?;
         Ok(Offer {
-            limits: sale_limits.iter().filter(|it| it.pool == pool).map(limit).collect(),
+            limits: sale_limits.iter().filter(|limit| limit.pool == pool).map(limit).collect(),
             resells: reselling.contains(&pool),
             pool: name("pool", pool)?,
-            nodes: it.nodes,
-            reserve_price: it.reserve_price,
+            nodes: offer.nodes,
+            reserve_price: offer.reserve_price,
         })
     };
     let shortage = |short: v1::Shortage| {
@@ -119,7 +127,7 @@ pub(super) fn read_position(it: v1::TradeRequest) -> Result<Position, Status> {
         let sellers: std::collections::BTreeSet<String> =
             at_most("sellers", short.sellers, limits::SITES)?
                 .into_iter()
-                .filter(|seller| *seller != it.site)
+                .filter(|seller| *seller != request.site)
                 .collect();
         Ok(Shortage {
             workload: name("workload", short.workload)?,
@@ -132,15 +140,18 @@ pub(super) fn read_position(it: v1::TradeRequest) -> Result<Position, Status> {
         })
     };
     Ok(Position {
-        offers: at_most("offers", it.offers.into_iter().collect(), limits::POOLS)?
+        offers: at_most("offers", request.offers.into_iter().collect(), limits::POOLS)?
             .into_iter()
             .map(offer)
             .collect::<Result<_, Status>>()?,
-        shortages: at_most("shortages", it.shortages, limits::WORKLOADS)?
+        shortages: at_most("shortages", request.shortages, limits::WORKLOADS)?
             .into_iter()
             .map(shortage)
             .collect::<Result<_, Status>>()?,
-        workloads: it.workloads,
-        holdings: read_tickets(it.holdings)?.into_iter().map(|it| (it.holding, it.nodes)).collect(),
+        workloads: request.workloads,
+        holdings: read_tickets(request.holdings)?
+            .into_iter()
+            .map(|ticket| (ticket.holding, ticket.nodes))
+            .collect(),
     })
 }

@@ -99,7 +99,7 @@ impl Caller {
 
     pub fn must_be_site(&self, site: &str) -> Result<(), Status> {
         self.must(
-            |it| matches!(it, Identity::Site(name) if name == site),
+            |identity| matches!(identity, Identity::Site(name) if name == site),
             || format!("site/{site}"),
         )
     }
@@ -107,13 +107,13 @@ impl Caller {
     /// Any broker, or the one of this name.
     pub fn must_be_broker(&self, name: Option<&str>) -> Result<(), Status> {
         self.must(
-            |it| matches!(it, Identity::Broker(own) if name.is_none_or(|name| name == own)),
+            |identity| matches!(identity, Identity::Broker(own) if name.is_none_or(|name| name == own)),
             || format!("broker/{}", name.unwrap_or("NAME")),
         )
     }
 
     pub fn must_operate_everywhere(&self) -> Result<(), Status> {
-        self.must(|it| *it == Identity::Operator(None), || "operator".into())
+        self.must(|identity| *identity == Identity::Operator(None), || "operator".into())
     }
 
     /// At every site.
@@ -127,9 +127,10 @@ impl Caller {
                 && match (identity, access) {
                     (Identity::Registry | Identity::Market, _) => false,
                     (Identity::Operator(_), _) | (_, Access::Survey) => true,
-                    (Identity::Organisation(own), Access::Run(of) | Access::Divide(of)) => {
-                        own == of
-                    }
+                    (
+                        Identity::Organisation(own),
+                        Access::Run(organisation) | Access::Divide(organisation),
+                    ) => own == organisation,
                     // It has checked which organisation asked.
                     (Identity::Broker(_), Access::Divide(_)) => true,
                     (Identity::Broker(_) | Identity::Organisation(_), _) => false,
@@ -142,7 +143,9 @@ impl Caller {
         };
         self.must(allowed, || match access {
             Access::Read | Access::Survey => format!("reader/{site}"),
-            Access::Run(of) | Access::Divide(of) => format!("org/{of}"),
+            Access::Run(organisation) | Access::Divide(organisation) => {
+                format!("org/{organisation}")
+            }
             Access::Report(_) => format!("manager/{site}"),
             Access::Operate => format!("operator/{site}"),
         })

@@ -73,7 +73,8 @@ where
                 Ok(call_error(Code::DeadlineExceeded, "DEADLINE", message).into_http())
             })?;
             drop(place);
-            let code = Status::from_header_map(response.headers()).map_or(Code::Ok, |it| it.code());
+            let code = Status::from_header_map(response.headers())
+                .map_or(Code::Ok, |status| status.code());
             // Anyone can make up a path, and each would become a label.
             let method = uri.path().rsplit('/').next().filter(|_| code != Code::Unimplemented);
             metrics.count_call(method.unwrap_or("unknown"), code, started.elapsed());
@@ -86,6 +87,9 @@ where
 fn may_be_a_site(request: &http::Request<Body>) -> bool {
     let chain = request.extensions().get().and_then(TlsConnectInfo::<TcpConnectInfo>::peer_certs);
     chain.is_none_or(|chain| {
-        matches!(chain.first().and_then(|it| identity_of(it)), Some(Identity::Site(_)))
+        matches!(
+            chain.first().and_then(|certificate| identity_of(certificate)),
+            Some(Identity::Site(_))
+        )
     })
 }

@@ -71,7 +71,9 @@ pub(crate) async fn bind(
     };
     let candidates: Vec<_> =
         tokio::net::lookup_host(address.to_string()).await.map_err(fault)?.collect();
-    if let Some(remedy) = remedy.filter(|_| candidates.iter().any(|it| !it.ip().is_loopback())) {
+    if let Some(remedy) =
+        remedy.filter(|_| candidates.iter().any(|candidate| !candidate.ip().is_loopback()))
+    {
         return Err(Error::Usage(format!("{address} is not a loopback address, and {remedy}")));
     }
     let listener = TcpListener::bind(&candidates[..]).await.map_err(fault)?;
@@ -82,7 +84,7 @@ pub(crate) async fn bind(
 impl Network {
     /// Binds the sockets of a daemon that is to act as `identity`.
     pub async fn bind(self, identity: &Identity) -> Result<Listener, Error> {
-        if let Some(other) = self.tls.as_ref().map(Tls::identity).filter(|it| *it != identity) {
+        if let Some(other) = self.tls.as_ref().map(Tls::identity).filter(|own| *own != identity) {
             return Err(Error::Usage(format!(
                 "the certificate of --tls is for {other}; make one with `sublet certs {identity}`"
             )));

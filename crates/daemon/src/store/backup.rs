@@ -94,7 +94,7 @@ pub fn restore(file: &Path, folder: &Path) -> Result<usize, Error> {
     let header = header.ok_or_else(|| bad("it has no header".into()))?;
     accept_format(file, header.sublet_backup_format)?;
     let (mut batch, mut digest) = (Batch::new(), Context::new(&SHA256));
-    for (at, line) in lines {
+    for (index, line) in lines {
         let read = || {
             let line = line?;
             digest.update(line.trim().as_bytes());
@@ -108,7 +108,7 @@ pub fn restore(file: &Path, folder: &Path) -> Result<usize, Error> {
             let value = crate::site::restored(&key, value)?;
             io::Result::Ok((key, Some(value)))
         };
-        batch.extend([read().map_err(|error| bad(format!("line {}: {error}", at + 1)))?]);
+        batch.extend([read().map_err(|error| bad(format!("line {}: {error}", index + 1)))?]);
     }
     if batch.len() != header.records {
         return Err(bad(format!("it has {} of its {} records", batch.len(), header.records)));
