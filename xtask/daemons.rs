@@ -119,8 +119,8 @@ async fn etcd_grant(channel: Channel, _: u64) -> Result<bool> {
 pub async fn lease(lab: &Lab) -> Result<Figures> {
     let mut found = Vec::new();
     // A site makes all its calls to a peer on one connection, as a client of etcd does.
-    for (at, callers) in [[CALLERS, 1], [1, 1], [CALLERS, CALLERS]].into_iter().enumerate() {
-        let site = lender(lab, &format!("site-{at}")).await?;
+    for (index, callers) in [[CALLERS, 1], [1, 1], [CALLERS, CALLERS]].into_iter().enumerate() {
+        let site = lender(lab, &format!("site-{index}")).await?;
         found.push(
             load(&site.address, callers, |channel, number| async move {
                 Ok(!borrow(channel, number, 1).await?.is_empty())
@@ -131,7 +131,7 @@ pub async fn lease(lab: &Lab) -> Result<Figures> {
         let port = || std::net::TcpListener::bind("127.0.0.1:0")?.local_addr();
         let (address, peers) = (port()?.to_string(), port()?);
         let words = format!(
-            "--data-dir etcd-{at} --log-level error --listen-client-urls http://{address} --advertise-client-urls http://{address} --listen-peer-urls http://{peers}"
+            "--data-dir etcd-{index} --log-level error --listen-client-urls http://{address} --advertise-client-urls http://{address} --listen-peer-urls http://{peers}"
         );
         let etcd = Server {
             child: lab.command(&lab.etcd()?, &words).stderr(std::process::Stdio::null()).spawn()?,
@@ -202,8 +202,8 @@ pub async fn place(lab: &Lab) -> Result<Figures> {
 
 fn cpu_seconds(server: &Server) -> Result<f64> {
     let threads = std::fs::read_dir(format!("/proc/{}/task", server.child.id()))?;
-    let nanos = threads.filter_map(|it| {
-        std::fs::read_to_string(it.ok()?.path().join("schedstat"))
+    let nanos = threads.filter_map(|thread| {
+        std::fs::read_to_string(thread.ok()?.path().join("schedstat"))
             .ok()?
             .split(' ')
             .next()?
@@ -215,14 +215,14 @@ fn cpu_seconds(server: &Server) -> Result<f64> {
 
 /// Each site has its own nodes and one workload, has reported, and hears all the others.
 async fn federation(lab: &Lab, name: &str, nodes: &[u32]) -> Result<(Server, Vec<(Server, Site)>)> {
-    let sites = nodes.iter().enumerate().map(|(at, nodes)| {
-        format!("[[site]]\nname = 's{at}'\nnodes = {nodes}\nworkload = [{{ name = 'app' }}]\n")
+    let sites = nodes.iter().enumerate().map(|(index, nodes)| {
+        format!("[[site]]\nname = 's{index}'\nnodes = {nodes}\nworkload = [{{ name = 'app' }}]\n")
     });
     lab.write("sublet.toml", &format!("costs.remote_move = 0\n{}", sites.collect::<String>()))?;
     let (registry, mut all) = (lab.serve("registry")?, Vec::new());
-    for at in 0..nodes.len() {
+    for index in 0..nodes.len() {
         let server = lab.serve(&format!(
-            "site --name s{at} --data {name}-{at} --registry {}",
+            "site --name s{index} --data {name}-{index} --registry {}",
             registry.address
         ))?;
         let site = Site::connect(&server.address.parse()?, None).await?;
@@ -231,7 +231,7 @@ async fn federation(lab: &Lab, name: &str, nodes: &[u32]) -> Result<(Server, Vec
     }
     for (_, site) in &all {
         eventually(async || {
-            Ok(site.status().await?.peers.values().filter(|it| it.connected).count() + 1
+            Ok(site.status().await?.peers.values().filter(|peer| peer.connected).count() + 1
                 == nodes.len())
         })
         .await?;
@@ -290,8 +290,11 @@ pub async fn footprint(lab: &Lab) -> Result<Figures> {
     let site = lab.serve("site lender.toml --name west --data cycles")?;
     let channel = dial(&site.address).await?;
     for thousand in 1..=1000 {
-        let tokens =
-            borrow(channel.clone(), thousand, 1000).await?.iter().map(|it| it.token).collect();
+        let tokens = borrow(channel.clone(), thousand, 1000)
+            .await?
+            .iter()
+            .map(|grant| grant.token)
+            .collect();
         PeerServiceClient::new(channel.clone())
             .return_lease(message!(v1::ReturnLeaseRequest { envelope: envelope(), tokens }))
             .await?;
@@ -301,12 +304,13 @@ pub async fn footprint(lab: &Lab) -> Result<Figures> {
             (1000, "data_mb_at_a_million_cycles"),
         ]
         .iter()
-        .find(|it| it.0 == thousand)
+        .find(|mark| mark.0 == thousand)
         {
             let files = std::fs::read_dir(lab.folder.path().join("cycles"))?;
             figures.insert(
                 name,
-                files.filter_map(|it| Some(it.ok()?.metadata().ok()?.len())).sum::<u64>() as f64
+                files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum::<u64>()
+                    as f64
                     / 1e6,
             );
         }

@@ -16,10 +16,10 @@ fn federation(sites: usize, nodes: usize, peak: usize, policy: &str) -> String {
     // A large site's demand moves by one node too, around its size.
     let levels: Vec<usize> =
         (0..=peak).map(|level| level + nodes.saturating_sub(peak / 2)).collect();
-    let site = |at: usize| {
+    let site = |index: usize| {
         format!(
-            "[[site]]\nname = 's{at:03}'\nnodes = {nodes}\nworkload = [{{ name = 'app', demand = 'walk', priority = {} }}]\n",
-            at + 1
+            "[[site]]\nname = 's{index:03}'\nnodes = {nodes}\nworkload = [{{ name = 'app', demand = 'walk', priority = {} }}]\n",
+            index + 1
         )
     };
     format!(

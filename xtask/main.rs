@@ -66,7 +66,7 @@ async fn main() -> Result<()> {
     }
     let medians: Figures = all[0]
         .keys()
-        .map(|key| (*key, lab::quantile(all.iter().map(|it| it[key]).collect(), 0.5)))
+        .map(|key| (*key, lab::quantile(all.iter().map(|figures| figures[key]).collect(), 0.5)))
         .collect();
     match json {
         true => println!("{}", serde_json::to_string_pretty(&medians)?),

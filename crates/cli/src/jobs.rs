@@ -130,13 +130,13 @@ async fn place(args: Place, output: Output) -> Result<(), Failure> {
             placement.broker.as_deref().unwrap_or("the last view, since no broker answers");
         let title = match (&placement.site, &args.start) {
             (None, _) => nowhere(&placement.refusals),
-            (Some(it), Some(id)) => format!(
+            (Some(candidate), Some(id)) => format!(
                 "{id} has started at {} ({}), on the advice of {adviser}.",
-                it.site, it.address
+                candidate.site, candidate.address
             ),
-            (Some(it), None) => format!(
+            (Some(candidate), None) => format!(
                 "Run it at {} ({}), which has {} of {} CPUs free, says {adviser}.",
-                it.site, it.address, it.free_cpus, it.capacity_cpus
+                candidate.site, candidate.address, candidate.free_cpus, candidate.capacity_cpus
             ),
         };
         output.show(&placement, || report::placement(title, &[], &placement.refusals))?;
@@ -165,7 +165,7 @@ impl Where {
 
 /// With no terms, it withdraws.
 async fn change(
-    at: &Where,
+    target: &Where,
     Parties { to, from }: Parties,
     terms: Option<v1::Agreement>,
     output: Output,
@@ -173,11 +173,11 @@ async fn change(
     let (withdraw, mut agreement) = (terms.is_none(), terms.unwrap_or_default());
     (agreement.to, agreement.from) = (to, from.unwrap_or_default());
     let agreement = Some(agreement);
-    let reply = match at.connect().await? {
+    let reply = match target.connect().await? {
         Keeper::Site(site) => {
             let name = call!(site, list_agreements, v1::ListAgreementsRequest::default())
                 .site
-                .map(|it| it.site);
+                .map(|agreements| agreements.site);
             call!(site, set_agreement, message!(v1::SetAgreementRequest { agreement, withdraw }));
             message!(v1::SetGridAgreementResponse { sites: Vec::from_iter(name) })
         }

@@ -125,8 +125,8 @@ async fn market(command: Market, output: Output) -> Result<(), Failure> {
             );
             output.show(&reply, || report::bids(&reply.bids))
         }
-        Market::Status(at) => {
-            let (state, report) = overview(&at.connect()?).await?;
+        Market::Status(target) => {
+            let (state, report) = overview(&target.connect()?).await?;
             output.show(&state, || &report)
         }
     }

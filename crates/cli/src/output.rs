@@ -36,7 +36,7 @@ pub fn write_file(path: &Path, bytes: &[u8]) -> Result<(), Failure> {
     let folder = path.parent().unwrap_or(Path::new(""));
     std::fs::create_dir_all(folder)
         .and_then(|()| std::fs::write(path, bytes))
-        .map_err(|it| unwritable(path, &it))
+        .map_err(|error| unwritable(path, &error))
 }
 
 impl Output {
@@ -68,16 +68,16 @@ impl Output {
     pub fn files(self, files: Vec<PathBuf>) -> Result<(), Failure> {
         let lines =
             || files.iter().map(|file| format!("Wrote {}\n", file.display())).collect::<String>();
-        self.show(&serde_json::json!({ "files": files.iter().map(|it| it.to_string_lossy()).collect::<Vec<_>>() }), lines)
+        self.show(&serde_json::json!({ "files": files.iter().map(|file| file.to_string_lossy()).collect::<Vec<_>>() }), lines)
     }
 }
 
 /// Whether writing a file with one of these endings there would destroy, say, the scenario.
 pub fn is_another_kind(file: &Path, endings: &[&str]) -> bool {
-    let is_same = file
-        .extension()
-        .is_some_and(|it| endings.iter().any(|ending| it.eq_ignore_ascii_case(ending)));
-    !is_same && file.metadata().is_ok_and(|it| it.is_file() && it.len() > 0)
+    let is_same = file.extension().is_some_and(|extension| {
+        endings.iter().any(|ending| extension.eq_ignore_ascii_case(ending))
+    });
+    !is_same && file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0)
 }
 
 impl Artifacts {

@@ -134,9 +134,9 @@ pub fn predict(args: &Predict, sensitivity: bool, output: Output) -> Result<(), 
     prediction.warnings.splice(..0, scenario.warnings.clone());
     let report =
         sublet_report::prediction(&scenario, &args.source.name(), &prediction, options.seed);
-    let report = sensitivity
-        .iter()
-        .fold(report, |report, it| report.with_sensitivity(prediction.figures.costs.total, it));
+    let report = sensitivity.iter().fold(report, |report, changes| {
+        report.with_sensitivity(prediction.figures.costs.total, changes)
+    });
     args.artifacts.write(&report, &prediction.warnings)?;
     output.show(
         &stamped(Answer { prediction: &prediction, sensitivity }, Some(options.seed), &scenario),
@@ -170,7 +170,7 @@ fn show_progress(bar: &ProgressBar, progress: Progress) {
 pub async fn validate(args: Validate, output: Output) -> Result<(), Failure> {
     let Predict { mut source, method, artifacts } = args.predict;
     let testbed = args.testbed.then(|| crate::testbed::standing(&source.file)).transpose()?;
-    source.settings.splice(..0, testbed.iter().flat_map(|it| it.settings.clone()));
+    source.settings.splice(..0, testbed.iter().flat_map(|testbed| testbed.settings.clone()));
     let (scenario, prediction) = (source.load()?, method.prepare()?);
     artifacts.check()?;
     let daemons = match (testbed, args.registry) {
@@ -191,7 +191,7 @@ pub async fn validate(args: Validate, output: Output) -> Result<(), Failure> {
             scenario,
             daemons,
             &options,
-            |it| show_progress(&bar, it),
+            |progress| show_progress(&bar, progress),
             interrupted.clone(),
         )
         .await;
@@ -238,9 +238,13 @@ pub async fn grid(args: Grid, output: Output) -> Result<(), Failure> {
     };
     let interrupted = crate::interruption()?;
     let bar = spinner();
-    let outcome =
-        sublet_testbed::grid::run(&scenario, &options, |it| show_progress(&bar, it), interrupted)
-            .await;
+    let outcome = sublet_testbed::grid::run(
+        &scenario,
+        &options,
+        |progress| show_progress(&bar, progress),
+        interrupted,
+    )
+    .await;
     bar.finish_and_clear();
     let run = outcome?.ok_or(Failure::silent(130))?;
     warn(&run.warnings);

@@ -88,8 +88,9 @@ impl Logs {
 /// The first line of output, which tells a script the port.
 fn announce(who: &str, listener: &Listener, output: Output) -> Result<(), Failure> {
     let (listen, metrics) = (listener.address, listener.metrics_address);
-    let more =
-        metrics.map(|at| format!(", with metrics on http://{at}/metrics")).unwrap_or_default();
+    let more = metrics
+        .map(|address| format!(", with metrics on http://{address}/metrics"))
+        .unwrap_or_default();
     let json = serde_json::json!({ "listen": listen, "metrics": metrics });
     output.show_next(&json, || format!("{who} is listening on {listen}{more}"))
 }
@@ -251,16 +252,18 @@ async fn dashboard(args: ServeDashboard, output: Output) -> Result<(), Failure> 
     let market = args
         .market
         .as_ref()
-        .map(|it| sublet_client::Market::connect_lazily(it, tls.as_ref()))
+        .map(|address| sublet_client::Market::connect_lazily(address, tls.as_ref()))
         .transpose()?;
     let (mut watcher, listen) =
         (Watcher::new(scenario, args.window, &args.registries, tls)?, server.address);
     let mut render = async || {
-        let asked = market
-            .as_ref()
-            .map(|it| tokio::time::timeout(Duration::from_secs(3), crate::market::overview(it)));
+        let asked = market.as_ref().map(|market| {
+            tokio::time::timeout(Duration::from_secs(3), crate::market::overview(market))
+        });
         let told = futures_util::future::OptionFuture::from(asked).await.map(|told| {
-            told.map_err(|it| it.to_string())?.map(|it| it.1).map_err(|it| it.to_string())
+            told.map_err(|error| error.to_string())?
+                .map(|overview| overview.1)
+                .map_err(|error| error.to_string())
         });
         sublet_report::dashboard(&title, &watcher.look().await, told).map_err(Failure::failed)
     };

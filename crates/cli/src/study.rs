@@ -62,18 +62,21 @@ pub fn compare(args: &Compare, output: Output) -> Result<(), Failure> {
         })
         .collect();
     let mut warnings = Vec::new();
-    for it in &all {
+    for entry in &all {
         warnings.extend(
-            it.scenario
+            entry
+                .scenario
                 .warnings
                 .iter()
-                .chain(&it.prediction.warnings)
-                .map(|warning| format!("{}: {warning}", it.name)),
+                .chain(&entry.prediction.warnings)
+                .map(|warning| format!("{}: {warning}", entry.name)),
         );
     }
     warn(&warnings);
     let report = sublet_report::comparison(
-        &all.iter().map(|it| (it.name, it.prediction, it.difference)).collect::<Vec<_>>(),
+        &all.iter()
+            .map(|entry| (entry.name, entry.prediction, entry.difference))
+            .collect::<Vec<_>>(),
         options.seed,
     );
     artifacts.write(&report, &warnings)?;
@@ -101,7 +104,7 @@ pub fn advise(args: &Advise, output: Output) -> Result<(), Failure> {
     let advice = predicting(|| {
         sublet_evaluator::advise(|settings| source.load_with(settings), &search, &options)
     })
-    .map_err(|it| blame_axes(&args.axes, it))?;
+    .map_err(|error| blame_axes(&args.axes, error))?;
     let warnings = [&advice.warnings[..], &advice.best.warnings].concat();
     warn(&warnings);
     if let Some(file) = &args.write {
@@ -120,7 +123,7 @@ pub fn advise(args: &Advise, output: Output) -> Result<(), Failure> {
     result["best"]["settings"] = advice
         .settings
         .iter()
-        .filter_map(|it| it.split_once('='))
+        .filter_map(|setting| setting.split_once('='))
         .map(|(key, value)| (key, setting_value(value)))
         .collect();
     output.show(&stamped(result, Some(options.seed), &scenario), || &report)
@@ -141,7 +144,7 @@ pub fn capacity(args: &Capacity, output: Output) -> Result<(), Failure> {
         sublet_report::capacity(&args.file.display().to_string(), &terms, &controller, &yardsticks);
     args.artifacts.write(&report, &[])?;
     let result = json!({
-        "utility": plan.utility, "capacity": plan.periods.iter().map(|it| it.capacity).collect::<Vec<_>>(), "periods": plan.periods,
+        "utility": plan.utility, "capacity": plan.periods.iter().map(|period| period.capacity).collect::<Vec<_>>(), "periods": plan.periods,
         "controller": controller, "fixed": { "utility": yardsticks.fixed.utility, "capacity": yardsticks.fixed_capacity },
         "target": { "utility": yardsticks.target.utility, "utilisation": yardsticks.target_utilisation }, "version": env!("CARGO_PKG_VERSION"),
     });

@@ -10,18 +10,22 @@ use crate::{Report, counted, scenario};
 
 /// The first is what the others are held against.
 pub fn comparison(all: &[(&str, &Prediction, Difference)], seed: u64) -> Report {
-    let mut about: Vec<String> =
-        all.iter().map(|(name, it, _)| format!("{name}: {}.", method(it, seed))).collect();
-    about.extend(all.iter().any(|it| it.1.runs.is_some()).then(|| {
+    let mut about: Vec<String> = all
+        .iter()
+        .map(|(name, prediction, _)| format!("{name}: {}.", method(prediction, seed)))
+        .collect();
+    about.extend(all.iter().any(|entry| entry.1.runs.is_some()).then(|| {
         "All met the same load, so their differences are known better than their totals.".into()
     }));
-    let rare = |cost: fn(&Prediction) -> f64, it: &Prediction| {
-        all.iter().any(|it| cost(it.1) > 0.0).then(|| cost(it))
+    let rare = |cost: fn(&Prediction) -> f64, prediction: &Prediction| {
+        all.iter().any(|entry| cost(entry.1) > 0.0).then(|| cost(prediction))
     };
-    let costs = all.iter().map(|(name, it, _)| {
-        let (costs, rate) = (it.figures.costs, &it.cost_rate);
-        let (operating, extra) =
-            (rare(|it| it.figures.costs.operating, it), rare(|it| it.figures.costs.extra, it));
+    let costs = all.iter().map(|(name, prediction, _)| {
+        let (costs, rate) = (prediction.figures.costs, &prediction.cost_rate);
+        let (operating, extra) = (
+            rare(|prediction| prediction.figures.costs.operating, prediction),
+            rare(|prediction| prediction.figures.costs.extra, prediction),
+        );
         row![
             *name,
             costs.violation,
@@ -37,39 +41,54 @@ pub fn comparison(all: &[(&str, &Prediction, Difference)], seed: u64) -> Report 
     });
     let header = [&["scenario"][..], &crate::COST_COLUMNS, &["p95", "p99", "worst"]].concat();
     let first = all[0].1.figures.costs.total;
-    let differences = all.iter().skip(1).map(|(name, _, it)| {
-        let [low, high] = doubtful(it.interval);
-        let verdict = match (it.real, low) {
-            (true, _) if it.total < 0.0 => "cheaper",
+    let differences = all.iter().skip(1).map(|(name, _, difference)| {
+        let [low, high] = doubtful(difference.interval);
+        let verdict = match (difference.real, low) {
+            (true, _) if difference.total < 0.0 => "cheaper",
             (true, _) => "dearer",
             (_, Some(_)) => "within chance",
             _ => "the same",
         };
-        row![*name, it.total, low, high, (first > 0.0).then(|| 100.0 * it.total / first), verdict]
+        row![
+            *name,
+            difference.total,
+            low,
+            high,
+            (first > 0.0).then(|| 100.0 * difference.total / first),
+            verdict
+        ]
     });
-    let by_site = all
-        .iter()
-        .flat_map(|(name, it, _)| it.figures.sites.iter().map(move |(site, of)| (site, name, of)));
+    let by_site = all.iter().flat_map(|(name, prediction, _)| {
+        prediction.figures.sites.iter().map(move |(site, figures)| (site, name, figures))
+    });
     let mut by_site: Vec<_> = by_site.collect();
-    by_site.sort_by_key(|it| it.0);
-    let by_site = by_site.into_iter().map(|(site, name, it)| {
-        row![site, *name, it.costs.total, it.alone, it.saving, it.lent, it.borrowed]
+    by_site.sort_by_key(|entry| entry.0);
+    let by_site = by_site.into_iter().map(|(site, name, figures)| {
+        row![
+            site,
+            *name,
+            figures.costs.total,
+            figures.alone,
+            figures.saving,
+            figures.lent,
+            figures.borrowed
+        ]
     });
     let drawn = || all.iter().take(MOST_SERIES).enumerate();
-    let bars = drawn().map(|(at, (name, it, _))| {
-        let costs = it.figures.costs;
+    let bars = drawn().map(|(colour, (name, prediction, _))| {
+        let costs = prediction.figures.costs;
         Series {
             stroke: Stroke::Filled,
             ..Series::line(
                 *name,
-                at,
+                colour,
                 [costs.violation, costs.remote, costs.reallocation, costs.total]
                     .map(|cost| (0.0, cost)),
             )
         }
     });
-    let shares = all.iter().flat_map(|(name, it, _)| {
-        it.cost_rate.cumulative.iter().map(|[rate, share]| row![*name, *rate, *share])
+    let shares = all.iter().flat_map(|(name, prediction, _)| {
+        prediction.cost_rate.cumulative.iter().map(|[rate, share]| row![*name, *rate, *share])
     });
     Report {
         title: "Side by side".into(),
@@ -107,7 +126,9 @@ pub fn comparison(all: &[(&str, &Prediction, Difference)], seed: u64) -> Report 
                 y: "% of the time",
                 shape: Shape::Steps { x: "cost per second".into(), whole: false },
                 series: drawn()
-                    .map(|(at, (name, it, _))| Series::line(*name, at, time_above(it)))
+                    .map(|(colour, (name, prediction, _))| {
+                        Series::line(*name, colour, time_above(prediction))
+                    })
                     .collect(),
             },
         ],
@@ -149,8 +170,10 @@ pub fn advice(
         ),
     );
     report.tables[2] = Table { caption: "By site, as advised".into(), ..sites(&advice.best) };
-    let [before, after] = [&advice.baseline, &advice.best].map(|it| figure(objective.of(it)));
-    let settings: Vec<String> = advice.settings.iter().map(|it| format!("--set {it}")).collect();
+    let [before, after] =
+        [&advice.baseline, &advice.best].map(|prediction| figure(objective.of(prediction)));
+    let settings: Vec<String> =
+        advice.settings.iter().map(|setting| format!("--set {setting}")).collect();
     let measure = match objective {
         Objective::P95 => "p95",
         Objective::P99 => "p99",

@@ -75,17 +75,17 @@ fn colour(now: &Snapshot, site: &str) -> &'static str {
     now.sites
         .iter()
         .position(|(name, _)| name == site)
-        .map_or("#6b7280", |at| COLOURS[at % COLOURS.len()])
+        .map_or("#6b7280", |index| COLOURS[index % COLOURS.len()])
 }
 
 /// Its site's colour, darker for each further workload of that site.
 fn shade(now: &Snapshot, holder: &str) -> String {
     let views = now.sites.iter().flat_map(|(_, view)| view);
-    let at = views
-        .filter_map(|view| view.status.workloads.keys().position(|it| it == holder))
+    let index = views
+        .filter_map(|view| view.status.workloads.keys().position(|name| name == holder))
         .next()
         .unwrap_or(0);
-    format!("color-mix(in srgb, {}, black {}%)", colour(now, site_of(holder)), at % 3 * 28)
+    format!("color-mix(in srgb, {}, black {}%)", colour(now, site_of(holder)), index % 3 * 28)
 }
 
 fn card<'a>(now: &'a Snapshot, name: &'a str, view: Result<&'a SiteView, &'a String>) -> Card<'a> {
@@ -115,24 +115,32 @@ fn card<'a>(now: &'a Snapshot, name: &'a str, view: Result<&'a SiteView, &'a Str
 
 fn chart(now: &Snapshot) -> Option<Chart> {
     let last = now.costs.len().checked_sub(1).filter(|last| *last > 1)?;
-    let highs = now.costs.last().and_then(|it| it.range).map(|[_, high]| high);
+    let highs = now.costs.last().and_then(|cost| cost.range).map(|[_, high]| high);
     let top = now
         .costs
         .iter()
-        .map(|it| it.measured.total)
+        .map(|cost| cost.measured.total)
         .chain(highs)
         .chain(now.predicted)
         .fold(1e-9, f64::max)
         * 1.15;
     let height = |value: f64| CHART.1 * (1.0 - (value / top).min(1.0));
-    let point = |at: usize, value: f64| {
-        format!("{:.1},{:.1} ", CHART.0 * at as f64 / last as f64, height(value))
+    let point = |index: usize, value: f64| {
+        format!("{:.1},{:.1} ", CHART.0 * index as f64 / last as f64, height(value))
     };
     let edge = |side: usize| {
-        now.costs.iter().enumerate().filter_map(move |(at, it)| Some(point(at, it.range?[side])))
+        now.costs
+            .iter()
+            .enumerate()
+            .filter_map(move |(index, cost)| Some(point(index, cost.range?[side])))
     };
     Some(Chart {
-        line: now.costs.iter().enumerate().map(|(at, it)| point(at, it.measured.total)).collect(),
+        line: now
+            .costs
+            .iter()
+            .enumerate()
+            .map(|(index, cost)| point(index, cost.measured.total))
+            .collect(),
         band: edge(0).chain(edge(1).rev()).collect(),
         predicted: now.predicted.map(height),
         top: figure(top),
@@ -170,13 +178,13 @@ pub fn dashboard(
     let views = || now.sites.iter().flat_map(|(_, view)| view);
     // Each lease as its owner has it.
     let mut leases: Vec<_> = views()
-        .flat_map(|view| view.leases.iter().filter(|it| it.owner == view.status.site))
+        .flat_map(|view| view.leases.iter().filter(|lease| lease.owner == view.status.site))
         .collect();
     leases.sort_by(|a, b| a.seconds_left.total_cmp(&b.seconds_left));
     let mut lent = BTreeMap::<_, usize>::new();
-    leases
-        .iter()
-        .for_each(|it| *lent.entry((it.owner.as_str(), site_of(&it.holder))).or_default() += 1);
+    leases.iter().for_each(|lease| {
+        *lent.entry((lease.owner.as_str(), site_of(&lease.holder))).or_default() += 1
+    });
     let most = lent.values().max().copied().unwrap_or(1);
     let nodes = || views().flat_map(|view| &view.status.nodes);
     let page = Page {
@@ -185,13 +193,13 @@ pub fn dashboard(
         now,
         totals: [
             ("nodes", nodes().count()),
-            ("idle", nodes().filter(|it| it.state == "idle").count()),
+            ("idle", nodes().filter(|node| node.state == "idle").count()),
             ("lent", leases.len()),
             (
                 "short",
                 views()
                     .flat_map(|view| view.status.workloads.values())
-                    .map(|it| it.short as usize)
+                    .map(|workload| workload.short as usize)
                     .sum(),
             ),
         ],
@@ -205,7 +213,7 @@ pub fn dashboard(
         leases,
         shortages: views()
             .flat_map(|view| &view.shortages)
-            .filter(|it| !it.reasons.is_empty())
+            .filter(|shortage| !shortage.reasons.is_empty())
             .collect(),
     };
     page.render().map_err(askama::Error::into_io_error)

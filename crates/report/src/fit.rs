@@ -18,7 +18,7 @@ fn short(number: f64) -> f64 {
 
 fn summary(named: &NamedFit<'_>) -> String {
     let [[mean, deviation], [fitted_mean, fitted_deviation]] =
-        [named.fit.recorded, named.fit.fitted].map(|it| it.map(figure));
+        [named.fit.recorded, named.fit.fitted].map(|moments| moments.map(figure));
     format!(
         "{}, over {}: a mean of {mean} nodes, deviation {deviation}. The model: {fitted_mean}, deviation {fitted_deviation}.",
         printable(named.file),
@@ -33,7 +33,7 @@ pub fn demand_table(named: &NamedFit<'_>) -> String {
         "# {}\n[demand.{}]\nnodes = {:?}\ndwell = [\n",
         summary(named),
         named.name,
-        levels.iter().map(|it| it.nodes).collect::<Vec<_>>()
+        levels.iter().map(|level| level.nodes).collect::<Vec<_>>()
     );
     for level in levels {
         let shaped = |kind: &str, mean: f64, shape: f64| {
@@ -60,7 +60,7 @@ pub fn demand_table(named: &NamedFit<'_>) -> String {
             level
                 .transitions
                 .iter()
-                .map(|it| short(*it).to_string())
+                .map(|probability| short(*probability).to_string())
                 .collect::<Vec<_>>()
                 .join(", ")
         );
@@ -71,13 +71,17 @@ pub fn demand_table(named: &NamedFit<'_>) -> String {
 fn plots(named: &NamedFit<'_>) -> [Plot; 2] {
     let (steps, levels, (unit, seconds)) =
         (&named.data.recording.steps, &named.fit.levels, time_unit(named.data.duration));
-    let peaks = steps
-        .chunks(steps.len().div_ceil(MOST_STEPS))
-        .map(|it| (it[0].0 / seconds, it.iter().map(|it| it.1).max().unwrap_or(0)));
+    let peaks = steps.chunks(steps.len().div_ceil(MOST_STEPS)).map(|stretch| {
+        (stretch[0].0 / seconds, stretch.iter().map(|step| step.1).max().unwrap_or(0))
+    });
     let peaks: Vec<(f64, u32)> =
-        peaks.chain(steps.last().map(|it| (named.data.duration / seconds, it.1))).collect();
+        peaks.chain(steps.last().map(|step| (named.data.duration / seconds, step.1))).collect();
     let nearest = |nodes: u32| {
-        levels.iter().map(|it| it.nodes).min_by_key(|it| it.abs_diff(nodes)).unwrap_or(0)
+        levels
+            .iter()
+            .map(|level| level.nodes)
+            .min_by_key(|level_nodes| level_nodes.abs_diff(nodes))
+            .unwrap_or(0)
     };
     let over_time = |label: &str, colour, stroke, level: &dyn Fn(u32) -> u32| Series {
         label: label.into(),
@@ -85,9 +89,9 @@ fn plots(named: &NamedFit<'_>) -> [Plot; 2] {
         stroke,
         points: peaks.iter().map(|(time, nodes)| (*time, level(*nodes).into())).collect(),
     };
-    let ends = steps.iter().skip(1).map(|it| it.0).chain([named.data.duration]);
+    let ends = steps.iter().skip(1).map(|step| step.0).chain([named.data.duration]);
     let recorded =
-        steps.iter().zip(ends).map(|(it, end)| (it.1, (end - it.0) / named.data.duration));
+        steps.iter().zip(ends).map(|(step, end)| (step.1, (end - step.0) / named.data.duration));
     [
         Plot {
             name: format!("{}-demand", named.name),
@@ -106,7 +110,11 @@ fn plots(named: &NamedFit<'_>) -> [Plot; 2] {
             shape: Shape::Steps { x: "nodes".into(), whole: false },
             series: vec![
                 Series::line("recorded", 0, above(recorded)),
-                Series::line("model", 1, above(levels.iter().map(|it| (it.nodes, it.share)))),
+                Series::line(
+                    "model",
+                    1,
+                    above(levels.iter().map(|level| (level.nodes, level.share))),
+                ),
             ],
         },
     ]
@@ -124,13 +132,13 @@ fn above(shares: impl Iterator<Item = (u32, f64)>) -> Vec<(f64, f64)> {
 
 pub fn fit(all: &[NamedFit<'_>]) -> Report {
     let levels = all.iter().flat_map(|named| {
-        named.fit.levels.iter().map(|it| {
+        named.fit.levels.iter().map(|level| {
             row![
                 &named.name,
-                it.nodes,
-                100.0 * it.share,
-                it.visits as u64,
-                scenario::time(it.dwell)
+                level.nodes,
+                100.0 * level.share,
+                level.visits as u64,
+                scenario::time(level.dwell)
             ]
         })
     });

@@ -42,15 +42,18 @@ pub fn grid(scenario: &Scenario, file: &str, run: &GridRun, seed: u64) -> Report
         notes.push("Accuracy is the free CPUs at the advised site over those at the best site that admits the job.".into());
         notes.push("The paper's formula divides by the free CPUs of the whole grid.".into());
     }
-    notes.extend(run.failover.iter().map(|it| {
-        if it.moved == 0 {
-            return format!("{} was killed, and no other broker served its clients.", it.broker);
+    notes.extend(run.failover.iter().map(|failover| {
+        if failover.moved == 0 {
+            return format!(
+                "{} was killed, and no other broker served its clients.",
+                failover.broker
+            );
         }
         format!(
             "{} was killed. Other brokers took {}, after at most {} ms.",
-            it.broker,
-            counted(it.moved, "client"),
-            figure(it.worst_ms)
+            failover.broker,
+            counted(failover.moved, "client"),
+            figure(failover.worst_ms)
         )
     }));
     let verdict = match run.is_sound() {
@@ -61,10 +64,9 @@ pub fn grid(scenario: &Scenario, file: &str, run: &GridRun, seed: u64) -> Report
             run.lost
         ),
     };
-    let series = run
-        .slices
-        .iter()
-        .map(|it| row![it.time, it.throughput, it.response_ms, it.accuracy, it.utilisation]);
+    let series = run.slices.iter().map(|slice| {
+        row![slice.time, slice.throughput, slice.response_ms, slice.accuracy, slice.utilisation]
+    });
     Report {
         title: scenario::title(scenario, file),
         about,
@@ -82,8 +84,14 @@ pub fn grid(scenario: &Scenario, file: &str, run: &GridRun, seed: u64) -> Report
 }
 
 fn requests(run: &GridRun) -> Table {
-    let line = |name: &str, it: Requests| {
-        row![name, it.requests, it.accuracy, it.paper_accuracy, it.utilisation]
+    let line = |name: &str, requests: Requests| {
+        row![
+            name,
+            requests.requests,
+            requests.accuracy,
+            requests.paper_accuracy,
+            requests.utilisation
+        ]
     };
     let rows = [line("handled by a broker", run.handled), line("all, with fallbacks", run.all)];
     Table::new(
@@ -111,13 +119,13 @@ fn jobs(run: &GridRun) -> Table {
 
 fn brokers(run: &GridRun) -> Table {
     let kilobytes = |bytes: Option<f64>| bytes.map(|bytes| bytes / 1e3);
-    let rows = run.brokers.iter().map(|(name, it)| {
+    let rows = run.brokers.iter().map(|(name, broker)| {
         row![
             name,
-            it.clients,
-            it.requests,
-            kilobytes(it.exchanged_bytes_per_second),
-            kilobytes(it.monitored_bytes_per_second)
+            broker.clients,
+            broker.requests,
+            kilobytes(broker.exchanged_bytes_per_second),
+            kilobytes(broker.monitored_bytes_per_second)
         ]
     });
     Table::new(
@@ -131,8 +139,11 @@ fn brokers(run: &GridRun) -> Table {
 fn plots(run: &GridRun) -> Vec<Plot> {
     let (unit, seconds) = time_unit(run.duration);
     let plot = |title: &str, y, value: fn(&Slice) -> Option<f64>| {
-        let points =
-            run.slices.iter().filter_map(|it| Some((it.time / seconds, value(it)?))).collect();
+        let points = run
+            .slices
+            .iter()
+            .filter_map(|slice| Some((slice.time / seconds, value(slice)?)))
+            .collect();
         Plot {
             name: title.to_lowercase(),
             title: title.into(),
@@ -147,12 +158,12 @@ fn plots(run: &GridRun) -> Vec<Plot> {
         }
     };
     let judged = [
-        plot("Accuracy", "share of the best", |it| it.accuracy),
-        plot("Utilisation", "share of CPUs", |it| Some(it.utilisation)),
+        plot("Accuracy", "share of the best", |slice| slice.accuracy),
+        plot("Utilisation", "share of CPUs", |slice| Some(slice.utilisation)),
     ];
     let timed = [
-        plot("Throughput", "requests a real second", |it| Some(it.throughput)),
-        plot("Response", "mean ms", |it| Some(it.response_ms)),
+        plot("Throughput", "requests a real second", |slice| Some(slice.throughput)),
+        plot("Response", "mean ms", |slice| Some(slice.response_ms)),
     ];
     judged.into_iter().filter(|_| !run.advice_only).chain(timed).collect()
 }

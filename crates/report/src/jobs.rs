@@ -8,9 +8,12 @@ use crate::{Report, counted};
 
 /// `title` says what was decided.
 pub fn placement(title: String, sites: &[v1::Candidate], refusals: &[v1::Shortfall]) -> Report {
-    let sites = sites.iter().map(|it| row![&it.site, &it.address, it.free_cpus, it.capacity_cpus]);
-    let refusals =
-        refusals.iter().map(|it| row![&it.rule, it.sites, format!("{}: {}", it.site, it.detail)]);
+    let sites = sites.iter().map(|candidate| {
+        row![&candidate.site, &candidate.address, candidate.free_cpus, candidate.capacity_cpus]
+    });
+    let refusals = refusals.iter().map(|shortfall| {
+        row![&shortfall.rule, shortfall.sites, format!("{}: {}", shortfall.site, shortfall.detail)]
+    });
     let tables = vec![
         Table::new("sites", "Best first", &["site", "address", "free CPUs", "CPUs"], sites),
         Table::new("refusals", "What refused", &["rule", "sites", "for example"], refusals),
@@ -22,39 +25,46 @@ pub(crate) fn percent(share: f64) -> String {
     format!("{}%", (share * 1e6).round() / 1e4)
 }
 
-fn terms(it: &v1::Agreement) -> Option<String> {
-    let budget = |it: v1::Budget| {
-        format!("{} of {}", percent(it.fraction), format_seconds(it.period_seconds))
+fn terms(agreement: &v1::Agreement) -> Option<String> {
+    let budget = |budget: v1::Budget| {
+        format!("{} of {}", percent(budget.fraction), format_seconds(budget.period_seconds))
     };
-    match it.epoch.zip(it.burst) {
+    match agreement.epoch.zip(agreement.burst) {
         Some((epoch, burst)) => Some(format!("{}, bursts of {}", budget(epoch), budget(burst))),
-        None => (it.kind != "unlimited").then(|| percent(it.share)),
+        None => (agreement.kind != "unlimited").then(|| percent(agreement.share)),
     }
 }
 
 pub fn agreements(sites: &[v1::SiteAgreements]) -> Report {
     let present = |text: &str| (!text.is_empty()).then(|| text.to_owned());
     let agreements = sites.iter().flat_map(|site| {
-        site.agreements.iter().map(|it| {
-            let left = it.lifetime_seconds.map(|seconds| format_seconds(seconds.ceil()));
-            row![&site.site, present(&it.from), &it.to, &it.kind, terms(it), left]
-        })
-    });
-    let standings = sites.iter().flat_map(|site| {
-        site.standings.iter().map(|it| {
-            let hours = |seconds: Option<f64>| seconds.map(|seconds| seconds / 3600.0);
+        site.agreements.iter().map(|agreement| {
+            let left = agreement.lifetime_seconds.map(|seconds| format_seconds(seconds.ceil()));
             row![
                 &site.site,
-                present(&it.via),
-                &it.to,
-                it.used_cpus,
-                it.share_cpus,
-                hours(it.spent_cpu_seconds),
-                hours(it.budget_cpu_seconds)
+                present(&agreement.from),
+                &agreement.to,
+                &agreement.kind,
+                terms(agreement),
+                left
             ]
         })
     });
-    let sum = |of: fn(&v1::SiteAgreements) -> usize| sites.iter().map(of).sum::<usize>();
+    let standings = sites.iter().flat_map(|site| {
+        site.standings.iter().map(|standing| {
+            let hours = |seconds: Option<f64>| seconds.map(|seconds| seconds / 3600.0);
+            row![
+                &site.site,
+                present(&standing.via),
+                &standing.to,
+                standing.used_cpus,
+                standing.share_cpus,
+                hours(standing.spent_cpu_seconds),
+                hours(standing.budget_cpu_seconds)
+            ]
+        })
+    });
+    let sum = |count: fn(&v1::SiteAgreements) -> usize| sites.iter().map(count).sum::<usize>();
     let header = [
         "site",
         "via",
@@ -67,10 +77,10 @@ pub fn agreements(sites: &[v1::SiteAgreements]) -> Report {
     Report {
         title: format!(
             "{} at {}, with {} of {} free.",
-            counted(sum(|it| it.agreements.len()), "agreement"),
+            counted(sum(|site| site.agreements.len()), "agreement"),
             counted(sites.len(), "site"),
-            sum(|it| it.free_cpus as usize),
-            counted(sum(|it| it.capacity_cpus as usize), "CPU")
+            sum(|site| site.free_cpus as usize),
+            counted(sum(|site| site.capacity_cpus as usize), "CPU")
         ),
         tables: vec![
             Table::new(
@@ -87,14 +97,14 @@ pub fn agreements(sites: &[v1::SiteAgreements]) -> Report {
 }
 
 pub(crate) fn brokers(brokers: &[v1::Broker]) -> Table {
-    let rows = brokers.iter().map(|it| {
+    let rows = brokers.iter().map(|broker| {
         row![
-            &it.name,
-            &it.address,
-            it.clients,
-            it.placements_per_second,
-            it.faults,
-            it.suspect.then_some("not answering")
+            &broker.name,
+            &broker.address,
+            broker.clients,
+            broker.placements_per_second,
+            broker.faults,
+            broker.suspect.then_some("not answering")
         ]
     });
     Table::new(

@@ -20,9 +20,9 @@ pub fn auction(file: &str, named: &Named, clearing: &Clearing, payments: &[f64])
         })
     };
     let mut used = vec![0.0; named.resources.len()];
-    won().flat_map(|it| &it.2.units).for_each(|(at, units)| used[*at] += units);
-    let winners = won().map(|(bidder, at, choice)| {
-        row![&named.bidders[bidder], at as u64, choice.value, payments[bidder]]
+    won().flat_map(|winner| &winner.2.units).for_each(|(resource, units)| used[*resource] += units);
+    let winners = won().map(|(bidder, index, choice)| {
+        row![&named.bidders[bidder], index as u64, choice.value, payments[bidder]]
     });
     let resources = named
         .resources
@@ -59,32 +59,33 @@ pub fn auction(file: &str, named: &Named, clearing: &Clearing, payments: &[f64])
 }
 
 fn bid_table<'a>(bids: impl Iterator<Item = &'a v1::Bid>) -> Table {
-    let rows = bids.map(|it| {
-        let bundles = it
+    let rows = bids.map(|bid| {
+        let bundles = bid
             .bundles
             .iter()
             .enumerate()
-            .filter(|(at, _)| it.bundle.is_none_or(|won| won as usize == *at));
+            .filter(|(index, _)| bid.bundle.is_none_or(|won| won as usize == *index));
         let bundles: Vec<String> = bundles
-            .map(|(_, it)| {
-                it.nodes
+            .map(|(_, bundle)| {
+                bundle
+                    .nodes
                     .iter()
                     .map(|(name, nodes)| format!("{name}={nodes}"))
                     .collect::<Vec<_>>()
                     .join(",")
             })
             .collect();
-        let left = (it.seconds_left > 0.0).then(|| format_seconds(it.seconds_left.ceil()));
+        let left = (bid.seconds_left > 0.0).then(|| format_seconds(bid.seconds_left.ceil()));
         row![
-            &it.account,
-            &it.id,
-            &it.workload,
+            &bid.account,
+            &bid.id,
+            &bid.workload,
             bundles.join(" or "),
-            format_seconds(it.seconds),
-            &it.state,
-            it.credits as u64,
+            format_seconds(bid.seconds),
+            &bid.state,
+            bid.credits as u64,
             left,
-            (!it.reason.is_empty()).then_some(it.reason.clone())
+            (!bid.reason.is_empty()).then_some(bid.reason.clone())
         ]
     });
     Table::new(
@@ -116,17 +117,20 @@ pub fn bids(bids: &[v1::Bid]) -> Report {
 
 /// With the latest of the bids and prices.
 pub fn overview(market: &v1::GetMarketResponse, bids: &[v1::Bid]) -> Report {
-    let accounts =
-        market.accounts.iter().map(|(name, it)| row![name, it.balance as u64, it.held as u64]);
-    let offers = market.offers.iter().map(|(name, it)| row![name, it.nodes, it.reserve_price]);
+    let accounts = market
+        .accounts
+        .iter()
+        .map(|(name, account)| row![name, account.balance as u64, account.held as u64]);
+    let offers =
+        market.offers.iter().map(|(name, offer)| row![name, offer.nodes, offer.reserve_price]);
 
-    let prices = market.prices.iter().rev().take(MOST_ROWS).map(|it| {
+    let prices = market.prices.iter().rev().take(MOST_ROWS).map(|price| {
         row![
-            jiff::Timestamp::from_second(it.unix_seconds as i64).ok().map(|it| it.to_string()),
-            &it.pool,
-            it.price,
-            it.offered,
-            it.sold
+            jiff::Timestamp::from_second(price.unix_seconds as i64).ok().map(|run| run.to_string()),
+            &price.pool,
+            price.price,
+            price.offered,
+            price.sold
         ]
     });
     Report {
@@ -157,23 +161,23 @@ pub fn economy(
     findings: &[Finding],
     seed: u64,
 ) -> Report {
-    let case = |it: &Run| if it.over_demand { "over-demand" } else { "under-demand" };
-    let name = |it: &Run| match it.pricing {
+    let case = |run: &Run| if run.over_demand { "over-demand" } else { "under-demand" };
+    let name = |run: &Run| match run.pricing {
         Pricing::Smale => "Smale",
         Pricing::BankOfG => "Bank of G",
         Pricing::Auction => "auctions",
     };
-    let rows = runs.iter().map(|it| {
+    let rows = runs.iter().map(|run| {
         row![
-            case(it),
-            name(it),
-            it.mean_price[0],
-            it.mean_price[1],
-            it.volatility,
-            it.distance,
-            it.consumer_efficiency,
-            it.producer_efficiency[0],
-            it.producer_efficiency[1]
+            case(run),
+            name(run),
+            run.mean_price[0],
+            run.mean_price[1],
+            run.volatility,
+            run.distance,
+            run.consumer_efficiency,
+            run.producer_efficiency[0],
+            run.producer_efficiency[1]
         ]
     });
     let header = [
@@ -187,32 +191,31 @@ pub fn economy(
         "CPU sold",
         "disk sold",
     ];
-    let plot = |it: &Run| {
-        let stride = it.prices.len().div_ceil(MOST_POINTS);
-        let line =
-            |label, at: usize| {
-                Series::line(
-                    label,
-                    at,
-                    it.prices.iter().enumerate().step_by(stride).map(|(step, prices)| {
-                        (step as f64 / f64::from(terms.day_steps), prices[at])
-                    }),
-                )
-            };
-        let file = format!("{}-{}", case(it), name(it).to_lowercase().replace(' ', "-"));
+    let plot = |run: &Run| {
+        let stride = run.prices.len().div_ceil(MOST_POINTS);
+        let line = |label, index: usize| {
+            Series::line(
+                label,
+                index,
+                run.prices.iter().enumerate().step_by(stride).map(|(step, prices)| {
+                    (step as f64 / f64::from(terms.day_steps), prices[index])
+                }),
+            )
+        };
+        let file = format!("{}-{}", case(run), name(run).to_lowercase().replace(' ', "-"));
         Plot {
             name: file,
-            title: format!("{}, in {}", name(it), case(it)),
+            title: format!("{}, in {}", name(run), case(run)),
             y: "price of a slot for a step",
             shape: Shape::Lines { x: "days".into() },
             series: vec![line("CPU", 0), line("disk", 1)],
         }
     };
-    let steps = runs.iter().flat_map(|it| {
-        it.prices
+    let steps = runs.iter().flat_map(|run| {
+        run.prices
             .iter()
             .zip(0_u64..)
-            .map(move |(prices, step)| row![case(it), name(it), step, prices[0], prices[1]])
+            .map(move |(prices, step)| row![case(run), name(run), step, prices[0], prices[1]])
     });
     Report {
         title: title.into(),
@@ -230,9 +233,9 @@ pub fn economy(
                 "findings",
                 "Findings",
                 &["claim", "held", "evidence"],
-                findings
-                    .iter()
-                    .map(|it| row![it.claim, if it.held { "yes" } else { "no" }, &it.evidence]),
+                findings.iter().map(|finding| {
+                    row![finding.claim, if finding.held { "yes" } else { "no" }, &finding.evidence]
+                }),
             ),
         ],
         plots: runs.iter().map(plot).collect(),

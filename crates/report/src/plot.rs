@@ -165,13 +165,13 @@ impl Plot {
         mesh.x_labels(if x_title.is_empty() { 0 } else { 10 }).x_label_formatter(&x_tick);
         mesh.x_desc(x_title).y_desc(self.y).draw()?;
 
-        for (at, series) in self.series.iter().enumerate() {
+        for (index, series) in self.series.iter().enumerate() {
             let steps = series.points.windows(2).flat_map(|pair| [pair[0], (pair[1].0, pair[0].1)]);
             let mut steps: Vec<_> = steps.chain(series.points.last().copied()).collect();
             steps.dedup();
             let bar = |(group, (_, y)): (usize, &(f64, f64))| {
                 let width = 0.7 / self.series.len() as f64;
-                let left = group as f64 + 0.15 + width * at as f64;
+                let left = group as f64 + 0.15 + width * index as f64;
                 Rectangle::new([(left, 0.0), (left + 0.92 * width, *y)], series.colour.filled())
             };
             match (&self.shape, series.stroke) {
@@ -180,7 +180,7 @@ impl Plot {
                     series
                         .points
                         .iter()
-                        .map(|at| Circle::new(*at, 6, series.colour.stroke_width(2))),
+                        .map(|point| Circle::new(*point, 6, series.colour.stroke_width(2))),
                 ),
                 (Shape::Lines { .. }, _) => {
                     let dot = if series.points.len() > 40 { 0 } else { 3 };
@@ -207,8 +207,8 @@ impl Plot {
             use plotters::style::text_anchor::{HPos, Pos, VPos};
             let style = TextStyle::from(FONT.into_font()).pos(Pos::new(HPos::Center, VPos::Top));
             let room = (WIDTH as usize / 8 / groups.len().max(1)).max(4);
-            for (at, group) in groups.iter().enumerate() {
-                let (x, y) = chart.backend_coord(&(at as f64 + 0.5, bottom));
+            for (index, group) in groups.iter().enumerate() {
+                let (x, y) = chart.backend_coord(&(index as f64 + 0.5, bottom));
                 area.draw_text(&group.chars().take(room).collect::<String>(), &style, (x, y + 10))?;
             }
         }
@@ -225,7 +225,7 @@ impl Plot {
         for (series, x, y) in self.legend() {
             let half = [(Stroke::Filled, 5), (Stroke::Thick, 2)]
                 .iter()
-                .find(|it| it.0 == series.stroke)
+                .find(|entry| entry.0 == series.stroke)
                 .map_or(1, |(_, half)| *half);
             match series.stroke {
                 Stroke::Rings => {

@@ -43,8 +43,11 @@ pub fn prediction(scenario: &Scenario, file: &str, prediction: &Prediction, seed
     about.extend(
         prediction.why_simulated.as_ref().map(|why| format!("It is not solved exactly: {why}.")),
     );
-    about.extend(scenario.recordings.as_ref().map(|it| {
-        format!("The figures are means over {} of recorded load.", format_seconds(it.duration))
+    about.extend(scenario.recordings.as_ref().map(|recordings| {
+        format!(
+            "The figures are means over {} of recorded load.",
+            format_seconds(recordings.duration)
+        )
     }));
     about.extend(prediction.closed_classes.filter(|classes| *classes > 1).map(|classes| {
         format!("Chance leads it into one of {classes} long runs for good. The figures weigh each by its odds.")
@@ -69,13 +72,13 @@ pub fn prediction(scenario: &Scenario, file: &str, prediction: &Prediction, seed
         .into_iter()
         .chain(prediction.coalescing.iter().flat_map(coalescing))
         .chain(crate::sized::figures(&[("", &prediction.figures)]))
-        .filter(|it| !it.rows.is_empty())
+        .filter(|table| !table.rows.is_empty())
         .collect(),
         plots: vec![costs_by_site(prediction), distribution(prediction)],
         notes: prediction
             .coalescing
             .iter()
-            .filter(|it| it.inconsistent_states == Some(Vec::new()))
+            .filter(|coalescing| coalescing.inconsistent_states == Some(Vec::new()))
             .map(|_| "The members of each merged state lead to like costs.".into())
             .collect(),
         series: vec![Table::new(
@@ -90,14 +93,14 @@ pub fn prediction(scenario: &Scenario, file: &str, prediction: &Prediction, seed
 
 fn coalescing(left: &Coalescing) -> [Table; 3] {
     let states = |name, caption, states: &[ImportantState]| {
-        let rows = states.iter().map(|it| {
+        let rows = states.iter().map(|state| {
             let short: Vec<String> =
-                it.short.iter().map(|(name, nodes)| format!("{name} {nodes:.1}")).collect();
+                state.short.iter().map(|(name, nodes)| format!("{name} {nodes:.1}")).collect();
             row![
-                100.0 * it.share,
-                it.cost,
-                it.next_cost.map(|it| it[0]),
-                it.next_cost.map(|it| it[1]),
+                100.0 * state.share,
+                state.cost,
+                state.next_cost.map(|range| range[0]),
+                state.next_cost.map(|range| range[1]),
                 short.join(", ")
             ]
         });
@@ -128,17 +131,18 @@ impl Report {
     /// Adds how the total answers to each change.
     #[must_use]
     pub fn with_sensitivity(mut self, total: f64, changes: &[Sensitivity]) -> Self {
-        let share =
-            |it: &Sensitivity| if total > 0.0 { 100.0 * it.difference.total / total } else { 0.0 };
-        let rows = changes.iter().map(|it| {
-            let [low, high] = doubtful(it.difference.interval);
+        let share = |change: &Sensitivity| {
+            if total > 0.0 { 100.0 * change.difference.total / total } else { 0.0 }
+        };
+        let rows = changes.iter().map(|change| {
+            let [low, high] = doubtful(change.difference.interval);
             row![
-                &it.change,
-                it.difference.total,
+                &change.change,
+                change.difference.total,
                 low,
                 high,
-                share(it),
-                if it.reused { "priced again" } else { "solved again" }
+                share(change),
+                if change.reused { "priced again" } else { "solved again" }
             ]
         });
         self.tables.push(
@@ -150,8 +154,9 @@ impl Report {
             )
             .tidy(),
         );
-        let short = |it: &Sensitivity| {
-            it.change
+        let short = |change: &Sensitivity| {
+            change
+                .change
                 .replace("one more node at", "+1")
                 .replace("/default", "")
                 .replace("10% more", "+")
@@ -176,36 +181,38 @@ pub(crate) fn doubtful([low, high]: [f64; 2]) -> [Option<f64>; 2] {
 
 fn costs(prediction: &Prediction) -> Table {
     let rows = with_total(&prediction.figures.costs, prediction).into_iter().map(|(cost, mean)| {
-        let interval =
-            prediction.intervals.filter(|it| it.total[0] < it.total[1]).map(|it| match cost {
-                "violation" => it.violation,
-                "remote" => it.remote,
-                "reallocation" => it.reallocation,
-                "operating" => it.operating,
-                "extra" => it.extra,
-                _ => it.total,
+        let interval = prediction
+            .intervals
+            .filter(|intervals| intervals.total[0] < intervals.total[1])
+            .map(|intervals| match cost {
+                "violation" => intervals.violation,
+                "remote" => intervals.remote,
+                "reallocation" => intervals.reallocation,
+                "operating" => intervals.operating,
+                "extra" => intervals.extra,
+                _ => intervals.total,
             });
-        row![cost, mean, interval.map(|it| it[0]), interval.map(|it| it[1])]
+        row![cost, mean, interval.map(|range| range[0]), interval.map(|range| range[1])]
     });
     Table::new("costs", "Cost per second", &["cost", "mean", "95% low", "95% high"], rows).tidy()
 }
 
 pub(crate) fn sites(prediction: &Prediction) -> Table {
-    let rows = prediction.figures.sites.iter().map(|(name, it)| {
-        let Costs { violation, remote, reallocation, total, .. } = it.costs;
+    let rows = prediction.figures.sites.iter().map(|(name, site)| {
+        let Costs { violation, remote, reallocation, total, .. } = site.costs;
         let all = prediction.figures.costs;
         row![
             name,
             violation,
             remote,
             reallocation,
-            (all.operating > 0.0).then_some(it.costs.operating),
-            (all.extra > 0.0).then_some(it.costs.extra),
+            (all.operating > 0.0).then_some(site.costs.operating),
+            (all.extra > 0.0).then_some(site.costs.extra),
             total,
-            it.alone,
-            it.saving,
-            it.lent,
-            it.borrowed
+            site.alone,
+            site.saving,
+            site.lent,
+            site.borrowed
         ]
     });
     let header =
@@ -215,14 +222,14 @@ pub(crate) fn sites(prediction: &Prediction) -> Table {
 }
 
 fn workloads(prediction: &Prediction) -> Table {
-    let rows = prediction.figures.workloads.iter().map(|(name, it)| {
+    let rows = prediction.figures.workloads.iter().map(|(name, workload)| {
         row![
             name,
-            it.costs.total,
-            it.short,
-            it.borrowed,
-            it.local_moves * 3600.0,
-            it.remote_moves * 3600.0
+            workload.costs.total,
+            workload.short,
+            workload.borrowed,
+            workload.local_moves * 3600.0,
+            workload.remote_moves * 3600.0
         ]
     });
     let header =

@@ -28,15 +28,20 @@ pub(crate) fn time(time: Time) -> String {
 
 /// The keys that differ from their defaults.
 fn policy(policy: &Policy, usual: &Policy) -> String {
-    let [ours, usual] = [policy, usual].map(|it| serde_json::to_value(it).unwrap_or_default());
+    let [ours, usual] =
+        [policy, usual].map(|policy| serde_json::to_value(policy).unwrap_or_default());
     let changed =
         ours.as_object().into_iter().flatten().filter(|(key, value)| usual[key] != **value);
     let describe =
         |(key, value): (&String, &serde_json::Value)| match (key.as_str(), &policy.under_load) {
             ("lease", _) => format!("lease = {}", time(policy.lease)),
             ("cycle", _) => format!("cycle = {}", time(policy.cycle)),
-            ("under_load", Some(it)) => {
-                format!("above a load of {}: ({})", it.above, self::policy(&it.policy, policy))
+            ("under_load", Some(switch)) => {
+                format!(
+                    "above a load of {}: ({})",
+                    switch.above,
+                    self::policy(&switch.policy, policy)
+                )
             }
             _ => format!(
                 "{key} = {}",
@@ -50,8 +55,8 @@ fn policy(policy: &Policy, usual: &Policy) -> String {
 fn demand(name: &str, demand: &Demand) -> String {
     match demand {
         Demand::Levels(levels) => {
-            let [low, high] =
-                [levels.nodes.iter().min(), levels.nodes.iter().max()].map(|it| *it.unwrap_or(&0));
+            let [low, high] = [levels.nodes.iter().min(), levels.nodes.iter().max()]
+                .map(|nodes| *nodes.unwrap_or(&0));
             format!("{name}: {low} to {high} nodes, in {}", counted(levels.nodes.len(), "level"))
         }
         Demand::Trace(trace) => format!("{name}: {}, at {} per node", trace.trace, trace.per_node),
@@ -94,8 +99,9 @@ pub fn scenario(scenario: &Scenario, file: &str) -> Report {
     let pools =
         scenario.sites.iter().flat_map(|site| site.pools.iter().map(move |pool| (site, pool)));
     let pools = pools.map(|(site, pool)| {
-        let failures =
-            pool.failures.map(|it| format!("up {}, down {}", time(it.up), time(it.down)));
+        let failures = pool
+            .failures
+            .map(|failures| format!("up {}, down {}", time(failures.up), time(failures.down)));
         let hooks = &pool.hooks;
         let hooks = [
             &hooks.release,
@@ -111,7 +117,7 @@ pub fn scenario(scenario: &Scenario, file: &str) -> Report {
             .into_iter()
             .zip(["release", "assign", "check", "adopt", "attach", "detach", "create", "destroy"]);
         let hooks: Vec<&str> =
-            hooks.filter(|(command, _)| command.is_some()).map(|it| it.1).collect();
+            hooks.filter(|(command, _)| command.is_some()).map(|hook| hook.1).collect();
         let hooks = (!hooks.is_empty()).then(|| hooks.join(", "));
         row![
             &site.name,
@@ -122,8 +128,10 @@ pub fn scenario(scenario: &Scenario, file: &str) -> Report {
             hooks
         ]
     });
-    let workloads =
-        scenario.sites.iter().flat_map(|site| site.workloads.iter().map(move |it| (site, it)));
+    let workloads = scenario
+        .sites
+        .iter()
+        .flat_map(|site| site.workloads.iter().map(move |workload| (site, workload)));
     let workloads = workloads.map(|(site, workload)| {
         let model = workload
             .demand
@@ -134,16 +142,16 @@ pub fn scenario(scenario: &Scenario, file: &str) -> Report {
                 "a queue of 1 to {} nodes{}",
                 queue.max,
                 model
-                    .map(|it| format!(
+                    .map(|description| format!(
                         "; jobs from {}",
-                        it.replace(" nodes", "").replace("per node", "per job")
+                        description.replace(" nodes", "").replace("per node", "per job")
                     ))
                     .unwrap_or_default()
             )),
-            (_, Some(it)) => Some(format!(
+            (_, Some(quorum)) => Some(format!(
                 "a quorum for {}, at {}",
-                counted(it.tasks.len(), "task"),
-                it.sites.as_ref().map_or("any site".into(), |it| it.join(", "))
+                counted(quorum.tasks.len(), "task"),
+                quorum.sites.as_ref().map_or("any site".into(), |sites| sites.join(", "))
             )),
             _ => model,
         };
@@ -151,17 +159,18 @@ pub fn scenario(scenario: &Scenario, file: &str) -> Report {
         row![name, &workload.pool, workload.priority, workload.penalty, model]
     });
     let traces = scenario.recordings.iter().flat_map(|recordings| &recordings.traces);
-    let traces = traces.map(|(name, it)| {
+    let traces = traces.map(|(name, recording)| {
         row![
             name,
-            it.first.to_string(),
-            it.last.to_string(),
-            it.rows as u64,
-            it.mean_nodes,
-            it.peak_nodes
+            recording.first.to_string(),
+            recording.last.to_string(),
+            recording.rows as u64,
+            recording.mean_nodes,
+            recording.peak_nodes
         ]
     });
-    let (costs, lasts) = (&scenario.costs, scenario.recordings.as_ref().map(|it| it.duration));
+    let (costs, lasts) =
+        (&scenario.costs, scenario.recordings.as_ref().map(|recordings| recordings.duration));
     let mut notes = vec![format!(
         "A borrowed node costs {} a second. A move takes {} at home and {} elsewhere.",
         crate::table::figure(costs.remote_node),

@@ -17,16 +17,18 @@ const MOST_LISTED: usize = 40;
 pub(crate) fn figures(all: &[(&str, &Figures)]) -> [Table; 2] {
     let each = || {
         all[0].1.workloads.keys().flat_map(|name| {
-            all.iter().map(move |(kind, it)| {
-                (name, (all.len() > 1).then_some(*kind), &it.workloads[name])
+            all.iter().map(move |(kind, figures)| {
+                (name, (all.len() > 1).then_some(*kind), &figures.workloads[name])
             })
         })
     };
-    let queues = each().filter_map(|(name, kind, it)| {
-        it.queue.map(|it| row![name, kind, it.utility, it.capacity, it.run, it.late, it.lost])
+    let queues = each().filter_map(|(name, kind, workload)| {
+        workload.queue.map(|queue| {
+            row![name, kind, queue.utility, queue.capacity, queue.run, queue.late, queue.lost]
+        })
     });
-    let jobs = each().filter_map(|(name, kind, it)| {
-        it.job.map(|it| row![name, kind, 3600.0 * it.steps, 3600.0 * it.replacements])
+    let jobs = each().filter_map(|(name, kind, workload)| {
+        workload.job.map(|job| row![name, kind, 3600.0 * job.steps, 3600.0 * job.replacements])
     });
     [
         Table::new(
@@ -48,11 +50,11 @@ pub(crate) fn figures(all: &[(&str, &Figures)]) -> [Table; 2] {
 
 fn over_periods(periods: &[Period], value: impl Fn(&Period) -> f64) -> Vec<(f64, f64)> {
     let stride = periods.len().div_ceil(MOST_POINTS).max(1);
-    let means = periods.chunks(stride).enumerate().map(|(at, it)| {
-        ((at * stride) as f64, it.iter().map(&value).sum::<f64>() / it.len() as f64)
+    let means = periods.chunks(stride).enumerate().map(|(index, stretch)| {
+        ((index * stride) as f64, stretch.iter().map(&value).sum::<f64>() / stretch.len() as f64)
     });
     let mut points: Vec<_> = means.collect();
-    points.extend(points.last().map(|it| (periods.len() as f64, it.1)));
+    points.extend(points.last().map(|point| (periods.len() as f64, point.1)));
     points
 }
 
@@ -64,7 +66,7 @@ fn rivals<'a>(
     let best = yardsticks
         .best_plan
         .iter()
-        .map(|it| ("best plan in hindsight".to_owned(), &it.periods[..]));
+        .map(|plan| ("best plan in hindsight".to_owned(), &plan.periods[..]));
     best.chain([
         (controller.0.to_owned(), controller.1),
         (format!("best fixed capacity ({})", yardsticks.fixed_capacity), &yardsticks.fixed.periods),
@@ -77,17 +79,18 @@ fn rivals<'a>(
 }
 
 fn add_queue(report: &mut Report, name: &str, rivals: &[(String, &[Period])]) {
-    let sum = |periods: &[Period], of: fn(&Period) -> f64| periods.iter().map(of).sum::<f64>();
-    let (first, file) = (sum(rivals[0].1, |it| it.utility), name.replace('/', "-"));
-    let rows = rivals.iter().map(|(rival, it)| {
-        let utility = sum(it, |it| it.utility);
+    let sum =
+        |periods: &[Period], figure: fn(&Period) -> f64| periods.iter().map(figure).sum::<f64>();
+    let (first, file) = (sum(rivals[0].1, |period| period.utility), name.replace('/', "-"));
+    let rows = rivals.iter().map(|(rival, periods)| {
+        let utility = sum(periods, |period| period.utility);
         row![
             rival,
             utility,
             (first > 0.0).then(|| 100.0 * utility / first),
-            sum(it, |it| it.capacity.into()) / it.len().max(1) as f64,
-            sum(it, |it| it.run as f64) as u64,
-            sum(it, |it| it.lost as f64) as u64
+            sum(periods, |period| period.capacity.into()) / periods.len().max(1) as f64,
+            sum(periods, |period| period.run as f64) as u64,
+            sum(periods, |period| period.lost as f64) as u64
         ]
     });
     let header = ["plan", "utility", "% of the first", "mean nodes", "jobs run", "jobs lost"];
@@ -108,25 +111,24 @@ fn add_queue(report: &mut Report, name: &str, rivals: &[(String, &[Period])]) {
         series,
     };
     let lines = |count: usize, value: fn(&Period) -> f64| {
-        rivals
-            .iter()
-            .take(count)
-            .enumerate()
-            .map(move |(at, (rival, it))| Series::line(rival, at, over_periods(it, value)))
+        rivals.iter().take(count).enumerate().map(move |(colour, (rival, periods))| {
+            Series::line(rival, colour, over_periods(periods, value))
+        })
     };
     let jobs = Series {
         label: "new jobs".into(),
         colour: GREY,
         stroke: Stroke::Filled,
-        points: over_periods(rivals[0].1, |it| it.arrivals as f64),
+        points: over_periods(rivals[0].1, |period| period.arrivals as f64),
     };
-    let so_far = rivals.iter().enumerate().map(|(at, (rival, it))| {
-        let sums =
-            it.iter().scan(0.0, |sum, it| Some(*sum + it.utility).inspect(|new| *sum = *new));
+    let so_far = rivals.iter().enumerate().map(|(colour, (rival, periods))| {
+        let sums = periods
+            .iter()
+            .scan(0.0, |sum, period| Some(*sum + period.utility).inspect(|new| *sum = *new));
         Series::line(
             rival,
-            at,
-            (1..).map(f64::from).zip(sums).step_by(it.len().div_ceil(MOST_POINTS).max(1)),
+            colour,
+            (1..).map(f64::from).zip(sums).step_by(periods.len().div_ceil(MOST_POINTS).max(1)),
         )
     });
     report.plots.extend([
@@ -134,9 +136,14 @@ fn add_queue(report: &mut Report, name: &str, rivals: &[(String, &[Period])]) {
             "capacity",
             "capacity",
             "nodes or jobs",
-            [jobs].into_iter().chain(lines(2, |it| it.capacity.into())).collect(),
+            [jobs].into_iter().chain(lines(2, |period| period.capacity.into())).collect(),
         ),
-        plot("waiting", "jobs left waiting", "jobs", lines(2, |it| it.waiting as f64).collect()),
+        plot(
+            "waiting",
+            "jobs left waiting",
+            "jobs",
+            lines(2, |period| period.waiting as f64).collect(),
+        ),
         plot("utility", "utility so far", "utility", so_far.collect()),
     ]);
 }
@@ -147,9 +154,18 @@ pub fn capacity(
     controller: &Outcome,
     yardsticks: &Yardsticks,
 ) -> Report {
-    let plan = yardsticks.best_plan.iter().flat_map(|it| &it.periods);
-    let rows = plan.zip(1_u64..).map(|(it, at)| {
-        row![at, it.arrivals, it.capacity, it.run, it.waiting, it.late, it.lost, it.utility]
+    let plan = yardsticks.best_plan.iter().flat_map(|plan| &plan.periods);
+    let rows = plan.zip(1_u64..).map(|(period, number)| {
+        row![
+            number,
+            period.arrivals,
+            period.capacity,
+            period.run,
+            period.waiting,
+            period.late,
+            period.lost,
+            period.utility
+        ]
     });
     let plan = Table::new(
         "plan",
@@ -180,36 +196,39 @@ pub fn capacity(
 fn add_job(report: &mut Report, name: &str, run: &JobRun) {
     let both: Vec<(&str, &JobRun)> = [("as configured", run)]
         .into_iter()
-        .chain(run.without_reconfiguration.as_deref().map(|it| ("without reconfiguration", it)))
+        .chain(
+            run.without_reconfiguration
+                .as_deref()
+                .map(|baseline| ("without reconfiguration", baseline)),
+        )
         .collect();
-    let rows = run
-        .placements
-        .iter()
-        .take(MOST_LISTED)
-        .map(|it| row![it.number, format_seconds(it.start.round()), it.nodes.join(", ")]);
+    let rows =
+        run.placements.iter().take(MOST_LISTED).map(|step| {
+            row![step.number, format_seconds(step.start.round()), step.nodes.join(", ")]
+        });
     report.tables.push(Table::new(
         "placements",
         &format!("Where the tasks of {name} ran"),
         &["from step", "at", "nodes"],
         rows,
     ));
-    report.notes.extend(both.iter().map(|(how, it)| match it.finished_after {
+    report.notes.extend(both.iter().map(|(how, job)| match job.finished_after {
         Some(seconds) => format!("The job of {name}, {how}, finished after {} s.", figure(seconds)),
         None => format!(
             "The job of {name}, {how}, had done {} when the run ended.",
-            counted(it.steps.len(), "step")
+            counted(job.steps.len(), "step")
         ),
     }));
-    let first_job = |it: &JobRun| {
-        it.steps
+    let first_job = |job: &JobRun| {
+        job.steps
             .iter()
-            .take_while(|step| it.finished_after.is_none_or(|end| step.end <= end))
+            .take_while(|step| job.finished_after.is_none_or(|end| step.end <= end))
             .cloned()
             .collect::<Vec<_>>()
     };
     let (unit, seconds) = time_unit(
         both.iter()
-            .filter_map(|it| first_job(it.1).last().map(|step| step.end))
+            .filter_map(|entry| first_job(entry.1).last().map(|step| step.end))
             .fold(0.0, f64::max),
     );
     let plot = |what: &str,
@@ -224,15 +243,17 @@ fn add_job(report: &mut Report, name: &str, run: &JobRun) {
         series: both
             .iter()
             .enumerate()
-            .map(|(at, (how, it))| Series::line(*how, at, first_job(it).iter().map(point)))
+            .map(|(colour, (how, job))| {
+                Series::line(*how, colour, first_job(job).iter().map(point))
+            })
             .collect(),
     };
     report.plots.extend([
-        plot("steps", "the time of each step", "step", "seconds", &|it| {
-            (it.number as f64, it.end - it.start)
+        plot("steps", "the time of each step", "step", "seconds", &|step| {
+            (step.number as f64, step.end - step.start)
         }),
-        plot("progress", "progress", unit, "steps done", &|it| {
-            (it.end / seconds, it.number as f64)
+        plot("progress", "progress", unit, "steps done", &|step| {
+            (step.end / seconds, step.number as f64)
         }),
     ]);
 }
@@ -246,12 +267,16 @@ pub(crate) fn with_runs(mut report: Report, run: &Validation) -> Report {
             ("measured", &run.measured),
         ])
         .into_iter()
-        .filter(|it| !it.rows.is_empty()),
+        .filter(|table| !table.rows.is_empty()),
     );
-    run.queues.iter().for_each(|(name, it)| {
-        add_queue(&mut report, name, &rivals(("live controller", &it.periods), &it.yardsticks))
+    run.queues.iter().for_each(|(name, queue)| {
+        add_queue(
+            &mut report,
+            name,
+            &rivals(("live controller", &queue.periods), &queue.yardsticks),
+        )
     });
-    run.jobs.iter().for_each(|(name, it)| add_job(&mut report, name, it));
+    run.jobs.iter().for_each(|(name, job)| add_job(&mut report, name, job));
     report.plots.extend(rest);
     report
 }

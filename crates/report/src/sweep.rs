@@ -27,35 +27,35 @@ pub fn table(axes: &[Axis], rows: &[Row], live: bool) -> Table {
         .into_iter()
         .filter(|_| live),
     );
-    let cells = |it: &Row| {
+    let cells = |row: &Row| {
         let mut cells: Vec<Cell> = axes
             .iter()
-            .zip(Axis::point(axes, it.point))
-            .map(|(axis, at)| Cell::from(&axis.values[at]))
+            .zip(Axis::point(axes, row.point))
+            .map(|(axis, value)| Cell::from(&axis.values[value]))
             .collect();
         let mean = |total: f64, interval| {
             [Some(total)].into_iter().chain(doubtful(interval)).map(Cell::from)
         };
         cells.extend(
-            it.costs
+            row.costs
                 .parts()
                 .into_iter()
                 .map(|(_, cost)| cost.into())
-                .chain(mean(it.costs.total, it.interval)),
+                .chain(mean(row.costs.total, row.interval)),
         );
         cells.extend(row![
-            it.p95,
-            it.p99,
-            it.worst,
-            it.sites.values().map(|site| site.alone).sum::<Option<f64>>(),
-            it.states.map(|it| it as u64),
-            it.seconds
+            row.p95,
+            row.p99,
+            row.worst,
+            row.sites.values().map(|site| site.alone).sum::<Option<f64>>(),
+            row.states.map(|states| states as u64),
+            row.seconds
         ]);
-        for live in it.live.iter() {
+        for live in row.live.iter() {
             cells.extend(
                 [live.replayed, live.measured]
                     .into_iter()
-                    .flat_map(|it| mean(it.total, it.interval))
+                    .flat_map(|total| mean(total.total, total.interval))
                     .chain([(live.passed as u64).into()]),
             );
         }
@@ -97,7 +97,7 @@ impl Plotter<'_> {
         };
         let shape =
             if *is_numeric { Shape::Lines { x: along.key.clone() } } else { Shape::Bars(groups()) };
-        let is_telling = series.iter().flat_map(|it| &it.points).any(|(_, y)| *y != 0.0);
+        let is_telling = series.iter().flat_map(|line| &line.points).any(|(_, y)| *y != 0.0);
         is_telling.then(|| Plot {
             name: name.into(),
             title: title.into(),
@@ -116,72 +116,73 @@ pub fn report(title: String, axes: &[Axis], rows: &[Row], relative: bool, seed: 
         "total",
         if live { "Total: lines are predicted, and rings measured" } else { "Total" },
         cost,
-        |it| Some(it.costs.total),
+        |row| Some(row.costs.total),
     );
     let measured =
-        plotter.plot("measured", "Total, as measured", cost, |it| Some(it.live?.measured.total));
+        plotter.plot("measured", "Total, as measured", cost, |row| Some(row.live?.measured.total));
     for (total, measured) in total.iter_mut().zip(&measured).filter(|_| curves.is_numeric) {
-        total.series.extend(measured.series.iter().map(|it| Series {
+        total.series.extend(measured.series.iter().map(|line| Series {
             label: String::new(),
             stroke: Stroke::Rings,
-            ..it.clone()
+            ..line.clone()
         }));
     }
-    let is_coalesced = |it: &Row| it.engine == Engine::Coalesced;
+    let is_coalesced = |row: &Row| row.engine == Engine::Coalesced;
     let timed = rows.iter().any(is_coalesced);
     let mut plots = vec![
         total,
         measured.filter(|_| !curves.is_numeric),
-        plotter.plot("violation", "Violation", cost, |it| Some(it.costs.violation)),
-        plotter.plot("remote", "Remote", cost, |it| Some(it.costs.remote)),
-        plotter.plot("reallocation", "Reallocation", cost, |it| Some(it.costs.reallocation)),
-        plotter.plot("p99", "The rate that is passed for 1% of the time", cost, |it| Some(it.p99)),
-        plotter.plot("states", "States solved", "states", |it| {
-            it.states.filter(|_| timed).map(|it| it as f64)
+        plotter.plot("violation", "Violation", cost, |row| Some(row.costs.violation)),
+        plotter.plot("remote", "Remote", cost, |row| Some(row.costs.remote)),
+        plotter.plot("reallocation", "Reallocation", cost, |row| Some(row.costs.reallocation)),
+        plotter
+            .plot("p99", "The rate that is passed for 1% of the time", cost, |row| Some(row.p99)),
+        plotter.plot("states", "States solved", "states", |row| {
+            row.states.filter(|_| timed).map(|states| states as f64)
         }),
-        plotter.plot("seconds", "Time to predict", "seconds", |it| timed.then_some(it.seconds)),
+        plotter.plot("seconds", "Time to predict", "seconds", |row| timed.then_some(row.seconds)),
     ];
-    for site in rows.iter().take(1).flat_map(|it| it.sites.keys()).take(MOST_SERIES) {
+    for site in rows.iter().take(1).flat_map(|row| row.sites.keys()).take(MOST_SERIES) {
         plots.push(plotter.plot(
             &format!("site-{site}"),
             &format!("Total at {site}"),
             cost,
-            |it| Some(it.sites.get(site)?.costs.total),
+            |row| Some(row.sites.get(site)?.costs.total),
         ));
     }
     let whole = table(axes, rows, live);
     let unused = |title: &str, cost: fn(&Costs) -> f64| {
-        rows.iter().all(|it| cost(&it.costs) == 0.0).then_some(title.to_owned())
+        rows.iter().all(|row| cost(&row.costs) == 0.0).then_some(title.to_owned())
     };
     let hidden = [
-        unused("operating", |it| it.operating),
-        unused("extra", |it| it.extra),
+        unused("operating", |costs| costs.operating),
+        unused("extra", |costs| costs.extra),
         Some("p95".into()),
         Some("worst".into()),
         (!timed).then(|| "seconds".into()),
     ];
     let mut shown = Table { name: "summary", ..whole.clone() };
-    for at in (axes.len()..shown.header.len())
-        .filter(|at| hidden.contains(&Some(whole.header[*at].clone())))
+    for column in (axes.len()..shown.header.len())
+        .filter(|column| hidden.contains(&Some(whole.header[*column].clone())))
     {
-        shown.rows.iter_mut().for_each(|row| row[at] = Cell::Empty);
+        shown.rows.iter_mut().for_each(|row| row[column] = Cell::Empty);
     }
-    let crossing = |it: Crossing| {
+    let crossing = |crossing: Crossing| {
         format!(
             "At {} = {}, {} stops being cheaper than {}.",
-            it.key,
-            figure(it.at),
-            it.cheaper_below,
-            it.cheaper_above
+            crossing.key,
+            figure(crossing.at),
+            crossing.cheaper_below,
+            crossing.cheaper_above
         )
     };
-    let cheapest = rows.iter().min_by(|a, b| a.costs.total.total_cmp(&b.costs.total)).map(|it| {
+    let cheapest = rows.iter().min_by(|a, b| a.costs.total.total_cmp(&b.costs.total)).map(|row| {
         let settings: Vec<String> = axes
             .iter()
-            .zip(Axis::point(axes, it.point))
-            .map(|(axis, at)| axis.setting(at))
+            .zip(Axis::point(axes, row.point))
+            .map(|(axis, value)| axis.setting(value))
             .collect();
-        format!("The cheapest is {}, at {}.", settings.join(" "), figure(it.costs.total))
+        format!("The cheapest is {}, at {}.", settings.join(" "), figure(row.costs.total))
     });
     let left_out = (curves.all.len() > MOST_SERIES)
         .then(|| format!("The plots have the first {MOST_SERIES} of {} curves.", curves.all.len()));

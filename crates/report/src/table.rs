@@ -155,9 +155,9 @@ impl fmt::Display for Table {
             .load_style(comfy_table::presets::NOTHING)
             .set_header(&self.header)
             .add_rows(self.shown());
-        for (at, column) in table.column_iter_mut().enumerate() {
+        for (index, column) in table.column_iter_mut().enumerate() {
             column.set_padding((2, 0));
-            if self.is_numeric(at) {
+            if self.is_numeric(index) {
                 column.set_cell_alignment(CellAlignment::Right);
             }
         }

@@ -12,9 +12,11 @@ use crate::{Report, counted, scenario};
 pub fn validation(scenario: &Scenario, file: &str, run: &Validation, seed: u64) -> Report {
     let sites = scenario.sites.iter();
     let names: Vec<String> = sites
-        .flat_map(|site| site.workloads.iter().map(|it| format!("{}/{}", site.name, it.name)))
+        .flat_map(|site| {
+            site.workloads.iter().map(|workload| format!("{}/{}", site.name, workload.name))
+        })
         .collect();
-    let timelines = names.iter().enumerate().flat_map(|(at, name)| timelines(run, at, name));
+    let timelines = names.iter().enumerate().flat_map(|(index, name)| timelines(run, index, name));
     let (duration, events) = (format_seconds(run.duration), counted(run.events, "event"));
     let report = Report {
         title: scenario::title(scenario, file),
@@ -37,9 +39,10 @@ pub fn validation(scenario: &Scenario, file: &str, run: &Validation, seed: u64) 
 
 fn costs(run: &Validation) -> Table {
     let [predicted, replayed, measured] = [&run.predicted.figures, &run.replayed, &run.measured]
-        .map(|it| with_total(&it.costs, &run.predicted));
-    let rows = (0..predicted.len())
-        .map(|at| row![predicted[at].0, predicted[at].1, replayed[at].1, measured[at].1]);
+        .map(|figures| with_total(&figures.costs, &run.predicted));
+    let rows = (0..predicted.len()).map(|index| {
+        row![predicted[index].0, predicted[index].1, replayed[index].1, measured[index].1]
+    });
     Table::new("costs", "Cost per second", &["cost", "predicted", "replayed", "measured"], rows)
 }
 
@@ -62,12 +65,12 @@ fn workloads(run: &Validation) -> Table {
 }
 
 fn faults(run: &Validation) -> Option<Table> {
-    let line = |it: &Fault| {
+    let line = |fault: &Fault| {
         row![
-            it.kind.to_string(),
-            &it.service,
-            format_seconds(it.at),
-            format_seconds(it.end(run.duration))
+            fault.kind.to_string(),
+            &fault.service,
+            format_seconds(fault.at),
+            format_seconds(fault.end(run.duration))
         ]
     };
     Some(Table::new(
@@ -131,11 +134,11 @@ fn verdict(run: &Validation) -> Vec<String> {
 }
 
 fn side_by_side(run: &Validation) -> Plot {
-    let bars = |label, colour, of: &Figures| {
+    let bars = |label, colour, figures: &Figures| {
         Series::bars(
             label,
             colour,
-            with_total(&of.costs, &run.predicted).into_iter().map(|it| it.1),
+            with_total(&figures.costs, &run.predicted).into_iter().map(|part| part.1),
         )
     };
     Plot {
@@ -145,7 +148,7 @@ fn side_by_side(run: &Validation) -> Plot {
         shape: Shape::Bars(
             with_total(&run.measured.costs, &run.predicted)
                 .iter()
-                .map(|it| it.0.to_owned())
+                .map(|part| part.0.to_owned())
                 .collect(),
         ),
         series: vec![
@@ -157,29 +160,35 @@ fn side_by_side(run: &Validation) -> Plot {
 }
 
 /// What a workload held and, if it borrowed at all, how much of that was borrowed.
-fn timelines(run: &Validation, at: usize, name: &str) -> Vec<Plot> {
+fn timelines(run: &Validation, index: usize, name: &str) -> Vec<Plot> {
     let (unit, seconds) = time_unit(run.duration);
     let line = |label: &str, colour, stroke, nodes: &dyn Fn(&Sample) -> u32| {
-        let points = run.samples.iter().map(|it| (it.time / seconds, nodes(it).into())).collect();
+        let points = run
+            .samples
+            .iter()
+            .map(|sample| (sample.time / seconds, nodes(sample).into()))
+            .collect();
         Series { label: label.into(), colour, stroke, points }
     };
     let plot = |what: &str, series| Plot {
-        name: format!("{what}-{}-{}", at + 1, &name.replace('/', ".")[..name.len().min(100)]),
+        name: format!("{what}-{}-{}", index + 1, &name.replace('/', ".")[..name.len().min(100)]),
         title: format!("{name}: nodes {what}"),
         y: "nodes",
         shape: Shape::Steps { x: format!("{unit} of model time"), whole: true },
         series,
     };
     let held = vec![
-        line("demand", GREY, Stroke::Filled, &|it| it.replayed[at].demand),
-        line("replayed", ORANGE, Stroke::Thick, &|it| {
-            it.replayed[at].local + it.replayed[at].borrowed
+        line("demand", GREY, Stroke::Filled, &|sample| sample.replayed[index].demand),
+        line("replayed", ORANGE, Stroke::Thick, &|sample| {
+            sample.replayed[index].local + sample.replayed[index].borrowed
         }),
-        line("measured", BLUE, Stroke::Thin, &|it| it.live[at].local + it.live[at].borrowed),
+        line("measured", BLUE, Stroke::Thin, &|sample| {
+            sample.live[index].local + sample.live[index].borrowed
+        }),
     ];
     let borrowed = vec![
-        line("replayed", ORANGE, Stroke::Thick, &|it| it.replayed[at].borrowed),
-        line("measured", BLUE, Stroke::Thin, &|it| it.live[at].borrowed),
+        line("replayed", ORANGE, Stroke::Thick, &|sample| sample.replayed[index].borrowed),
+        line("measured", BLUE, Stroke::Thin, &|sample| sample.live[index].borrowed),
     ];
     let borrows = borrowed.iter().flat_map(|series| &series.points).any(|(_, nodes)| *nodes > 0.0);
     [plot("held", held)].into_iter().chain(borrows.then(|| plot("borrowed", borrowed))).collect()

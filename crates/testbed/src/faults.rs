@@ -52,10 +52,9 @@ pub(crate) async fn inflict(
 ) -> Result<(), Error> {
     let until = |time: f64| sleep_until((began + Duration::from_secs_f64(time / speedup)).into());
     let in_turn = async |service: &crate::standing::Service| {
-        for fault in faults
-            .iter()
-            .filter(|it| testbed.service(&it.service).is_ok_and(|it| it.label == service.label))
-        {
+        for fault in faults.iter().filter(|fault| {
+            testbed.service(&fault.service).is_ok_and(|target| target.label == service.label)
+        }) {
             until(fault.at).await;
             testbed.inflict(fault.kind, &fault.service).await?;
             until(fault.end(duration)).await;
@@ -74,7 +73,9 @@ pub(crate) fn unheard_cost(
     speedup: f64,
 ) -> f64 {
     let costs = scenario.sites.iter().zip(heard).flat_map(|(site, heard)| {
-        site.workloads.iter().map(|it| it.penalty * heard.unheard.get(&it.name).unwrap_or(&0.0))
+        site.workloads
+            .iter()
+            .map(|workload| workload.penalty * heard.unheard.get(&workload.name).unwrap_or(&0.0))
     });
     costs.sum::<f64>() * speedup / duration
 }

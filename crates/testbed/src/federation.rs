@@ -37,7 +37,7 @@ impl Federation {
         tls: Option<&Tls>,
         scenario: &Scenario,
     ) -> Result<Self, Error> {
-        let (at, registry) = (registry, Registry::connect(registry, tls).await?);
+        let (registry_address, registry) = (registry, Registry::connect(registry, tls).await?);
         let names: Vec<String> = scenario.sites.iter().map(|site| site.name.clone()).collect();
         let deadline = Instant::now() + JOINING;
         let members = loop {
@@ -47,14 +47,14 @@ impl Federation {
                 Some(_) if Instant::now() < deadline => tokio::time::sleep(POLL).await,
                 Some(name) => {
                     return Err(Error::Mismatch(format!(
-                        "the registry at {at} has no site {name}; start it with --testbed --registry {at}"
+                        "the registry at {registry_address} has no site {name}; start it with --testbed --registry {registry_address}"
                     )));
                 }
             }
         };
         if let Some(extra) = members.iter().find(|member| !names.contains(&member.name)) {
             return Err(Error::Mismatch(format!(
-                "the registry at {at} also has the site {}, which would lend and borrow during the \
+                "the registry at {registry_address} also has the site {}, which would lend and borrow during the \
                  run; stop it, or add it to the scenario",
                 extra.name
             )));
@@ -96,7 +96,7 @@ impl Federation {
         call: impl AsyncFn(&Site) -> Result<T, sublet_client::Error>,
     ) -> Result<Vec<T>, Error> {
         let ask = async |(name, site): (&String, &Site)| {
-            call(site).await.map_err(|it| Error::at_site(name, &it))
+            call(site).await.map_err(|error| Error::at_site(name, &error))
         };
         try_join_all(self.names.iter().zip(&self.sites).map(ask)).await
     }
@@ -142,7 +142,7 @@ impl Federation {
     fn unready(&self, status: &v1::GetStatusResponse) -> Option<String> {
         let site = &status.site;
         let unheard = |peer: &&String| {
-            *peer != site && !status.peers.get(*peer).is_some_and(|it| it.connected)
+            *peer != site && !status.peers.get(*peer).is_some_and(|link| link.connected)
         };
         if let Some(peer) = self.names.iter().find(unheard) {
             return Some(format!("{site} cannot reach {peer}; check that site's --advertise"));

@@ -18,12 +18,13 @@ async fn in_time(check: impl Future<Output = Result<(), String>>) -> Result<(), 
 /// For a site, a broker or a registry.
 pub async fn daemon_health(address: &Address, tls: Option<&Tls>) -> Result<(), String> {
     let ask = async |server_name: &str| {
-        let endpoint = endpoint(address, tls, server_name).map_err(|it| it.to_string())?;
-        let mut client = HealthClient::new(endpoint.connect().await.map_err(|it| root_cause(&it))?);
+        let endpoint = endpoint(address, tls, server_name).map_err(|error| error.to_string())?;
+        let mut client =
+            HealthClient::new(endpoint.connect().await.map_err(|error| root_cause(&error))?);
         match client
             .check(HealthCheckRequest::default())
             .await
-            .map_err(|it| root_cause(&it))?
+            .map_err(|error| root_cause(&error))?
             .get_ref()
             .status()
         {

@@ -34,16 +34,16 @@ pub(crate) fn usage(scenario: &Scenario, readings: &[Readings]) -> Usage {
     for (site, Readings { start, end, after }) in readings.iter().enumerate() {
         let span = (end.clock_seconds - start.clock_seconds) * end.speedup;
         for (first, last) in start.workloads.iter().zip(&end.workloads) {
-            if let Some(&at) = index.get(&last.workload) {
-                usage.workloads[at].extra = (last.extra_cost - first.extra_cost).max(0.0) / span;
-                usage.workloads[at].short =
+            if let Some(&index) = index.get(&last.workload) {
+                usage.workloads[index].extra = (last.extra_cost - first.extra_cost).max(0.0) / span;
+                usage.workloads[index].short =
                     (last.short_node_seconds - first.short_node_seconds).max(0.0) / span;
             }
         }
         let (at_start, afterwards) = (holders(start), holders(after));
         for (key, last) in holders(end) {
-            let Some(&at) = index.get(key.0) else { continue };
-            let workload = &mut usage.workloads[at];
+            let Some(&index) = index.get(key.0) else { continue };
+            let workload = &mut usage.workloads[index];
             let [first, after] =
                 [&at_start, &afterwards].map(|all| *all.get(&key).unwrap_or(&&nothing));
             let moves = last.moves.saturating_sub(first.moves) as f64 / span;
@@ -56,7 +56,7 @@ pub(crate) fn usage(scenario: &Scenario, readings: &[Readings]) -> Usage {
             if key.0.split('/').next() == Some(&end.site) {
                 workload.local_moves += moves;
             } else {
-                workload.rent += held * specs[at].costs.rent(&end.site);
+                workload.rent += held * specs[index].costs.rent(&end.site);
                 workload.remote_moves += moves;
                 workload.borrowed += held;
                 usage.lent[site] += held;

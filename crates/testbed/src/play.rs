@@ -150,7 +150,7 @@ async fn until_back(
 ) -> Result<(), sublet_client::Error> {
     loop {
         match call().await {
-            Err(_) if back_by.is_some_and(|it| Instant::now() < it) => {
+            Err(_) if back_by.is_some_and(|deadline| Instant::now() < deadline) => {
                 tokio::time::sleep(RETRY).await
             }
             outcome => return outcome,
@@ -166,8 +166,8 @@ impl Heard {
             }
             Cue::Act(Action::Node { node, up }) => site.set_node_up(node, *up).await?,
             Cue::Act(Action::Tick { workload, jobs }) => {
-                if let Some(it) = self.emulated.get_mut(workload) {
-                    it.tick(site, (*jobs).into()).await?;
+                if let Some(emulated) = self.emulated.get_mut(workload) {
+                    emulated.tick(site, (*jobs).into()).await?;
                 }
             }
             Cue::ReadAccounts => self.accounts.push(site.accounts().await?),

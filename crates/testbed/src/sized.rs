@@ -25,18 +25,18 @@ pub(crate) struct Emulated {
 impl Emulated {
     /// By their names at the site.
     pub fn all(site: &sublet_scenario::Site, seed: u64) -> BTreeMap<String, Self> {
-        let new = |it: &Workload| Self {
-            spec: it.clone(),
-            name: format!("{}/{}", site.name, it.name),
-            job: Job::new(Seed(seed), &site.name, &it.name),
-            backlog: it.queue.map(Backlog::new),
+        let new = |workload: &Workload| Self {
+            spec: workload.clone(),
+            name: format!("{}/{}", site.name, workload.name),
+            job: Job::new(Seed(seed), &site.name, &workload.name),
+            backlog: workload.queue.map(Backlog::new),
             open: None,
             work: Work::default(),
         };
         site.workloads
             .iter()
-            .filter(|it| it.queue.is_some() || it.quorum.is_some())
-            .map(|it| (it.name.clone(), new(it)))
+            .filter(|workload| workload.queue.is_some() || workload.quorum.is_some())
+            .map(|workload| (workload.name.clone(), new(workload)))
             .collect()
     }
 
@@ -80,7 +80,7 @@ impl Emulated {
                     grpc.report_step(step_report(&self.name, quorum, step)).await
                 })
                 .await
-                .map(|it| it.status),
+                .map(|reply| reply.status),
             None => Ok(None),
         };
         self.work.steps.extend(step);
@@ -132,12 +132,14 @@ pub(crate) fn runs(
     {
         let Work { periods, steps } = work.get(&name).cloned().unwrap_or_default();
         if let Some(terms) = &spec.queue {
-            let yardsticks =
-                Yardsticks::new(terms, &periods.iter().map(|it| it.arrivals).collect::<Vec<_>>());
+            let yardsticks = Yardsticks::new(
+                terms,
+                &periods.iter().map(|period| period.arrivals).collect::<Vec<_>>(),
+            );
             queues.insert(
                 name,
                 QueueRun {
-                    utility: periods.iter().map(|it| it.utility).sum(),
+                    utility: periods.iter().map(|period| period.utility).sum(),
                     yardsticks,
                     periods,
                 },
@@ -145,7 +147,7 @@ pub(crate) fn runs(
         } else if let Some(quorum) = &spec.quorum {
             let mut placements = steps.clone();
             placements.dedup_by(|new, old| new.nodes == old.nodes);
-            let finished_after = steps.get(quorum.steps as usize - 1).map(|it| it.end);
+            let finished_after = steps.get(quorum.steps as usize - 1).map(|step| step.end);
             jobs.insert(
                 name,
                 JobRun { finished_after, placements, steps, without_reconfiguration: None },

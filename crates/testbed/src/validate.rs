@@ -77,7 +77,7 @@ impl Plan {
             recordings.duration = duration;
         }
         if let Some(market) =
-            scenario.market.as_ref().filter(|it| it.clear_every / speedup < CLEARING_GAP)
+            scenario.market.as_ref().filter(|market| market.clear_every / speedup < CLEARING_GAP)
         {
             warnings.push(format!(
                 "at this pace the market has little time between clearings; try --speedup {}",
@@ -92,7 +92,7 @@ impl Plan {
         }
         let samples = (duration / speedup / SAMPLE_GAP).clamp(1.0, SAMPLES).floor();
         let sample_times: Vec<f64> = (0..samples as usize)
-            .map(|at| script.start + duration * (at as f64 + 0.5) / samples)
+            .map(|index| script.start + duration * (index as f64 + 0.5) / samples)
             .collect();
         Ok(Self {
             replay: script.replay(&scenario, &sample_times)?,
@@ -150,7 +150,12 @@ async fn run(
     };
     let running = async |registry, tls: Option<_>| {
         let federation = Federation::find(&registry, tls.as_ref(), scenario).await?;
-        let theirs = federation.statuses().await?.iter().map(|it| it.speedup).find(|it| *it != 1.0);
+        let theirs = federation
+            .statuses()
+            .await?
+            .iter()
+            .map(|status| status.speedup)
+            .find(|speedup| *speedup != 1.0);
         Ok::<_, Error>((
             federation,
             plan(options.speedup.or(theirs).unwrap_or(USUAL_SPEEDUP)).await?,
@@ -177,9 +182,14 @@ async fn run(
     };
     let (seed, speedup, duration) = (options.prediction.seed, plan.speedup, plan.duration);
     let began = federation.reset(seed, speedup).await?;
-    let of = plan.script.end / plan.speedup;
-    let played = |time: f64| progress(Progress::Playing { done: of.min(time / plan.speedup), of });
-    let faulty: Vec<_> = list.iter().map(|it| it.service.as_str()).collect();
+    let real_seconds = plan.script.end / plan.speedup;
+    let played = |time: f64| {
+        progress(Progress::Playing {
+            done: real_seconds.min(time / plan.speedup),
+            of: real_seconds,
+        })
+    };
+    let faulty: Vec<_> = list.iter().map(|fault| fault.service.as_str()).collect();
     let emulated = scenario.sites.iter().map(|site| Emulated::all(site, seed)).collect();
     let playing = play(
         (&federation, emulated),
@@ -224,8 +234,10 @@ async fn accounts_once_moved(
     let deadline = Instant::now() + patience;
     loop {
         let accounts = federation.each(async |site| site.accounts().await).await?;
-        let moving =
-            accounts.iter().flat_map(|site| &site.holders).any(|it| it.moves_ended < it.moves);
+        let moving = accounts
+            .iter()
+            .flat_map(|site| &site.holders)
+            .any(|holder| holder.moves_ended < holder.moves);
         if !moving || Instant::now() > deadline {
             return Ok(accounts);
         }
@@ -248,14 +260,17 @@ fn judge(
     });
     let mut usage = measure::usage(scenario, &readings.collect::<Result<Vec<_>, _>>()?);
     let emulated = scenario.sites.iter().zip(heard).flat_map(|(site, heard)| {
-        heard.emulated.iter().map(|(name, it)| (format!("{}/{name}", site.name), it.work.clone()))
+        heard
+            .emulated
+            .iter()
+            .map(|(name, emulated)| (format!("{}/{name}", site.name), emulated.work.clone()))
     });
     let work: BTreeMap<String, _> = emulated.collect();
-    for (at, work) in measure::workload_names(scenario)
+    for (index, work) in measure::workload_names(scenario)
         .enumerate()
-        .filter_map(|(at, name)| Some((at, work.get(&name)?)))
+        .filter_map(|(index, name)| Some((index, work.get(&name)?)))
     {
-        usage.add_work(at, work, plan.duration);
+        usage.add_work(index, work, plan.duration);
     }
     let (queues, jobs) = sized::runs(scenario, &work);
     let (measured, replayed) = (usage.figures(scenario), plan.replay.figures);
@@ -286,8 +301,8 @@ fn judge(
     }
 
     let names: Vec<String> = measure::workload_names(scenario).collect();
-    let sample = |(at, (time, replayed)): (usize, (&f64, Vec<Holding>))| {
-        let sites = heard.iter().filter_map(|site| site.samples.get(at));
+    let sample = |(index, (time, replayed)): (usize, (&f64, Vec<Holding>))| {
+        let sites = heard.iter().filter_map(|site| site.samples.get(index));
         let all: BTreeMap<_, _> = sites.flat_map(|site| &site.workloads).collect();
         let live = names.iter().map(|name| all.get(name).copied().cloned().unwrap_or_default());
         Sample { time: time - plan.script.start, live: live.collect(), replayed }

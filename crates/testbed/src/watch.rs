@@ -66,7 +66,7 @@ async fn read(site: &Site) -> Result<SiteView, sublet_client::Error> {
     let (status, accounts, leases) = tokio::try_join!(site.status(), site.accounts(), leases)?;
     let mut shortages = Vec::new();
     for (name, _) in
-        status.workloads.iter().filter(|(_, it)| it.short > 0).take(SHORTAGES_EXPLAINED)
+        status.workloads.iter().filter(|(_, workload)| workload.short > 0).take(SHORTAGES_EXPLAINED)
     {
         shortages.push(site.why(name).await?);
     }
@@ -83,7 +83,7 @@ impl Watcher {
     ) -> Result<Self, sublet_client::Error> {
         let registries = registries
             .iter()
-            .map(|it| Registry::connect_lazily(it, tls.as_ref()))
+            .map(|address| Registry::connect_lazily(address, tls.as_ref()))
             .collect::<Result<_, _>>()?;
         let expectation = Arc::<OnceLock<_>>::default();
         let (model, slot) = (scenario.clone(), expectation.clone());
@@ -111,8 +111,8 @@ impl Watcher {
                 Ok(Ok((members, brokers))) => {
                     let mut known = std::mem::take(&mut self.sites);
                     for member in members {
-                        let same = known.iter_mut().find(|(it, _)| {
-                            (&it.name, &it.address) == (&member.name, &member.address)
+                        let same = known.iter_mut().find(|(listed, _)| {
+                            (&listed.name, &listed.address) == (&member.name, &member.address)
                         });
                         self.sites.push((member, same.and_then(|(_, site)| site.take())));
                     }
@@ -148,7 +148,7 @@ impl Watcher {
             .scenario
             .sites
             .iter()
-            .filter(|site| self.sites.iter().all(|(it, _)| it.name != site.name));
+            .filter(|site| self.sites.iter().all(|(listed, _)| listed.name != site.name));
         sites.extend(
             unlisted.map(|site| (site.name.clone(), Err("it is not in the registry".into()))),
         );
@@ -158,7 +158,10 @@ impl Watcher {
             fault: listed.as_ref().err().cloned(),
             brokers: listed.unwrap_or_default(),
             sites,
-            predicted: self.expectation.get().and_then(|it| Some(it.as_ref().ok()?.0)),
+            predicted: self
+                .expectation
+                .get()
+                .and_then(|expectation| Some(expectation.as_ref().ok()?.0)),
             remark,
             costs: self.costs.iter().copied().collect(),
         }
@@ -170,7 +173,9 @@ impl Watcher {
             .iter()
             .find(|(name, _)| *name == site.name)
         {
-            Some((_, Ok(view))) if view.status.workloads.values().all(|it| it.reported) => {
+            Some((_, Ok(view)))
+                if view.status.workloads.values().all(|workload| workload.reported) =>
+            {
                 Ok(view.accounts.clone())
             }
             Some((name, Ok(_))) => Err(format!(
@@ -194,7 +199,9 @@ impl Watcher {
         }
         let reaches = |part: usize| {
             Some((
-                self.readings.iter().rfind(|it| between(it, &now) >= PARTS[part] * self.window)?,
+                self.readings
+                    .iter()
+                    .rfind(|reading| between(reading, &now) >= PARTS[part] * self.window)?,
                 Some(part),
             ))
         };
@@ -218,7 +225,7 @@ impl Watcher {
         self.costs.extend(cost.into_iter().chain(cost.filter(|_| is_kept)));
         self.costs.drain(..self.costs.len().saturating_sub(POINTS));
         self.readings.extend(is_kept.then_some(now));
-        match (self.expectation.get(), cost.and_then(|it| it.range)) {
+        match (self.expectation.get(), cost.and_then(|cost| cost.range)) {
             (Some(Err(why)), _) => Err(why.clone()),
             (None, _) => Err("The prediction is being made.".into()),
             _ if self.scenario.recordings.is_some() => {

@@ -186,21 +186,21 @@ pub struct Capacity {
 fn price(text: &str) -> Result<f64, String> {
     text.parse()
         .ok()
-        .filter(|it| (0.0..=limits::NUMBER).contains(it))
+        .filter(|number| (0.0..=limits::NUMBER).contains(number))
         .ok_or_else(|| "write a number from 0 up".into())
 }
 
 fn periods<const LEAST: u32>(text: &str) -> Result<u32, String> {
     text.parse()
         .ok()
-        .filter(|it| (LEAST..=limits::PERIODS).contains(it))
+        .filter(|count| (LEAST..=limits::PERIODS).contains(count))
         .ok_or_else(|| format!("write a number of periods, from {LEAST} to {}", limits::PERIODS))
 }
 
 fn positive(text: &str) -> Result<f64, String> {
     text.parse()
         .ok()
-        .filter(|it: &f64| it.is_finite() && *it > 0.0)
+        .filter(|number: &f64| number.is_finite() && *number > 0.0)
         .ok_or_else(|| "write a number above zero".into())
 }
 

@@ -28,8 +28,8 @@ fn reason(outcome: Result<Placement, Error>) -> String {
         Ok(placement) => placement
             .refusals
             .into_iter()
-            .max_by_key(|it| it.sites)
-            .map_or("no site".into(), |it| it.rule),
+            .max_by_key(|shortfall| shortfall.sites)
+            .map_or("no site".into(), |shortfall| shortfall.rule),
         Err(Error::NoBroker(_)) => "no broker".into(),
         Err(Error::Undecided { .. }) => "undecided".into(),
         Err(_) => "failed".into(),
@@ -55,11 +55,11 @@ pub(super) async fn send(
         let asked = Instant::now();
         let advice = grid.place(&job.request, &[]).await;
         let response = asked.elapsed();
-        let adviser = advice.as_ref().ok().and_then(|it| it.broker.clone());
+        let adviser = advice.as_ref().ok().and_then(|placement| placement.broker.clone());
         let mut failover = None;
         if let Some((dead, when)) = shared.killed.get().filter(|(dead, _)| *dead == broker) {
             let since = *stranded.get_or_insert(asked.max(*when));
-            failover = adviser.as_ref().filter(|it| *it != dead).map(|_| since.elapsed());
+            failover = adviser.as_ref().filter(|name| *name != dead).map(|_| since.elapsed());
         }
         adviser.iter().for_each(|adviser| broker.clone_from(adviser));
 
@@ -85,8 +85,11 @@ async fn commit(
     let Some(consumer) = Consumer::parse(&job.request.consumer) else {
         return served.fate = Fate::Unplaced("failed".into());
     };
-    let (id, cpus, advised) =
-        (job.number.to_string(), job.request.cpus, advice.site.clone().map(|it| it.site));
+    let (id, cpus, advised) = (
+        job.number.to_string(),
+        job.request.cpus,
+        advice.site.clone().map(|candidate| candidate.site),
+    );
     {
         let mut truth = emulator.truth();
         served.score = truth.score(advised.as_deref(), &consumer, cpus);

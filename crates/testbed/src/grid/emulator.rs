@@ -57,15 +57,15 @@ pub(super) struct Truth {
 }
 
 impl Truth {
-    fn change<T>(&mut self, at: usize, change: impl FnOnce(&mut Site) -> T) -> T {
-        let site = &mut self.sites[at];
+    fn change<T>(&mut self, index: usize, change: impl FnOnce(&mut Site) -> T) -> T {
+        let site = &mut self.sites[index];
         let before = site.free();
         site.book.advance(self.now);
         let (outcome, after) = (change(site), site.free());
         site.book.take_changes();
         if before != after {
-            self.by_free.remove(&(before, at));
-            self.by_free.insert((after, at));
+            self.by_free.remove(&(before, index));
+            self.by_free.insert((after, index));
             self.free = self.free + u64::from(after) - u64::from(before);
         }
         outcome
@@ -73,16 +73,16 @@ impl Truth {
 
     fn advance(&mut self, now: Micros) {
         while self.endings.peek().is_some_and(|Reverse((time, ..))| *time <= now) {
-            let Some(Reverse((time, at, organisation, id))) = self.endings.pop() else { break };
+            let Some(Reverse((time, index, organisation, id))) = self.endings.pop() else { break };
             self.now = self.now.max(time);
-            self.change(at, |site| site.book.finish(&organisation, &id));
+            self.change(index, |site| site.book.finish(&organisation, &id));
         }
         self.now = self.now.max(now);
     }
 
     /// The free CPUs of a site, if it admits the job.
-    fn admits(&mut self, at: usize, consumer: &Consumer, cpus: u32) -> Option<u32> {
-        self.change(at, |site| {
+    fn admits(&mut self, index: usize, consumer: &Consumer, cpus: u32) -> Option<u32> {
+        self.change(index, |site| {
             site.book.state(site.capacity).admit(consumer, cpus).ok().map(|_| site.free())
         })
     }
@@ -101,24 +101,23 @@ impl Truth {
                 break free;
             }
         };
-        let at = advised.and_then(|name| self.by_name.get(name).copied());
-        let free = f64::from(at.and_then(|at| self.admits(at, consumer, cpus)).unwrap_or(0));
+        let index = advised.and_then(|name| self.by_name.get(name).copied());
+        let free =
+            f64::from(index.and_then(|index| self.admits(index, consumer, cpus)).unwrap_or(0));
         Some(Score { of_best: (free / f64::from(best)).min(1.0), of_all: free / self.free as f64 })
     }
 
     /// Ends a job in due course, as the site's batch system would. Says whether the site has it.
     pub fn run(&mut self, site: &str, consumer: &Consumer, id: &str, run_time: f64) -> bool {
         let organisation = consumer.organisation();
-        let at = self
+        let index = self
             .by_name
             .get(site)
-            .filter(|at| self.sites[**at].book.job(organisation, id).is_some());
-        self.endings.extend(
-            at.map(|at| {
-                Reverse((self.now + micros(run_time), *at, organisation.into(), id.into()))
-            }),
-        );
-        at.is_some() || self.started.contains(id)
+            .filter(|index| self.sites[**index].book.job(organisation, id).is_some());
+        self.endings.extend(index.map(|index| {
+            Reverse((self.now + micros(run_time), *index, organisation.into(), id.into()))
+        }));
+        index.is_some() || self.started.contains(id)
     }
 }
 
@@ -133,11 +132,11 @@ pub(super) struct Emulator {
 impl Emulator {
     pub fn new(sites: &[layout::Site<'_>], speedup: f64) -> Self {
         let mut truth = Truth::default();
-        for (at, site) in sites.iter().enumerate() {
+        for (index, site) in sites.iter().enumerate() {
             let (name, mut book) = (Name::from(site.name.as_str()), Book::default());
             book.file(site.agreements);
-            truth.by_name.insert(name.clone(), at);
-            truth.by_free.insert((site.cpus, at));
+            truth.by_name.insert(name.clone(), index);
+            truth.by_free.insert((site.cpus, index));
             truth.sites.push(Site { name, capacity: site.cpus, book });
             truth.capacity += u64::from(site.cpus);
         }
@@ -163,8 +162,8 @@ impl Emulator {
     fn report(&self, reporters: &mut [(usize, Reporter)]) -> Vec<v1::News> {
         let (mut truth, mut news) = (self.truth(), Vec::new());
         let version = (1, truth.now);
-        for (at, reporter) in reporters {
-            news.extend(truth.change(*at, |site| {
+        for (index, reporter) in reporters {
+            news.extend(truth.change(*index, |site| {
                 reporter.report(&site.name, version, &site.book, site.capacity)
             }));
         }
@@ -182,11 +181,11 @@ impl SiteService for Emulator {
         let v1::StartJobRequest { site, id, job, .. } = request.into_inner();
         let job = wire::read_job(job).map_err(|(_, fault)| Status::invalid_argument(fault))?;
         let (mut truth, id) = (self.truth(), Name::from(id));
-        let at = *truth
+        let index = *truth
             .by_name
             .get(site.as_str())
             .ok_or_else(|| Status::failed_precondition("no such site"))?;
-        let outcome = truth.change(at, |site| site.book.start(site.capacity, &id, job));
+        let outcome = truth.change(index, |site| site.book.start(site.capacity, &id, job));
         if outcome == Ok(true) && !truth.started.insert(id) {
             truth.started_twice += 1;
         }

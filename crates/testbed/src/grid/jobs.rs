@@ -45,8 +45,10 @@ pub(super) struct Load {
 /// Those that agreements name come first; the rest are made up.
 fn organisations(grid: &Grid, sites: &[Site<'_>]) -> Vec<String> {
     let agreements = sites.iter().take(limits::SITES).flat_map(|site| site.agreements);
-    let named: BTreeSet<&str> =
-        agreements.filter_map(|it| it.to.split('/').next()).filter(|it| is_name(it)).collect();
+    let named: BTreeSet<&str> = agreements
+        .filter_map(|agreement| agreement.to.split('/').next())
+        .filter(|name| is_name(name))
+        .collect();
     let made_up =
         (1..).map(|number| format!("org-{number}")).filter(|name| !named.contains(name.as_str()));
     let count = named.len().max(grid.organisations as usize);

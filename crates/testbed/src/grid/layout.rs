@@ -13,8 +13,8 @@ pub(super) struct Site<'a> {
 pub(super) fn sites<'a>(scenario: &'a Scenario, grid: &'a Grid, seed: u64) -> Vec<Site<'a>> {
     let Some(count) = grid.sites else { return scenario.sites.iter().map(described).collect() };
     let digits = count.to_string().len();
-    let site = |(at, cpus)| Site {
-        name: format!("site-{at:0digits$}"),
+    let site = |(index, cpus)| Site {
+        name: format!("site-{index:0digits$}"),
         cpus,
         agreements: &grid.agreements,
     };

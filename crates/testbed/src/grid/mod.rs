@@ -117,7 +117,7 @@ async fn measure(
     let (load, speedup) = plan(&grid, &sites, options)?;
     progress(Progress::Starting);
     let (emulator, names) =
-        (Emulator::new(&sites, speedup), sites.iter().map(|it| it.name.clone()).collect());
+        (Emulator::new(&sites, speedup), sites.iter().map(|site| site.name.clone()).collect());
     let stage = Stage::set(processes, &emulator, names, options, grid.brokers).await?;
     // All arrive at once.
     let arrive = async |_| {
@@ -143,12 +143,14 @@ async fn measure(
     let (mut kill_broker, mut kill_registry) = (options.kill_broker, options.kill_registry);
     while !matches!(tokio::time::timeout(STEP, sending.join_next()).await, Ok(None)) {
         let done = began.elapsed().as_secs_f64();
-        if kill_broker.take_if(|at| *at <= done * speedup).is_some() {
+        if kill_broker.take_if(|time| *time <= done * speedup).is_some() {
             _ = shared.killed.set((stage.brokers[0].0.clone(), std::time::Instant::now()));
             processes.kill(&stage.brokers[0].0);
         }
         // The one that every client asks first.
-        kill_registry.take_if(|at| *at <= done * speedup).inspect(|_| processes.kill("registry-1"));
+        kill_registry
+            .take_if(|time| *time <= done * speedup)
+            .inspect(|_| processes.kill("registry-1"));
         progress(Progress::Playing { done: done.min(planned), of: planned });
     }
     let seconds = began.elapsed().as_secs_f64();
@@ -158,14 +160,14 @@ async fn measure(
         (shared.tally.lock(), shared.emulator.truth(), seconds * speedup);
     let brokers =
         stage.brokers.iter().zip(before.iter().zip(&after)).map(|((name, _), (before, after))| {
-            let rate = |of: fn(&v1::GetBrokerStatusResponse) -> u64| {
-                Some((of(after.as_ref()?) - of(before.as_ref()?)) as f64 / duration)
+            let rate = |counter: fn(&v1::GetBrokerStatusResponse) -> u64| {
+                Some((counter(after.as_ref()?) - counter(before.as_ref()?)) as f64 / duration)
             };
             let run = BrokerRun {
                 clients: spread.get(name).copied().unwrap_or(0),
                 requests: tally.by_broker.get(name).copied().unwrap_or(0),
-                exchanged_bytes_per_second: rate(|it| it.exchanged_bytes),
-                monitored_bytes_per_second: rate(|it| it.monitored_bytes),
+                exchanged_bytes_per_second: rate(|status| status.exchanged_bytes),
+                monitored_bytes_per_second: rate(|status| status.monitored_bytes),
             };
             (name.clone(), run)
         });
@@ -192,7 +194,7 @@ async fn measure(
         failover: shared.killed.get().map(|(broker, _)| Failover {
             broker: broker.clone(),
             moved: tally.failovers.len(),
-            worst_ms: tally.failovers.iter().max().map_or(0.0, |it| it.as_secs_f64() * 1e3),
+            worst_ms: tally.failovers.iter().max().map_or(0.0, |wait| wait.as_secs_f64() * 1e3),
         }),
         sites: sites.len(),
         cpus: truth.capacity,

@@ -41,7 +41,7 @@ async fn register(registry: &Registry, sites: &[String], address: &str) {
     let calls: Vec<_> = sites.iter().map(one).collect();
     stream::iter(calls)
         .buffer_unordered(16)
-        .take_while(|it| std::future::ready(it.is_ok()))
+        .take_while(|reply| std::future::ready(reply.is_ok()))
         .count()
         .await;
 }
@@ -67,11 +67,11 @@ impl Stage {
 
         let (mut registries, count) = (Vec::new(), sites.len());
         for number in 1..=REGISTRIES {
-            let at = processes
+            let listening = processes
                 .spawn(&options.program, &format!("registry-{number}"), vec!["registry".into()])
                 .await?;
             let (registry, sites, address) =
-                (Registry::connect(&at, None).await?, sites.clone(), address.clone());
+                (Registry::connect(&listening, None).await?, sites.clone(), address.clone());
             register(&registry, &sites, &address).await;
             tasks.spawn(async move {
                 loop {
@@ -79,7 +79,7 @@ impl Stage {
                     register(&registry, &sites, &address).await;
                 }
             });
-            registries.push(at);
+            registries.push(listening);
         }
         let mut stage = Self { registries, brokers: Vec::new(), _tasks: tasks };
         for number in 1..=brokers {
@@ -93,11 +93,12 @@ impl Stage {
                 format!("--speedup={}", emulator.speedup),
             ];
             arguments.extend(options.direct.then(|| "--direct".into()));
-            arguments.extend(stage.registries.iter().map(|at| format!("--registry={at}")));
-            let at = processes
+            arguments
+                .extend(stage.registries.iter().map(|address| format!("--registry={address}")));
+            let address = processes
                 .spawn(&options.program, &name, arguments.into_iter().map(Into::into).collect())
                 .await?;
-            stage.brokers.push((name, Broker::connect(&at, None).await?));
+            stage.brokers.push((name, Broker::connect(&address, None).await?));
         }
         let deadline = Instant::now() + STARTING;
         while !stage.is_ready(count).await? {
@@ -113,10 +114,10 @@ impl Stage {
 
     async fn is_ready(&self, sites: usize) -> Result<bool, Error> {
         let listed = Registry::connect(&self.registries[0], None).await?.brokers().await?;
-        let knows_all = |it: &v1::GetBrokerStatusResponse| {
-            (it.sites as usize, it.brokers as usize) == (sites, self.brokers.len())
+        let knows_all = |status: &v1::GetBrokerStatusResponse| {
+            (status.sites as usize, status.brokers as usize) == (sites, self.brokers.len())
         };
-        Ok(listed.iter().filter(|it| !it.suspect).count() == self.brokers.len()
+        Ok(listed.iter().filter(|broker| !broker.suspect).count() == self.brokers.len()
             && self.statuses().await.iter().all(|status| status.as_ref().is_some_and(knows_all)))
     }
 

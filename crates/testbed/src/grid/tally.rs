@@ -112,8 +112,8 @@ impl Tally {
             response: served.response.as_secs_f64(),
             utilisation: served.utilisation,
             scored: score.is_some().into(),
-            of_best: score.map_or(0.0, |it| it.of_best),
-            of_all: score.map_or(0.0, |it| it.of_all),
+            of_best: score.map_or(0.0, |score| score.of_best),
+            of_all: score.map_or(0.0, |score| score.of_all),
         };
         while time / self.width >= MOST_SLICES as f64 {
             self.slices = self
@@ -123,9 +123,9 @@ impl Tally {
                 .collect();
             self.width *= 2.0;
         }
-        let at = (time / self.width) as usize;
-        self.slices.resize(self.slices.len().max(at + 1), Sums::default());
-        for sums in [&mut self.slices[at], &mut self.groups[usize::from(handled)]] {
+        let index = (time / self.width) as usize;
+        self.slices.resize(self.slices.len().max(index + 1), Sums::default());
+        for sums in [&mut self.slices[index], &mut self.groups[usize::from(handled)]] {
             *sums = *sums + one;
         }
         _ = self.responses.record(served.response.as_micros() as u64);
@@ -169,11 +169,11 @@ impl Tally {
     /// Without the last, which the end of the run cut short.
     pub fn slices(&self, speedup: f64) -> Vec<Slice> {
         let mut utilisation = 0.0;
-        let slice = |(at, sums): (usize, &Sums)| {
+        let slice = |(index, sums): (usize, &Sums)| {
             utilisation =
                 if sums.requests > 0.0 { sums.utilisation / sums.requests } else { utilisation };
             Slice {
-                time: at as f64 * self.width,
+                time: index as f64 * self.width,
                 throughput: sums.requests * speedup / self.width,
                 response_ms: 1e3 * sums.response / sums.requests.max(1.0),
                 accuracy: sums.mean_score(sums.of_best),

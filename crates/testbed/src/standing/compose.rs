@@ -49,29 +49,36 @@ impl Testbed {
             settings: &self.settings,
             observes: self.observes,
         };
-        let daemon = |it: &Service| {
-            let how =
-                if it.role == Role::Dashboard { "--dashboard".into() } else { it.tls(&setting) };
+        let daemon = |service: &Service| {
+            let how = if service.role == Role::Dashboard {
+                "--dashboard".into()
+            } else {
+                service.tls(&setting)
+            };
             let mut volumes = vec![
                 json!("certs:/certs:ro"),
                 json!({ "type": "bind", "source": literal(scenario), "target": setting.scenario, "read_only": true }),
             ];
-            volumes.extend(it.has_data().then(|| json!(format!("{}:/data", it.label))));
+            volumes.extend(service.has_data().then(|| json!(format!("{}:/data", service.label))));
             // Each check starts a process, so many services are checked less often.
             let interval = format!("{}s", self.services.len().max(5));
             let more = json!({
                 "depends_on": { "certs": { "condition": "service_completed_successfully" } },
                 "restart": "unless-stopped",
-                "ports": [format!("{}:{}", it.address(), it.port)],
+                "ports": [format!("{}:{}", service.address(), service.port)],
                 "volumes": volumes,
-                "networks": { "edge": {}, "mesh": { "aliases": [it.alias()] } },
-                "healthcheck": { "test": ["CMD", "/sublet", "health", how, it.address()], "interval": interval, "timeout": "5s" },
+                "networks": { "edge": {}, "mesh": { "aliases": [service.alias()] } },
+                "healthcheck": { "test": ["CMD", "/sublet", "health", how, service.address()], "interval": interval, "timeout": "5s" },
             });
-            self.compose_service(&it.label, it.arguments(&setting), more)
+            self.compose_service(&service.label, service.arguments(&setting), more)
         };
         let once = json!({ "volumes": ["certs:/certs"], "network_mode": "none" });
         let certs = self.compose_service("certs", self.certs_arguments("/certs"), once);
-        let data = self.services.iter().filter(|it| it.has_data()).map(|it| it.label.clone());
+        let data = self
+            .services
+            .iter()
+            .filter(|service| service.has_data())
+            .map(|service| service.label.clone());
         serde_norway::to_string(&json!({
             "services": Value::from_iter(self.services.iter().map(daemon).chain([certs])),
             "volumes": Value::from_iter(data.chain(["certs".into()]).map(|name| (name, json!({})))),

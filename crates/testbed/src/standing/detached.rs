@@ -67,7 +67,8 @@ impl Testbed {
                 self.signal(service, Signal::CONT);
             }
             let deadline = Instant::now() + STOPPING;
-            while services.iter().any(|it| self.running(it).is_some()) && Instant::now() < deadline
+            while services.iter().any(|service| self.running(service).is_some())
+                && Instant::now() < deadline
             {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }

@@ -103,7 +103,7 @@ impl Testbed {
         let state = folder_of(file)?.join(STATE_FILE);
         let Ok(bytes) = fs::read(&state) else { return Ok(None) };
         let read = serde_json::from_slice(&bytes)
-            .map_err(|it| Error::Mismatch(format!("{}: {it}", state.display())))?;
+            .map_err(|error| Error::Mismatch(format!("{}: {error}", state.display())))?;
         // What is removed is the folder that it was found in, whatever the file says.
         Ok(Some(Self { folder: folder_of(file)?, ..read }))
     }
@@ -220,7 +220,8 @@ impl Testbed {
         let tls = self.tls()?;
         let listed = async {
             let registry = Registry::connect(&self.registry().ok()?, Some(&tls)).await.ok()?;
-            let sites = registry.sites().await.ok()?.into_iter().map(|it| (it.name, Role::Site));
+            let sites =
+                registry.sites().await.ok()?.into_iter().map(|listed| (listed.name, Role::Site));
             Some(
                 sites
                     .chain(
@@ -229,22 +230,24 @@ impl Testbed {
                             .await
                             .ok()?
                             .into_iter()
-                            .map(|it| (it.name, Role::Broker)),
+                            .map(|broker| (broker.name, Role::Broker)),
                     )
                     .collect::<Vec<_>>(),
             )
         };
         let listed = tokio::time::timeout(Duration::from_secs(3), listed).await.ok().flatten();
-        let check = async |it: &Service| {
-            let address =
-                it.address().parse().map_err(|error: sublet_client::Error| error.to_string())?;
-            if it.role == Role::Dashboard {
+        let check = async |service: &Service| {
+            let address = service
+                .address()
+                .parse()
+                .map_err(|error: sublet_client::Error| error.to_string())?;
+            if service.role == Role::Dashboard {
                 return dashboard_health(&address).await;
             }
             daemon_health(&address, Some(&tls)).await?;
             let is_listed = listed.as_ref().is_some_and(|all| {
-                matches!(it.role, Role::Registry | Role::Market)
-                    || all.contains(&(it.name.clone(), it.role))
+                matches!(service.role, Role::Registry | Role::Market)
+                    || all.contains(&(service.name.clone(), service.role))
             });
             if is_listed { Ok(()) } else { Err("it is not in the registry".into()) }
         };
@@ -259,7 +262,7 @@ impl Testbed {
                 .services
                 .iter()
                 .zip(health)
-                .find_map(|(it, health)| Some((it, health.err()?)))
+                .find_map(|(service, health)| Some((service, health.err()?)))
             {
                 None => return Ok(()),
                 Some((service, cause)) if Instant::now() > deadline => {
@@ -280,7 +283,7 @@ impl Testbed {
                 .args(["logs", &self.container(&service.label)])
                 .output()
                 .await
-                .map(|it| it.stderr),
+                .map(|output| output.stderr),
         };
         String::from_utf8_lossy(&log.unwrap_or_default())
             .lines()
@@ -294,22 +297,22 @@ impl Testbed {
         let named = self
             .services
             .iter()
-            .filter(|it| it.name == name)
-            .min_by_key(|it| it.role != Role::Site);
+            .filter(|service| service.name == name)
+            .min_by_key(|service| service.role != Role::Site);
         named.ok_or_else(|| {
-            let remedy = suggest(name, self.services.iter().map(|it| it.name.as_str()));
+            let remedy = suggest(name, self.services.iter().map(|service| service.name.as_str()));
             Error::Mismatch(format!("the testbed has no {}; {remedy}", quote(name)))
         })
     }
 
     pub fn check_fault(&self, kind: FaultKind, name: &str) -> Result<&Service, Error> {
         match self.service(name)? {
-            it if kind == FaultKind::Cut && self.processes && it.role != Role::Site => {
+            service if kind == FaultKind::Cut && self.processes && service.role != Role::Site => {
                 Err(Error::Mismatch(format!(
                     "among processes only a site can be cut off; pause {name}, or use containers"
                 )))
             }
-            it => Ok(it),
+            service => Ok(service),
         }
     }
 

@@ -33,7 +33,7 @@ pub(super) fn label(text: &str) -> String {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let label: String =
         words.collect::<Vec<_>>().join("-").to_lowercase().chars().take(30).collect();
-    Some(label.trim_end_matches('-')).filter(|it| !it.is_empty()).unwrap_or("x").to_owned()
+    Some(label.trim_end_matches('-')).filter(|label| !label.is_empty()).unwrap_or("x").to_owned()
 }
 
 /// A file with hooks may be one from production, so its sites only observe, and touch no machine.
@@ -58,19 +58,19 @@ pub(super) fn plan(
     let all = [("registry".into(), Role::Registry)].into_iter().chain(sites).chain(brokers);
     let all = all.chain(scenario.market.iter().map(|_| ("market".into(), Role::Market)));
     let (mut services, mut held) = (Vec::<Service>::new(), Vec::new());
-    for (at, (name, role)) in (0..).zip(all.chain([("dashboard".into(), Role::Dashboard)])) {
+    for (index, (name, role)) in (0..).zip(all.chain([("dashboard".into(), Role::Dashboard)])) {
         let mut label =
             if role == Role::Site { format!("site-{}", label(&name)) } else { name.clone() };
         while services.iter().any(|other| other.label == label) {
-            label = format!("{label}-{at}");
+            label = format!("{label}-{index}");
         }
         let port = match first_port {
             0 => {
                 held.push(std::net::TcpListener::bind("127.0.0.1:0").map_err(Error::broken)?);
-                held[usize::from(at)].local_addr().map_err(Error::broken)?.port()
+                held[usize::from(index)].local_addr().map_err(Error::broken)?.port()
             }
             first => first
-                .checked_add(at)
+                .checked_add(index)
                 .ok_or(Error::Mismatch("the ports would run past 65535; lower --port".into()))?,
         };
         services.push(Service { name, role, label, port });
@@ -107,8 +107,12 @@ impl Service {
     }
 
     pub(super) fn arguments(&self, setting: &Setting<'_>) -> Vec<String> {
-        let known_as = |it: &Self| {
-            if setting.in_container { format!("{}:{}", it.alias(), it.port) } else { it.address() }
+        let known_as = |service: &Self| {
+            if setting.in_container {
+                format!("{}:{}", service.alias(), service.port)
+            } else {
+                service.address()
+            }
         };
         let listen =
             if setting.in_container { format!("0.0.0.0:{}", self.port) } else { self.address() };
@@ -118,7 +122,8 @@ impl Service {
             all.push(format!("--registry={}", known_as(&setting.services[0])));
         }
         if matches!(self.role, Role::Site | Role::Dashboard)
-            && let Some(market) = setting.services.iter().find(|it| it.role == Role::Market)
+            && let Some(market) =
+                setting.services.iter().find(|service| service.role == Role::Market)
         {
             all.push(format!("--market={}", known_as(market)));
             all.extend((self.role == Role::Site).then(|| "--bid".into()));
@@ -141,7 +146,7 @@ impl Service {
                 setting
                     .settings
                     .iter()
-                    .map(|it| format!("--set={it}"))
+                    .map(|setting| format!("--set={setting}"))
                     .chain([setting.scenario.into()]),
             );
         }
@@ -154,7 +159,8 @@ fn sites_whose_names_differ_only_in_spelling_get_their_own_labels() {
     let text = "site = [{ name = 'A_b' }, { name = 'a-b' }, { name = 'registry' }, { name = '_' }]"
         .replace(" }", ", nodes = 1 }");
     let scenario = sublet_scenario::Loader::new().parse(&text, "test.toml").unwrap();
-    let labels: Vec<_> = plan(&scenario, 0, 7100).unwrap().into_iter().map(|it| it.label).collect();
+    let labels: Vec<_> =
+        plan(&scenario, 0, 7100).unwrap().into_iter().map(|service| service.label).collect();
     assert_eq!(
         labels,
         ["registry", "site-a-b", "site-x", "site-a-b-3", "site-registry", "dashboard"]
