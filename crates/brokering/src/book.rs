@@ -103,8 +103,9 @@ impl Book {
                 self.jobs.insert((organisation, id), job);
             }
             (Slot::Agreement(provider, to), Entry::Agreement(published)) => {
-                self.timers
-                    .extend(published.current.as_ref().and_then(|entry| Some((entry.1?, slot))));
+                self.timers.extend(
+                    published.current.as_ref().and_then(|(_, ends)| Some(((*ends)?, slot))),
+                );
                 self.published.insert((provider, to), *published);
             }
             (Slot::Spending(account), Entry::Spending(spending)) => {

@@ -41,7 +41,7 @@ impl Log {
     }
 
     /// Says whether it is new.
-    pub fn reach(&mut self, (origin, sequence): Id, now: Micros) -> bool {
+    pub fn advance_to(&mut self, (origin, sequence): Id, now: Micros) -> bool {
         let reached = self.reached.entry(origin).or_default();
         let new = sequence > reached.0;
         *reached = (sequence.max(reached.0), now);

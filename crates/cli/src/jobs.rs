@@ -5,7 +5,7 @@ use sublet_client::{Address, Broker, Grid, GridOptions, Site, v1};
 use sublet_proto::message;
 use sublet_report::jobs as report;
 
-use crate::args::{Agreement, Certificates, Jobs, Parties, Place, Where};
+use crate::args::{Agreement, Certificates, Jobs, Parties, Place, SiteOrGrid};
 use crate::failure::Failure;
 use crate::operate::call;
 use crate::output::Output;
@@ -13,23 +13,23 @@ use crate::output::Output;
 pub async fn run(command: Jobs, output: Output) -> Result<(), Failure> {
     match command {
         Jobs::Place(args) => place(args, output).await,
-        Jobs::Finish { at, org, id } => {
+        Jobs::Finish { target, org, id } => {
             call!(
-                at.connect().await?,
+                target.connect().await?,
                 finish_job,
                 message!(v1::FinishJobRequest { id: id.clone(), consumer: org })
             );
             output.show(&json!({ "finished": id }), || format!("{id} is finished."))
         }
         Jobs::Grid(args) => crate::plan::grid(*args, output).await,
-        Jobs::Agreement(Agreement::List { at, consumer }) => {
+        Jobs::Agreement(Agreement::List { target, consumer }) => {
             let consumer = consumer.unwrap_or_default();
-            let sites = match at.connect().await? {
-                Keeper::Site(site) => {
+            let sites = match target.connect().await? {
+                SiteOrBroker::Site(site) => {
                     let request = message!(v1::ListAgreementsRequest { consumer });
                     Vec::from_iter(call!(site, list_agreements, request).site)
                 }
-                Keeper::Broker(broker) => {
+                SiteOrBroker::Broker(broker) => {
                     call!(
                         broker,
                         list_grid_agreements,
@@ -41,7 +41,7 @@ pub async fn run(command: Jobs, output: Output) -> Result<(), Failure> {
             output.show(&json!({ "sites": sites }), || report::agreements(&sites))
         }
         Jobs::Agreement(Agreement::Set {
-            at,
+            target,
             parties,
             fixed,
             extensible,
@@ -63,10 +63,10 @@ pub async fn run(command: Jobs, output: Output) -> Result<(), Failure> {
                 burst,
                 lifetime_seconds: lifetime
             });
-            change(&at, parties, Some(terms), output).await
+            change(&target, parties, Some(terms), output).await
         }
-        Jobs::Agreement(Agreement::Withdraw { at, parties }) => {
-            change(&at, parties, None, output).await
+        Jobs::Agreement(Agreement::Withdraw { target, parties }) => {
+            change(&target, parties, None, output).await
         }
     }
 }
@@ -145,18 +145,18 @@ async fn place(args: Place, output: Output) -> Result<(), Failure> {
     if admitted { Ok(()) } else { Err(Failure::silent(1)) }
 }
 
-enum Keeper {
+enum SiteOrBroker {
     Site(Site),
     Broker(Broker),
 }
 
-impl Where {
-    async fn connect(&self) -> Result<Keeper, Failure> {
+impl SiteOrGrid {
+    async fn connect(&self) -> Result<SiteOrBroker, Failure> {
         Ok(match &self.site {
-            Some(address) => {
-                Keeper::Site(Site::connect(address, self.certificates.load()?.as_ref()).await?)
-            }
-            None => Keeper::Broker(
+            Some(address) => SiteOrBroker::Site(
+                Site::connect(address, self.certificates.load()?.as_ref()).await?,
+            ),
+            None => SiteOrBroker::Broker(
                 grid(&self.registries, &self.certificates, String::new())?.broker().await?.1,
             ),
         })
@@ -165,7 +165,7 @@ impl Where {
 
 /// With no terms, it withdraws.
 async fn change(
-    target: &Where,
+    target: &SiteOrGrid,
     Parties { to, from }: Parties,
     terms: Option<v1::Agreement>,
     output: Output,
@@ -174,14 +174,14 @@ async fn change(
     (agreement.to, agreement.from) = (to, from.unwrap_or_default());
     let agreement = Some(agreement);
     let reply = match target.connect().await? {
-        Keeper::Site(site) => {
+        SiteOrBroker::Site(site) => {
             let name = call!(site, list_agreements, v1::ListAgreementsRequest::default())
                 .site
                 .map(|agreements| agreements.site);
             call!(site, set_agreement, message!(v1::SetAgreementRequest { agreement, withdraw }));
             message!(v1::SetGridAgreementResponse { sites: Vec::from_iter(name) })
         }
-        Keeper::Broker(broker) => {
+        SiteOrBroker::Broker(broker) => {
             call!(
                 broker,
                 set_grid_agreement,

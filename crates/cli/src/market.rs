@@ -53,14 +53,14 @@ fn auction(
     output: Output,
 ) -> Result<(), Failure> {
     let deadline = Instant::now() + Duration::from_secs_f64(time_limit * (1.0 - MARGIN));
-    let (name, go_on) = (file.display().to_string(), || Instant::now() < deadline);
+    let (name, has_time) = (file.display().to_string(), || Instant::now() < deadline);
     let named = sublet_scenario::read_text(file, AUCTION_BYTES)
         .and_then(|text| sublet_market::auction::read(&text));
     let named = named.map_err(|fault| Failure::input(format!("{name}: {fault}")))?;
     artifacts.check()?;
-    let clearing = predicting(|| named.auction.clear(&go_on));
+    let clearing = predicting(|| named.auction.clear(&has_time));
     let displaced =
-        vickrey.then(|| predicting(|| named.auction.vickrey(&clearing, &go_on))).flatten();
+        vickrey.then(|| predicting(|| named.auction.vickrey(&clearing, &has_time))).flatten();
     let warnings = Vec::from_iter((vickrey && displaced.is_none()).then(|| "Vickrey payments need exact clearings, with and without each winner, so winners pay their bids; with at most 500 bidders, a longer --time-limit may help".to_owned()));
     warn(&warnings);
     let rule = if displaced.is_some() { "vickrey" } else { "pay-as-bid" };
@@ -97,7 +97,7 @@ pub async fn overview(
 
 async fn market(command: Market, output: Output) -> Result<(), Failure> {
     match command {
-        Market::Bid { at, workload: (account, workload), bundles, duration: seconds, id } => {
+        Market::Bid { target, workload: (account, workload), bundles, duration: seconds, id } => {
             let id = id.unwrap_or_else(|| {
                 format!("{:x}", std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros())
             });
@@ -106,20 +106,23 @@ async fn market(command: Market, output: Output) -> Result<(), Failure> {
                 .map(|(value, nodes)| message!(v1::Bundle { value, nodes }))
                 .collect();
             let reply = call!(
-                at.connect()?,
+                target.connect()?,
                 place_bid,
                 message!(v1::PlaceBidRequest { account, id, workload, seconds, bundles })
             );
             output.show(&reply, || report::bids(reply.bid.as_slice()))
         }
-        Market::Cancel { at, account, id } => {
-            let reply =
-                call!(at.connect()?, cancel_bid, message!(v1::CancelBidRequest { account, id }));
+        Market::Cancel { target, account, id } => {
+            let reply = call!(
+                target.connect()?,
+                cancel_bid,
+                message!(v1::CancelBidRequest { account, id })
+            );
             output.show(&reply, || report::bids(reply.bid.as_slice()))
         }
-        Market::Bids { at, account } => {
+        Market::Bids { target, account } => {
             let reply = call!(
-                at.connect()?,
+                target.connect()?,
                 list_bids,
                 message!(v1::ListBidsRequest { account: account.unwrap_or_default() })
             );

@@ -262,7 +262,7 @@ async fn dashboard(args: ServeDashboard, output: Output) -> Result<(), Failure> 
         });
         let told = futures_util::future::OptionFuture::from(asked).await.map(|told| {
             told.map_err(|error| error.to_string())?
-                .map(|overview| overview.1)
+                .map(|(_, report)| report)
                 .map_err(|error| error.to_string())
         });
         sublet_report::dashboard(&title, &watcher.look().await, told).map_err(Failure::failed)

@@ -6,7 +6,7 @@ use serde_json::json;
 use sublet_testbed::Launch;
 use sublet_testbed::standing::{Options, Testbed};
 
-use crate::args::{self, Layout, Of};
+use crate::args::{self, Layout, TestbedFile};
 use crate::failure::Failure;
 use crate::output::{Output, print};
 
@@ -41,8 +41,10 @@ pub async fn run(command: args::Testbed, output: Output) -> Result<(), Failure> 
             bar.finish_and_clear();
             status(&testbed, &layout.file, output).await
         }
-        args::Testbed::Status(Of { file }) => status(&standing(&file)?, &file, output).await,
-        args::Testbed::Down(Of { file }) => {
+        args::Testbed::Status(TestbedFile { file }) => {
+            status(&standing(&file)?, &file, output).await
+        }
+        args::Testbed::Down(TestbedFile { file }) => {
             let testbed = Testbed::of(&file)?;
             if let Some(testbed) = &testbed {
                 testbed.down().await?;
@@ -54,14 +56,14 @@ pub async fn run(command: args::Testbed, output: Output) -> Result<(), Failure> 
             };
             output.show(&json!({ "removed": testbed.is_some() }), || words)
         }
-        args::Testbed::Break { kind, service, of } => {
-            standing(&of.file)?.inflict(kind, &service).await?;
+        args::Testbed::Break { kind, service, scenario } => {
+            standing(&scenario.file)?.inflict(kind, &service).await?;
             output.show(&json!({ "service": service, "fault": kind }), || {
                 format!("Done: {kind} {service}.")
             })
         }
-        args::Testbed::Mend { service, of } => {
-            standing(&of.file)?.mend(&service).await?;
+        args::Testbed::Mend { service, scenario } => {
+            standing(&scenario.file)?.mend(&service).await?;
             output.show(&json!({ "service": service, "fault": null }), || {
                 format!("{service} is back.")
             })

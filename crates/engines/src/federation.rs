@@ -205,7 +205,7 @@ impl<'a> Pool<'a> {
     }
 
     /// The sites at which a workload can ever hold a node, its home first.
-    pub fn reach(&self, workload: &Workload<'_>) -> Vec<usize> {
+    pub fn usable_sites(&self, workload: &Workload<'_>) -> Vec<usize> {
         let home = &self.sites[workload.home];
         let borrows = policy::may_ever_borrow(&home.pool.policy, workload.borrower());
         let lends = |lender: &usize| {
@@ -226,7 +226,7 @@ impl<'a> Pool<'a> {
         let (mut lends, mut hosts) = (vec![false; self.sites.len()], vec![false; self.sites.len()]);
         for workload in &self.workloads {
             hosts[workload.home] = true;
-            self.reach(workload).into_iter().skip(1).for_each(|lender| lends[lender] = true);
+            self.usable_sites(workload).into_iter().skip(1).for_each(|lender| lends[lender] = true);
         }
         let declines = |(index, site): (usize, &Site<'_>)| {
             let usual = &site.pool.policy;

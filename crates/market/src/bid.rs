@@ -114,7 +114,7 @@ impl Bid {
 
 /// Why a call changed nothing.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum BidError {
     #[error("{fault}")]
     Invalid { field: &'static str, fault: String },
     #[error("{0}")]

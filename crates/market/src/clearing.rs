@@ -4,17 +4,32 @@ use std::collections::BTreeMap;
 
 use sublet_scenario::Mechanism;
 
-use crate::auction::{Auction, Choice, Patience};
+use crate::auction::{Auction, Choice, HasTime};
 use crate::bid::OWN;
 use crate::exchange::Key;
 use crate::prices::BankOfG;
 use crate::{Bid, Bundle, Exchange, Micros, Order, PricePoint, State, micros};
 
-/// By `site/pool`: the nodes for sale, and their reserve price.
-pub(crate) type Supply = BTreeMap<String, (u32, f64)>;
+/// What one pool of one site has for sale.
+#[derive(Debug, Clone, Copy)]
+pub struct OnSale {
+    pub nodes: u32,
+    pub reserve_price: f64,
+}
+
+/// By `site/pool`.
+pub(crate) type Supply = BTreeMap<String, OnSale>;
+
+/// What one clearing has sold of the pools of one name.
+#[derive(Clone, Copy, Default)]
+struct Sales {
+    credits: f64,
+    node_hours: f64,
+    nodes: u32,
+}
 
 fn pool_of(resource: &str) -> &str {
-    resource.split_once('/').map_or("", |parts| parts.1)
+    resource.split_once('/').map_or("", |(_, pool)| pool)
 }
 
 fn node_hours(order: &Order, nodes: u32) -> f64 {
@@ -38,7 +53,10 @@ impl Exchange {
                     });
                 supply.insert(
                     format!("{site}/{}", offer.pool),
-                    (offer.nodes.saturating_sub(owed.sum()), offer.reserve_price),
+                    OnSale {
+                        nodes: offer.nodes.saturating_sub(owed.sum()),
+                        reserve_price: offer.reserve_price,
+                    },
                 );
             }
         }
@@ -56,7 +74,8 @@ impl Exchange {
     /// The most nodes that the owner of a resource would add to what a workload holds there.
     pub(crate) fn limit(&self, buyer: &str, workload: &str, resource: &str) -> u32 {
         let (seller, pool) = resource.split_once('/').unwrap_or_default();
-        let offers = self.positions.get(seller).into_iter().flat_map(|report| &report.1.offers);
+        let offers =
+            self.positions.get(seller).into_iter().flat_map(|(_, position)| &position.offers);
         let limits = offers.filter(|offer| offer.pool == pool).flat_map(|offer| &offer.limits);
         limits
             .filter(|limit| {
@@ -91,7 +110,8 @@ impl Exchange {
         supply: &Supply,
     ) -> Option<BTreeMap<String, i64>> {
         let part = |(resource, nodes): (&String, &u32)| {
-            let price = self.asking(resource, supply.get(resource)?.1)? * node_hours(order, *nodes);
+            let price = self.asking(resource, supply.get(resource)?.reserve_price)?
+                * node_hours(order, *nodes);
             Some((resource.split('/').next()?.to_owned(), (price - 1e-9).ceil().min(1e16) as i64))
         };
         bundle.nodes.iter().map(part).collect::<Option<BTreeMap<_, _>>>().filter(|parts| {
@@ -104,7 +124,7 @@ impl Exchange {
         &self,
         orders: &[(Option<u64>, Order)],
         supply: &Supply,
-        go_on: Patience<'_>,
+        has_time: HasTime<'_>,
     ) -> Vec<Option<(usize, i64)>> {
         let names: Vec<&String> = supply.keys().collect();
         // A site's own order was made within the owners' limits, and may name nodes that it holds.
@@ -129,16 +149,20 @@ impl Exchange {
         };
         let bids = orders
             .iter()
-            .map(|order| order.1.bundles.iter().map(|bundle| choice(order, bundle)).collect())
+            .map(|numbered @ (_, order)| {
+                order.bundles.iter().map(|bundle| choice(numbered, bundle)).collect()
+            })
             .collect();
-        let auction =
-            Auction { capacity: supply.values().map(|on_offer| on_offer.0.into()).collect(), bids };
+        let auction = Auction {
+            capacity: supply.values().map(|on_offer| on_offer.nodes.into()).collect(),
+            bids,
+        };
         if !matches!(self.terms.mechanism, Mechanism::Vickrey | Mechanism::PayAsBid) {
             return auction.in_turn().into_iter().map(|won| Some((won?, 0))).collect();
         }
-        let clearing = auction.clear(go_on);
+        let clearing = auction.clear(has_time);
         let vickrey = (self.terms.mechanism == Mechanism::Vickrey)
-            .then(|| auction.vickrey(&clearing, go_on))
+            .then(|| auction.vickrey(&clearing, has_time))
             .flatten();
         let pays = |bidder: usize, won: usize| {
             vickrey
@@ -154,10 +178,9 @@ impl Exchange {
 
     fn why_lost(&self, order: &Order, supply: &Supply) -> &'static str {
         let is_offered = |bundle: &&Bundle| {
-            bundle
-                .nodes
-                .iter()
-                .all(|(name, nodes)| supply.get(name).is_some_and(|on_offer| on_offer.0 >= *nodes))
+            bundle.nodes.iter().all(|(name, nodes)| {
+                supply.get(name).is_some_and(|on_offer| on_offer.nodes >= *nodes)
+            })
         };
         let mut allowed =
             order.bundles.iter().filter(|bundle| !self.is_vetoed(order, bundle)).peekable();
@@ -175,7 +198,7 @@ impl Exchange {
     }
 
     /// Clears, if that is due.
-    pub fn clear(&mut self, go_on: Patience<'_>) {
+    pub fn clear(&mut self, has_time: HasTime<'_>) {
         let now = self.head.now;
         if now < self.head.next_clearing {
             return;
@@ -194,8 +217,9 @@ impl Exchange {
         let own = self.own_orders(&mut supply, ended).into_iter().map(|order| (None, order));
         let orders: Vec<_> =
             open.map(|bid| (Some(bid.number), bid.order.clone())).chain(own).collect();
-        let mut sales = BTreeMap::<String, (f64, f64, u32)>::new();
-        for ((number, order), outcome) in orders.iter().zip(self.decide(&orders, &supply, go_on)) {
+        let mut sales = BTreeMap::<String, Sales>::new();
+        for ((number, order), outcome) in orders.iter().zip(self.decide(&orders, &supply, has_time))
+        {
             let Some((won, premium, mut shares)) = outcome.and_then(|(won, premium)| {
                 Some((won, premium, self.floor(order, &order.bundles[won], &supply)?))
             }) else {
@@ -209,23 +233,25 @@ impl Exchange {
             };
             let (nodes, credits) =
                 (&order.bundles[won].nodes, premium + shares.values().sum::<i64>());
-            let (count, mut left) = (
-                nodes.values().sum::<u32>(),
-                (premium, nodes.values().map(|count| i128::from(*count)).sum::<i128>()),
-            );
-            for (share, nodes) in nodes
+            let count = nodes.values().sum::<u32>();
+            let mut premium_left = premium;
+            let mut nodes_left: i128 = nodes.values().map(|count| i128::from(*count)).sum();
+            for (seller, nodes) in nodes
                 .iter()
                 .filter_map(|(name, nodes)| Some((name.split('/').next()?, i128::from(*nodes))))
             {
-                let part = (i128::from(left.0) * nodes / left.1) as i64;
-                left = (left.0 - part, left.1 - nodes);
-                shares.entry(share.into()).and_modify(|total| *total += part);
+                let part = (i128::from(premium_left) * nodes / nodes_left) as i64;
+                premium_left -= part;
+                nodes_left -= nodes;
+                shares.entry(seller.into()).and_modify(|total| *total += part);
             }
             shares.retain(|_, _| self.terms.mechanism != Mechanism::Committee);
             let sale = sales
                 .entry(nodes.keys().next().map_or("", |resource| pool_of(resource)).into())
                 .or_default();
-            *sale = (sale.0 + credits as f64, sale.1 + node_hours(order, count), sale.2 + count);
+            sale.credits += credits as f64;
+            sale.node_hours += node_hours(order, count);
+            sale.nodes += count;
             let until = now + micros(self.terms.deliver_within);
             match number {
                 Some(number) => self.change(*number, |bid| {
@@ -265,7 +291,7 @@ impl Exchange {
         &mut self,
         orders: &[(Option<u64>, Order)],
         supply: &Supply,
-        sales: &BTreeMap<String, (f64, f64, u32)>,
+        sales: &BTreeMap<String, Sales>,
     ) {
         for pool in supply
             .keys()
@@ -273,10 +299,10 @@ impl Exchange {
             .collect::<std::collections::BTreeSet<_>>()
         {
             let on_sale = supply.iter().filter(|(name, on_offer)| {
-                pool_of(name) == pool && self.asking(name, on_offer.1).is_some()
+                pool_of(name) == pool && self.asking(name, on_offer.reserve_price).is_some()
             });
-            let (offered, (credits, hours, sold)) = (
-                on_sale.map(|(_, on_offer)| on_offer.0).sum::<u32>(),
+            let (offered, Sales { credits, node_hours: hours, nodes: sold }) = (
+                on_sale.map(|(_, on_offer)| on_offer.nodes).sum::<u32>(),
                 sales.get(pool).copied().unwrap_or_default(),
             );
             let mut price = (sold > 0).then(|| credits / hours);
@@ -293,7 +319,7 @@ impl Exchange {
                         .map(|bundle| (bundle.nodes.values().sum::<u32>(), bundle.value));
                     sizes
                         .filter(|(nodes, value)| *value >= bank.price * node_hours(order, *nodes))
-                        .map(|size| size.0)
+                        .map(|(nodes, _)| nodes)
                         .max()
                         .unwrap_or(0)
                 };

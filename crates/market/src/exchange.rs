@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sublet_scenario::{Market, is_name, limits, quote, suggest};
 
 use crate::prices::BankOfG;
-use crate::{Bid, Micros, Order, Position, Refusal, State, micros};
+use crate::{Bid, BidError, Micros, Order, Position, State, micros};
 
 const MOST_BUNDLES: usize = 64;
 const MOST_OPEN_BIDS: usize = 100;
@@ -82,8 +82,8 @@ pub struct Exchange {
     stored_head: Head,
 }
 
-fn invalid<T>(field: &'static str, fault: String) -> Result<T, Refusal> {
-    Err(Refusal::Invalid { field, fault })
+fn invalid<T>(field: &'static str, fault: String) -> Result<T, BidError> {
+    Err(BidError::Invalid { field, fault })
 }
 
 impl Exchange {
@@ -292,15 +292,15 @@ impl Exchange {
         self.bids.values().rfind(|bid| bid.order.account == account && bid.order.id == id)
     }
 
-    fn check(&self, order: &Order) -> Result<(), Refusal> {
+    fn check(&self, order: &Order) -> Result<(), BidError> {
         let unknown = |kind: &str, name: &str, known: Vec<&str>| {
-            Refusal::Unknown(format!(
+            BidError::Unknown(format!(
                 "unknown {kind} {}; {}",
                 quote(name),
                 suggest(name, known.into_iter())
             ))
         };
-        let position = self.positions.get(&order.account).map(|report| &report.1);
+        let position = self.positions.get(&order.account).map(|(_, position)| position);
         let position = position.ok_or_else(|| {
             unknown(
                 "account, or one whose site has yet to call:",
@@ -369,12 +369,12 @@ impl Exchange {
     }
 
     /// A repeat of a bid gives that bid, and changes nothing.
-    pub fn place(&mut self, order: Order) -> Result<Bid, Refusal> {
+    pub fn place(&mut self, order: Order) -> Result<Bid, BidError> {
         if let Some(bid) = self.find(&order.account, &order.id) {
             return if bid.order == order {
                 Ok(bid.clone())
             } else {
-                Err(Refusal::Conflict(format!("another bid has the id {}", order.id)))
+                Err(BidError::Conflict(format!("another bid has the id {}", order.id)))
             };
         }
         self.check(&order)?;
@@ -383,7 +383,7 @@ impl Exchange {
             self.available(&order.account),
         );
         if needed > available {
-            return Err(Refusal::BeyondBalance { needed, available });
+            return Err(BidError::BeyondBalance { needed, available });
         } else if self
             .live
             .iter()
@@ -394,7 +394,7 @@ impl Exchange {
             .count()
             >= MOST_OPEN_BIDS
         {
-            return Err(Refusal::Conflict(format!(
+            return Err(BidError::Conflict(format!(
                 "an account may have {MOST_OPEN_BIDS} open bids; wait for the clearing"
             )));
         }
@@ -412,26 +412,26 @@ impl Exchange {
         Ok(bid)
     }
 
-    pub fn check_account(&self, name: &str) -> Result<(), Refusal> {
+    pub fn check_account(&self, name: &str) -> Result<(), BidError> {
         if self.accounts.contains_key(name) {
             return Ok(());
         }
         let remedy = suggest(name, self.accounts.keys().map(String::as_str));
-        Err(Refusal::Unknown(format!(
+        Err(BidError::Unknown(format!(
             "no site {} has an account in the market's scenario; {remedy}",
             quote(name)
         )))
     }
 
-    pub fn cancel(&mut self, account: &str, id: &str) -> Result<Bid, Refusal> {
+    pub fn cancel(&mut self, account: &str, id: &str) -> Result<Bid, BidError> {
         self.check_account(account)?;
         let bid = self.find(account, id).ok_or_else(|| {
-            Refusal::Unknown(format!("{} has no bid {}", quote(account), quote(id)))
+            BidError::Unknown(format!("{} has no bid {}", quote(account), quote(id)))
         })?;
         let number = match bid.state {
             State::Open | State::Cancelled => bid.number,
             state => {
-                return Err(Refusal::Conflict(format!(
+                return Err(BidError::Conflict(format!(
                     "the bid {} has been cleared, and is {}",
                     quote(id),
                     state.name()

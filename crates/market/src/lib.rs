@@ -13,7 +13,8 @@ mod linear;
 mod own_bids;
 mod prices;
 
-pub use bid::{Bid, Bundle, Order, Refusal, State};
+pub use bid::{Bid, BidError, Bundle, Order, State};
+pub use clearing::OnSale;
 pub use delivery::{Holding, Limit, Offer, Position, Shortage, Ticket};
 pub use exchange::{Account, Exchange, PricePoint, Record};
 

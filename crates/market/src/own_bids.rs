@@ -20,6 +20,15 @@ pub(crate) struct Ended {
     coming_home: BTreeMap<String, u32>,
 }
 
+/// A pool that an own bid names.
+struct Seller<'a> {
+    /// As `site/pool`.
+    resource: &'a String,
+    /// The most that the buyer could add there.
+    nodes: u32,
+    reserve_price: f64,
+}
+
 /// The credits for one workload's bid.
 #[derive(Clone, Copy)]
 struct Budget {
@@ -54,10 +63,10 @@ impl Exchange {
                 let resource = format!("{seller}/{pool}");
                 let mut offers = self
                     .recent()
-                    .filter(|report| report.0 == seller)
-                    .flat_map(|report| &report.1.offers);
+                    .filter(|(site, _)| *site == seller)
+                    .flat_map(|(_, position)| &position.offers);
                 if offers.any(|offer| offer.pool == pool && offer.resells) {
-                    supply.entry(resource.clone()).and_modify(|on_offer| on_offer.0 += nodes);
+                    supply.entry(resource.clone()).and_modify(|on_offer| on_offer.nodes += nodes);
                     *ended.resold.entry(buyer).or_default().entry(resource).or_default() += nodes;
                 } else {
                     *ended.lost.entry(buyer).or_default() += nodes;
@@ -80,9 +89,9 @@ impl Exchange {
                 let gone = resold + ended.lost.get(&buyer).unwrap_or(&0);
                 let coming = self.live.iter().map(|number| &self.bids[number]).filter(|bid| {
                     bid.state == State::Won
-                        && (&bid.order.account, &bid.order.workload) == (site, &buyer.1)
+                        && (&bid.order.account, &bid.order.workload) == (site, &shortage.workload)
                 });
-                let coming: u32 = coming.flat_map(Bid::parts).map(|part| part.2).sum();
+                let coming: u32 = coming.flat_map(Bid::parts).map(|(_, _, nodes)| nodes).sum();
                 let mut nodes = (shortage.nodes + gone).saturating_sub(shortage.surplus + coming);
 
                 let home = format!("{site}/{}", shortage.pool);
@@ -93,7 +102,7 @@ impl Exchange {
                 (*returning, *claimed) = (*returning - returned, *claimed + idle);
                 supply
                     .entry(home)
-                    .and_modify(|on_offer| on_offer.0 = on_offer.0.saturating_sub(idle));
+                    .and_modify(|on_offer| on_offer.nodes = on_offer.nodes.saturating_sub(idle));
                 nodes -= returned + idle;
                 all.push((site, Shortage { nodes, ..shortage.clone() }));
             }
@@ -103,9 +112,12 @@ impl Exchange {
 
     pub(crate) fn own_orders(&self, supply: &mut Supply, mut ended: Ended) -> Vec<Order> {
         let (mut orders, mut all) = (Vec::new(), self.shortages_after(&mut ended, supply));
-        all.sort_by(|a, b| a.0.cmp(b.0).then(b.1.penalty.total_cmp(&a.1.penalty)));
-        let loss = |need: &(&String, Shortage)| need.1.penalty * f64::from(need.1.nodes);
-        for of_site in all.chunk_by(|a, b| a.0 == b.0) {
+        all.sort_by(|(site, shortage), (other_site, other)| {
+            site.cmp(other_site).then(other.penalty.total_cmp(&shortage.penalty))
+        });
+        let loss =
+            |(_, shortage): &(&String, Shortage)| shortage.penalty * f64::from(shortage.nodes);
+        for of_site in all.chunk_by(|(site, _), (next, _)| site == next) {
             let mut free = self.available(of_site[0].0) as f64;
             for (index, need @ (site, shortage)) in of_site.iter().enumerate() {
                 let share = loss(need) / of_site[index..].iter().map(loss).sum::<f64>();
@@ -134,20 +146,23 @@ impl Exchange {
             .sellers
             .iter()
             .filter_map(|seller| supply.get_key_value(&format!("{seller}/{}", shortage.pool)));
-        let sellers = sellers.map(|(name, (nodes, price))| {
-            let more = nodes.saturating_sub(*held.get(name).unwrap_or(&0));
-            (name, more.min(self.limit(site, &shortage.workload, name)), price)
+        let sellers = sellers.map(|(name, on_sale)| {
+            let more = on_sale.nodes.saturating_sub(*held.get(name).unwrap_or(&0));
+            let nodes = more.min(self.limit(site, &shortage.workload, name));
+            Seller { resource: name, nodes, reserve_price: on_sale.reserve_price }
         });
-        let mut sellers: Vec<_> = sellers.filter(|(_, nodes, _)| *nodes > 0).collect();
-        sellers.sort_by(|a, b| a.2.total_cmp(b.2).then(b.1.cmp(&a.1)));
+        let mut sellers: Vec<_> = sellers.filter(|seller| seller.nodes > 0).collect();
+        sellers.sort_by(|a, b| {
+            a.reserve_price.total_cmp(&b.reserve_price).then(b.nodes.cmp(&a.nodes))
+        });
         sellers.truncate(MOST_SELLERS);
         let clearings =
             micros(self.terms.bid_duration).div_ceil(micros(self.terms.clear_every).max(1));
         let seconds = (clearings.max(1) * micros(self.terms.clear_every)) as f64 / 1e6;
-        let prices = (sellers.iter().map(|seller| seller.0).chain(held.keys()))
-            .filter_map(|name| self.asking(name, supply.get(name)?.1));
+        let prices = (sellers.iter().map(|seller| seller.resource).chain(held.keys()))
+            .filter_map(|name| self.asking(name, supply.get(name)?.reserve_price));
         let cheapest = (prices.fold(f64::MAX, f64::min) / 3600.0 * seconds - 1e-9).ceil();
-        let on_sale = held.values().chain(sellers.iter().map(|seller| &seller.1));
+        let on_sale = held.values().chain(sellers.iter().map(|seller| &seller.nodes));
         let on_sale = on_sale.fold(0, |sum, nodes| nodes.saturating_add(sum));
         let (most, credits) = budget.spread(shortage.nodes.min(on_sale), cheapest);
         let worth = shortage.penalty * seconds * self.terms.credits_per_cost;
@@ -159,7 +174,7 @@ impl Exchange {
                 let others = sellers[first..]
                     .iter()
                     .chain(&sellers[..first])
-                    .map(|seller| (seller.0, &seller.1));
+                    .map(|seller| (seller.resource, &seller.nodes));
                 let (mut nodes, mut left) = (BTreeMap::<String, u32>::new(), size);
                 for (name, has) in held.iter().chain(others) {
                     let taken = left.min(*has);

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use rand::RngExt;
-use rand_xoshiro::Xoshiro256PlusPlus as Dice;
+use rand_xoshiro::Xoshiro256PlusPlus as Generator;
 use sublet_policy::Seed;
 use sublet_scenario::Loader;
 
@@ -9,20 +9,20 @@ use crate::auction::{Auction, Choice, Method};
 use crate::*;
 
 /// With a `unit` that is not whole there is no table.
-fn random_auction(dice: &mut Dice, unit: f64) -> Auction {
-    let resources = dice.random_range(1..=3);
-    let choice = |dice: &mut Dice| Choice {
-        value: f64::from(dice.random_range(0..80)) / 8.0,
+fn random_auction(rng: &mut Generator, unit: f64) -> Auction {
+    let resources = rng.random_range(1..=3);
+    let choice = |rng: &mut Generator| Choice {
+        value: f64::from(rng.random_range(0..80)) / 8.0,
         units: (0..resources)
-            .map(|resource| (resource, unit * f64::from(dice.random_range(0..5))))
+            .map(|resource| (resource, unit * f64::from(rng.random_range(0..5))))
             .collect(),
     };
-    let bids = (0..dice.random_range(0..=5))
-        .map(|_| (0..dice.random_range(0..=3)).map(|_| choice(dice)).collect())
+    let bids = (0..rng.random_range(0..=5))
+        .map(|_| (0..rng.random_range(0..=3)).map(|_| choice(rng)).collect())
         .collect();
     Auction {
         bids,
-        capacity: (0..resources).map(|_| unit * f64::from(dice.random_range(0..9))).collect(),
+        capacity: (0..resources).map(|_| unit * f64::from(rng.random_range(0..9))).collect(),
     }
 }
 
@@ -75,8 +75,8 @@ fn a_table_that_would_be_huge_is_not_made() {
 #[test]
 fn under_vickrey_no_bidder_gains_by_lying() {
     for seed in 0..1500 {
-        let dice = &mut Seed(seed).stream();
-        let truth = random_auction(dice, 1.0);
+        let rng = &mut Seed(seed).stream();
+        let truth = random_auction(rng, 1.0);
         for bidder in 0..truth.bids.len() {
             let gain = |told: &Auction| {
                 let clearing = told.clear(&|| true);
@@ -88,7 +88,7 @@ fn under_vickrey_no_bidder_gains_by_lying() {
             let mut lie = truth.clone();
             lie.bids[bidder]
                 .iter_mut()
-                .for_each(|choice| choice.value *= dice.random_range(0.0..2.0));
+                .for_each(|choice| choice.value *= rng.random_range(0.0..2.0));
             assert!(gain(&lie) <= gain(&truth) + 1e-9 && gain(&truth) >= 0.0, "{truth:?}");
         }
     }
@@ -368,7 +368,7 @@ fn allowances_renew_and_hoarding_is_taxed() {
 #[test]
 fn currency_is_conserved_through_any_calls_and_crashes() {
     for seed in 0..200 {
-        let (dice, mut disk, mut now) =
+        let (rng, mut disk, mut now) =
             (&mut Seed(seed).stream(), BTreeMap::<String, Record>::new(), 0);
         let keys = format!(
             "allowance_every = 70, price = 4000, mechanism = '{}'",
@@ -376,24 +376,24 @@ fn currency_is_conserved_through_any_calls_and_crashes() {
         );
         let mut market = exchange(&keys, [], now);
         for step in 0..150 {
-            now += dice.random_range(0..4) * SECOND;
+            now += rng.random_range(0..4) * SECOND;
             market.advance(now);
             let (site, id) =
-                (SITES[dice.random_range(0..3)], format!("n{}", dice.random_range(0..=step)));
-            match dice.random_range(0..5) {
+                (SITES[rng.random_range(0..3)], format!("n{}", rng.random_range(0..=step)));
+            match rng.random_range(0..5) {
                 0 => {
                     _ = market.place(order(
                         site,
                         &id,
-                        dice.random_range(0..900).into(),
-                        &[(SITES[dice.random_range(0..3)], dice.random_range(1..4))],
+                        rng.random_range(0..900).into(),
+                        &[(SITES[rng.random_range(0..3)], rng.random_range(1..4))],
                     ))
                 }
                 1 => _ = market.cancel(site, &id),
                 2 => market.clear(&|| true),
-                _ => report(&mut market, dice.random_range(0..3), |_, _| dice.random_bool(0.95)),
+                _ => report(&mut market, rng.random_range(0..3), |_, _| rng.random_bool(0.95)),
             }
-            if dice.random_bool(0.05) {
+            if rng.random_bool(0.05) {
                 market = exchange(&keys, disk.values().cloned(), now);
             }
             market.take_writes().into_iter().for_each(|(key, record)| {

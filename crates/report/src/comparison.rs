@@ -14,11 +14,11 @@ pub fn comparison(all: &[(&str, &Prediction, Difference)], seed: u64) -> Report 
         .iter()
         .map(|(name, prediction, _)| format!("{name}: {}.", method(prediction, seed)))
         .collect();
-    about.extend(all.iter().any(|entry| entry.1.runs.is_some()).then(|| {
+    about.extend(all.iter().any(|(_, prediction, _)| prediction.runs.is_some()).then(|| {
         "All met the same load, so their differences are known better than their totals.".into()
     }));
     let rare = |cost: fn(&Prediction) -> f64, prediction: &Prediction| {
-        all.iter().any(|entry| cost(entry.1) > 0.0).then(|| cost(prediction))
+        all.iter().any(|(_, other, _)| cost(other) > 0.0).then(|| cost(prediction))
     };
     let costs = all.iter().map(|(name, prediction, _)| {
         let (costs, rate) = (prediction.figures.costs, &prediction.cost_rate);
@@ -62,7 +62,7 @@ pub fn comparison(all: &[(&str, &Prediction, Difference)], seed: u64) -> Report 
         prediction.figures.sites.iter().map(move |(site, figures)| (site, name, figures))
     });
     let mut by_site: Vec<_> = by_site.collect();
-    by_site.sort_by_key(|entry| entry.0);
+    by_site.sort_by_key(|(site, ..)| *site);
     let by_site = by_site.into_iter().map(|(site, name, figures)| {
         row![
             site,

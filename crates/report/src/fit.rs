@@ -72,10 +72,11 @@ fn plots(named: &NamedFit<'_>) -> [Plot; 2] {
     let (steps, levels, (unit, seconds)) =
         (&named.data.recording.steps, &named.fit.levels, time_unit(named.data.duration));
     let peaks = steps.chunks(steps.len().div_ceil(MOST_STEPS)).map(|stretch| {
-        (stretch[0].0 / seconds, stretch.iter().map(|step| step.1).max().unwrap_or(0))
+        (stretch[0].0 / seconds, stretch.iter().map(|(_, nodes)| *nodes).max().unwrap_or(0))
     });
-    let peaks: Vec<(f64, u32)> =
-        peaks.chain(steps.last().map(|step| (named.data.duration / seconds, step.1))).collect();
+    let peaks: Vec<(f64, u32)> = peaks
+        .chain(steps.last().map(|(_, nodes)| (named.data.duration / seconds, *nodes)))
+        .collect();
     let nearest = |nodes: u32| {
         levels
             .iter()
@@ -89,9 +90,11 @@ fn plots(named: &NamedFit<'_>) -> [Plot; 2] {
         stroke,
         points: peaks.iter().map(|(time, nodes)| (*time, level(*nodes).into())).collect(),
     };
-    let ends = steps.iter().skip(1).map(|step| step.0).chain([named.data.duration]);
-    let recorded =
-        steps.iter().zip(ends).map(|(step, end)| (step.1, (end - step.0) / named.data.duration));
+    let ends = steps.iter().skip(1).map(|(time, _)| *time).chain([named.data.duration]);
+    let recorded = steps
+        .iter()
+        .zip(ends)
+        .map(|((start, nodes), end)| (*nodes, (end - start) / named.data.duration));
     [
         Plot {
             name: format!("{}-demand", named.name),

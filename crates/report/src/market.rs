@@ -20,7 +20,9 @@ pub fn auction(file: &str, named: &Named, clearing: &Clearing, payments: &[f64])
         })
     };
     let mut used = vec![0.0; named.resources.len()];
-    won().flat_map(|winner| &winner.2.units).for_each(|(resource, units)| used[*resource] += units);
+    won()
+        .flat_map(|(_, _, choice)| &choice.units)
+        .for_each(|(resource, units)| used[*resource] += units);
     let winners = won().map(|(bidder, index, choice)| {
         row![&named.bidders[bidder], index as u64, choice.value, payments[bidder]]
     });

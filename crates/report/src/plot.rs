@@ -225,7 +225,7 @@ impl Plot {
         for (series, x, y) in self.legend() {
             let half = [(Stroke::Filled, 5), (Stroke::Thick, 2)]
                 .iter()
-                .find(|entry| entry.0 == series.stroke)
+                .find(|(stroke, _)| *stroke == series.stroke)
                 .map_or(1, |(_, half)| *half);
             match series.stroke {
                 Stroke::Rings => {

@@ -117,7 +117,7 @@ pub fn scenario(scenario: &Scenario, file: &str) -> Report {
             .into_iter()
             .zip(["release", "assign", "check", "adopt", "attach", "detach", "create", "destroy"]);
         let hooks: Vec<&str> =
-            hooks.filter(|(command, _)| command.is_some()).map(|hook| hook.1).collect();
+            hooks.filter(|(command, _)| command.is_some()).map(|(_, name)| name).collect();
         let hooks = (!hooks.is_empty()).then(|| hooks.join(", "));
         row![
             &site.name,

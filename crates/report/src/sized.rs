@@ -228,7 +228,7 @@ fn add_job(report: &mut Report, name: &str, run: &JobRun) {
     };
     let (unit, seconds) = time_unit(
         both.iter()
-            .filter_map(|entry| first_job(entry.1).last().map(|step| step.end))
+            .filter_map(|(_, job)| first_job(job).last().map(|step| step.end))
             .fold(0.0, f64::max),
     );
     let plot = |what: &str,

@@ -138,7 +138,7 @@ fn side_by_side(run: &Validation) -> Plot {
         Series::bars(
             label,
             colour,
-            with_total(&figures.costs, &run.predicted).into_iter().map(|part| part.1),
+            with_total(&figures.costs, &run.predicted).into_iter().map(|(_, cost)| cost),
         )
     };
     Plot {
@@ -148,7 +148,7 @@ fn side_by_side(run: &Validation) -> Plot {
         shape: Shape::Bars(
             with_total(&run.measured.costs, &run.predicted)
                 .iter()
-                .map(|part| part.0.to_owned())
+                .map(|&(name, _)| name.to_owned())
                 .collect(),
         ),
         series: vec![

@@ -71,26 +71,23 @@ impl Controller {
         };
         // Worth rises and then falls with capacity, near enough, so ever smaller steps find the top.
         let start = self.asked[0].min(terms.max);
-        let (mut best, mut step) = (
-            (worth(start), start),
-            (waiting.max(start.into()).min(terms.max.into()) as u32).next_power_of_two(),
-        );
+        let (mut best_worth, mut best) = (worth(start), start);
+        let mut step = (waiting.max(start.into()).min(terms.max.into()) as u32).next_power_of_two();
         while step > 0 {
-            let near =
-                [best.1.saturating_sub(step).max(1), best.1.saturating_add(step).min(terms.max)];
+            let near = [best.saturating_sub(step).max(1), best.saturating_add(step).min(terms.max)];
             match near
                 .into_iter()
-                .filter(|nodes| *nodes != best.1)
+                .filter(|nodes| *nodes != best)
                 .map(|nodes| (worth(nodes), nodes))
-                .find(|candidate| candidate.0 > best.0 + 1e-9)
+                .find(|(worth, _)| *worth > best_worth + 1e-9)
             {
-                Some(better) => best = better,
+                Some(better) => (best_worth, best) = better,
                 None => step /= 2,
             }
         }
         self.asked.pop_back();
-        self.asked.push_front(best.1);
-        best.1
+        self.asked.push_front(best);
+        best
     }
 
     /// What holds along a path whatever the capacity.

@@ -68,7 +68,7 @@ impl Job {
     pub fn start(&mut self, quorum: &Quorum, nodes: Option<Vec<String>>) {
         let start = self.free_since.take().unwrap_or(self.now(quorum));
         let Some(nodes) = nodes else { return };
-        let (number, step, dice) =
+        let (number, step, rng) =
             (self.done + 1, self.done % quorum.steps + 1, &mut self.seed.nth(self.done).stream());
         let disturbed = |ends: &[&String], usual: f64| {
             let now = quorum.disturbances.iter().filter(|disturbance| {
@@ -80,9 +80,8 @@ impl Job {
             })
             .fold(usual, |value, disturbance| value.min(disturbance.value))
         };
-        let mut noisy = |seconds: f64| {
-            seconds * libm::exp(quorum.noise * dice.sample::<f64, _>(StandardNormal))
-        };
+        let mut noisy =
+            |seconds: f64| seconds * libm::exp(quorum.noise * rng.sample::<f64, _>(StandardNormal));
         let compute: Vec<f64> =
             nodes.iter().map(|node| noisy(quorum.compute / disturbed(&[node], 1.0))).collect();
         let communicate = quorum.links.iter().map(|[a, b]| {

@@ -136,8 +136,11 @@ impl Mapping {
             )
         });
         let estimates: Vec<_> = free.chain(bandwidths).collect();
-        for (deficit, (estimate, whole, bounds)) in
-            self.deficits.iter_mut().zip(&estimates).filter(|(_, estimate)| estimate.2.least > 0.0)
+        for (deficit, (estimate, whole, bounds)) in self
+            .deficits
+            .iter_mut()
+            .zip(&estimates)
+            .filter(|(_, (_, _, bounds))| bounds.least > 0.0)
         {
             let best = whole.min(bounds.most.unwrap_or(f64::MAX)).max(HEADROOM * bounds.least);
             let utility = estimate.min(best) / bounds.least - 1.0;
@@ -164,8 +167,8 @@ impl Mapping {
             self.put(quorum, task, new);
         } else if self.replacing.is_none() && quorum.reconfigure {
             let estimates: Vec<f64> =
-                estimates.iter().map(|estimate| estimate.0.min(estimate.1)).collect();
-            self.replacing = self.trouble(quorum, &nodes, &estimates);
+                estimates.iter().map(|(estimate, whole, _)| estimate.min(*whole)).collect();
+            self.replacing = self.choose_replacement(quorum, &nodes, &estimates);
         }
         self.unused(held)
     }
@@ -181,7 +184,12 @@ impl Mapping {
     }
 
     /// Nodes come first, since a loaded one may be why its links seem slow.
-    fn trouble(&self, quorum: &Quorum, nodes: &[String], estimates: &[f64]) -> Option<Replacement> {
+    fn choose_replacement(
+        &self,
+        quorum: &Quorum,
+        nodes: &[String],
+        estimates: &[f64],
+    ) -> Option<Replacement> {
         let (tasks, is_bad) = (nodes.len(), |part: &usize| self.deficits[*part] > quorum.credit);
         let worst = |places: std::ops::Range<usize>| {
             places.filter(is_bad).max_by(|a, b| self.deficits[*a].total_cmp(&self.deficits[*b]))

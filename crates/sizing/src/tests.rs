@@ -12,17 +12,17 @@ fn planned(terms: &Queue, arrivals: &[u64]) -> Outcome {
 #[test]
 fn the_plan_is_as_good_as_trying_every_one() {
     for seed in 0..3000 {
-        let dice = &mut Seed(seed).stream();
+        let rng = &mut Seed(seed).stream();
         let mut price = |most: u32| {
-            f64::from(dice.random_range(0..=most)) * f64::from(u8::from(dice.random_bool(0.85)))
+            f64::from(rng.random_range(0..=most)) * f64::from(u8::from(rng.random_bool(0.85)))
         };
         let (revenue, penalty, cost, start_cost) = (price(60), price(12), price(40), price(50));
-        let mut terms = Queue::new(revenue, penalty, cost, dice.random_range(1..=4));
+        let mut terms = Queue::new(revenue, penalty, cost, rng.random_range(1..=4));
         (terms.start_cost, terms.start_delay, terms.wait) =
-            (start_cost, dice.random_range(0..=2), dice.random_range(0..=2));
-        terms.time_limit = dice.random_bool(0.3).then(|| dice.random_range(1..=3));
-        let arrivals: Vec<u64> = (0..dice.random_range(1..=6))
-            .map(|_| dice.random_range(0..=9_u64).saturating_sub(3))
+            (start_cost, rng.random_range(0..=2), rng.random_range(0..=2));
+        terms.time_limit = rng.random_bool(0.3).then(|| rng.random_range(1..=3));
+        let arrivals: Vec<u64> = (0..rng.random_range(1..=6))
+            .map(|_| rng.random_range(0..=9_u64).saturating_sub(3))
             .collect();
         let nth = |plan: u32| {
             outcome(&terms, &arrivals, |period, _, _| {
@@ -64,12 +64,11 @@ fn a_period_charges_starts_delays_lateness_and_losses() {
 
 #[test]
 fn the_controller_beats_a_fixed_size_and_a_target_on_bursts() {
-    let (dice, mut level) = (&mut Seed(3).stream(), 2);
+    let (rng, mut level) = (&mut Seed(3).stream(), 2);
     let arrivals: Vec<u64> = (0..1500)
         .map(|_| {
-            level =
-                if dice.random_bool(0.04) { [0, 4, 30][dice.random_range(0..3)] } else { level };
-            dice.random_range(0..=2 * level)
+            level = if rng.random_bool(0.04) { [0, 4, 30][rng.random_range(0..3)] } else { level };
+            rng.random_range(0..=2 * level)
         })
         .collect();
     let mut terms = Queue::new(50.0, 1.0, 30.0, 60);

@@ -117,8 +117,8 @@ fn part(mut scenario: Scenario, from: f64, to: f64) -> Scenario {
     if let Some(recordings) = &mut scenario.recordings {
         let start = from * recordings.duration;
         for steps in recordings.traces.values_mut().map(|recording| &mut recording.steps) {
-            steps.drain(..steps.partition_point(|step| step.0 <= start).saturating_sub(1));
-            steps.iter_mut().for_each(|step| step.0 = (step.0 - start).max(0.0));
+            steps.drain(..steps.partition_point(|(time, _)| *time <= start).saturating_sub(1));
+            steps.iter_mut().for_each(|(time, _)| *time = (*time - start).max(0.0));
         }
         recordings.duration *= to - from;
     }

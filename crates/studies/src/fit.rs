@@ -151,8 +151,8 @@ pub fn fit(data: &Recorded, most_levels: usize) -> Fit {
     let mut all: Vec<u32> = level_of.values().copied().collect();
     all.dedup();
     let level = |nodes: &u32| {
-        let own = || visits.iter().enumerate().filter(|(_, visit)| visit.0 == *nodes);
-        let dwells: Vec<f64> = own().map(|(_, visit)| visit.1).collect();
+        let own = || visits.iter().enumerate().filter(|(_, (level, _))| level == nodes);
+        let dwells: Vec<f64> = own().map(|(_, (_, dwell))| *dwell).collect();
         let mut transitions = vec![0.0; all.len()];
         // The last visit leads back to the first, so the model has the recording's shares of time.
         own().for_each(|(index, _)| {
@@ -163,7 +163,7 @@ pub fn fit(data: &Recorded, most_levels: usize) -> Fit {
         // The recording cuts its first and last visits short, so they do not count for the shape.
         let whole: Vec<f64> = own()
             .filter(|(index, _)| (1..visits.len() - 1).contains(index))
-            .map(|(_, visit)| visit.1)
+            .map(|(_, (_, dwell))| *dwell)
             .collect();
         let mean = (dwells.iter().sum::<f64>() / dwells.len() as f64)
             .max(sublet_scenario::limits::SHORTEST_TIME);

@@ -76,7 +76,7 @@ pub fn sensitivity(scenario: &Scenario, options: &Options) -> Result<Vec<Sensiti
         ("10% dearer operation", costs.operating, spread.map(|intervals| intervals.operating)),
     ];
     let priced =
-        priced.into_iter().filter(|price| price.1 > 0.0).map(|(change, cost, interval)| {
+        priced.into_iter().filter(|(_, cost, _)| *cost > 0.0).map(|(change, cost, interval)| {
             let interval = interval.unwrap_or([cost; 2]).map(|bound| STEP * bound);
             Sensitivity {
                 change: change.into(),

@@ -11,7 +11,7 @@ use tokio::time::{sleep, sleep_until};
 
 use crate::Error;
 use crate::federation::Federation;
-use crate::play::Heard;
+use crate::play::SiteReadings;
 use crate::standing::Testbed;
 
 /// Beyond the grace, for sites to find each other again.
@@ -68,14 +68,14 @@ pub(crate) async fn inflict(
 /// Per second of the run.
 pub(crate) fn unheard_cost(
     scenario: &Scenario,
-    heard: &[Heard],
+    readings: &[SiteReadings],
     duration: f64,
     speedup: f64,
 ) -> f64 {
-    let costs = scenario.sites.iter().zip(heard).flat_map(|(site, heard)| {
-        site.workloads
-            .iter()
-            .map(|workload| workload.penalty * heard.unheard.get(&workload.name).unwrap_or(&0.0))
+    let costs = scenario.sites.iter().zip(readings).flat_map(|(site, site_readings)| {
+        site.workloads.iter().map(|workload| {
+            workload.penalty * site_readings.unheard.get(&workload.name).unwrap_or(&0.0)
+        })
     });
     costs.sum::<f64>() * speedup / duration
 }

@@ -41,8 +41,8 @@ pub(crate) fn usage(scenario: &Scenario, readings: &[Readings]) -> Usage {
             }
         }
         let (at_start, afterwards) = (holders(start), holders(after));
-        for (key, last) in holders(end) {
-            let Some(&index) = index.get(key.0) else { continue };
+        for (key @ (holder, pool), last) in holders(end) {
+            let Some(&index) = index.get(holder) else { continue };
             let workload = &mut usage.workloads[index];
             let [first, after] =
                 [&at_start, &afterwards].map(|all| *all.get(&key).unwrap_or(&&nothing));
@@ -52,8 +52,8 @@ pub(crate) fn usage(scenario: &Scenario, readings: &[Readings]) -> Usage {
                 moves * (after.move_seconds - first.move_seconds) / ended;
             let held = (last.node_seconds - first.node_seconds) / span;
             usage.running[site] +=
-                held * scenario.sites[site].pool(key.1).map_or(0.0, |pool| pool.costs.busy_node);
-            if key.0.split('/').next() == Some(&end.site) {
+                held * scenario.sites[site].pool(pool).map_or(0.0, |pool| pool.costs.busy_node);
+            if holder.split('/').next() == Some(&end.site) {
                 workload.local_moves += moves;
             } else {
                 workload.rent += held * specs[index].costs.rent(&end.site);

@@ -28,7 +28,7 @@ enum Cue {
 
 /// What one site said during the run.
 #[derive(Debug, Default)]
-pub(crate) struct Heard {
+pub(crate) struct SiteReadings {
     /// At the script's start, then at its end.
     pub accounts: Vec<v1::GetAccountsResponse>,
     /// Empty where the site was away.
@@ -50,12 +50,12 @@ pub(crate) async fn play(
     faulty: &[&str],
     began: Instant,
     progress: &impl Fn(f64),
-) -> Result<Vec<Heard>, Error> {
+) -> Result<Vec<SiteReadings>, Error> {
     let acts =
         script.steps.iter().map(|step| (step.time, Some(step.site), Cue::Act(step.action.clone())));
-    let readings = [script.start, script.end].map(|time| (time, None, Cue::ReadAccounts));
+    let account_readings = [script.start, script.end].map(|time| (time, None, Cue::ReadAccounts));
     let samples = sample_times.iter().map(|time| (*time, None, Cue::Sample));
-    let mut cues: Vec<_> = readings.into_iter().chain(acts).chain(samples).collect();
+    let mut cues: Vec<_> = account_readings.into_iter().chain(acts).chain(samples).collect();
     cues.sort_by(|a, b| a.0.total_cmp(&b.0));
 
     let (senders, receivers): (Vec<_>, Vec<_>) =
@@ -75,15 +75,16 @@ pub(crate) async fn play(
     let sites = federation.names.iter().zip(&federation.sites).zip(receivers).zip(emulated);
     let followers = sites.map(async |(((name, site), cues), emulated)| {
         let back_by = faulty.contains(&name.as_str()).then_some(ends + COMING_BACK);
-        follow(site, cues, back_by, Heard { emulated, ..Heard::default() })
+        follow(site, cues, back_by, SiteReadings { emulated, ..SiteReadings::default() })
             .await
             .map_err(|error| Error::at_site(name, &error))
     });
     let mut followers = std::pin::pin!(try_join_all(followers));
     loop {
         progress(began.elapsed().as_secs_f64() * speedup);
-        if let Ok(heard) = tokio::time::timeout(Duration::from_millis(250), &mut followers).await {
-            return heard;
+        if let Ok(readings) = tokio::time::timeout(Duration::from_millis(250), &mut followers).await
+        {
+            return readings;
         }
     }
 }
@@ -94,20 +95,20 @@ async fn follow(
     site: &Site,
     mut cues: mpsc::Receiver<(Instant, Cue)>,
     back_by: Option<Instant>,
-    mut heard: Heard,
-) -> Result<Heard, sublet_client::Error> {
+    mut readings: SiteReadings,
+) -> Result<SiteReadings, sublet_client::Error> {
     let mut told = BTreeMap::new();
     let (mut missed, mut next) = (BTreeMap::<String, (Instant, u32)>::new(), None);
     loop {
         let Some((due, cue)) = (if next.is_some() { next.take() } else { cues.recv().await })
         else {
-            return Ok(heard);
+            return Ok(readings);
         };
         let is_away = || back_by.is_some() && due.elapsed() > AWAY_AFTER;
         match cue {
-            Cue::Sample if is_away() => heard.samples.push(Default::default()),
+            Cue::Sample if is_away() => readings.samples.push(Default::default()),
             Cue::Act(Action::Demand { workload, nodes }) if is_away() => {
-                heard.count_unheard(
+                readings.count_unheard(
                     &workload,
                     missed.insert(workload.clone(), (due, nodes)),
                     &told,
@@ -115,11 +116,11 @@ async fn follow(
                 );
             }
             cue => {
-                until_back(back_by, async || heard.perform(site, &cue).await).await?;
+                until_back(back_by, async || readings.perform(site, &cue).await).await?;
                 if let Cue::Act(Action::Demand { workload, nodes }) = &cue {
                     let before = missed.remove(workload);
-                    heard.count_unheard(workload, before, &told, due);
-                    heard.count_unheard(
+                    readings.count_unheard(workload, before, &told, due);
+                    readings.count_unheard(
                         workload,
                         is_away().then_some((due, *nodes)),
                         &told,
@@ -127,7 +128,7 @@ async fn follow(
                     );
                     told.insert(workload.clone(), *nodes);
                 }
-                heard.delays.extend(
+                readings.delays.extend(
                     (matches!(cue, Cue::Act(_)) && !is_away()).then(|| due.elapsed().as_secs_f64()),
                 );
             }
@@ -137,7 +138,7 @@ async fn follow(
             for (workload, (due, nodes)) in std::mem::take(&mut missed) {
                 until_back(back_by, async || site.set_demand(&workload, nodes).await.map(drop))
                     .await?;
-                heard.count_unheard(&workload, Some((due, nodes)), &told, Instant::now());
+                readings.count_unheard(&workload, Some((due, nodes)), &told, Instant::now());
                 told.insert(workload, nodes);
             }
         }
@@ -158,7 +159,7 @@ async fn until_back(
     }
 }
 
-impl Heard {
+impl SiteReadings {
     async fn perform(&mut self, site: &Site, cue: &Cue) -> Result<(), sublet_client::Error> {
         match cue {
             Cue::Act(Action::Demand { workload, nodes }) => {

@@ -11,7 +11,7 @@ use sublet_scenario::{Scenario, format_seconds};
 
 use crate::federation::Federation;
 use crate::measure::{self, Readings};
-use crate::play::{Heard, play};
+use crate::play::{SiteReadings, play};
 use crate::processes::Processes;
 use crate::sized::{self, Emulated};
 use crate::{Daemons, Error, Launch, faults, verdict};
@@ -205,7 +205,7 @@ async fn run(
         let Some(testbed) = testbed else { return Ok(()) };
         faults::inflict(&list, testbed, start, duration, speedup).await
     };
-    let (heard, ()) = tokio::try_join!(playing, breaking)?;
+    let (by_site, ()) = tokio::try_join!(playing, breaking)?;
     if let Some(testbed) = testbed.filter(|_| !list.is_empty()) {
         testbed.await_health().await?;
     }
@@ -213,9 +213,9 @@ async fn run(
     let longest_move = scenario.longest_move() / plan.speedup;
     let after =
         accounts_once_moved(&federation, Duration::from_secs_f64(2.0 * longest_move + 1.0)).await?;
-    let mut run = judge(scenario, plan, options.tolerance, &heard, after)?;
+    let mut run = judge(scenario, plan, options.tolerance, &by_site, after)?;
     if !list.is_empty() {
-        let unheard = faults::unheard_cost(scenario, &heard, duration, speedup);
+        let unheard = faults::unheard_cost(scenario, &by_site, duration, speedup);
         let cost = run.measured.costs.total + unheard - run.replayed.costs.total;
         let accounts_agree =
             faults::accounts_come_to_agree(&federation, scenario, seed, speedup).await?;
@@ -249,18 +249,18 @@ fn judge(
     scenario: &Scenario,
     plan: Plan,
     tolerance: f64,
-    heard: &[Heard],
+    by_site: &[SiteReadings],
     after: Vec<v1::GetAccountsResponse>,
 ) -> Result<Validation, Error> {
-    let readings = heard.iter().zip(after).map(|(heard, after)| match &heard.accounts[..] {
+    let readings = by_site.iter().zip(after).map(|(site, after)| match &site.accounts[..] {
         [start, end] if end.clock_seconds > start.clock_seconds => {
             Ok(Readings { start: start.clone(), end: end.clone(), after })
         }
         _ => Err(Error::Broken(format!("the accounts of {} cover no time", after.site))),
     });
     let mut usage = measure::usage(scenario, &readings.collect::<Result<Vec<_>, _>>()?);
-    let emulated = scenario.sites.iter().zip(heard).flat_map(|(site, heard)| {
-        heard
+    let emulated = scenario.sites.iter().zip(by_site).flat_map(|(site, site_readings)| {
+        site_readings
             .emulated
             .iter()
             .map(|(name, emulated)| (format!("{}/{name}", site.name), emulated.work.clone()))
@@ -281,7 +281,7 @@ fn judge(
             verdict::outside(&measured.costs, &replayed.costs, range, tolerance)
         }));
 
-    let delays: Vec<f64> = heard.iter().flat_map(|site| site.delays.iter().copied()).collect();
+    let delays: Vec<f64> = by_site.iter().flat_map(|site| site.delays.iter().copied()).collect();
     let mean = delays.iter().sum::<f64>() / delays.len().max(1) as f64;
     let delay = Delay {
         mean_ms: mean * 1000.0,
@@ -302,7 +302,7 @@ fn judge(
 
     let names: Vec<String> = measure::workload_names(scenario).collect();
     let sample = |(index, (time, replayed)): (usize, (&f64, Vec<Holding>))| {
-        let sites = heard.iter().filter_map(|site| site.samples.get(index));
+        let sites = by_site.iter().filter_map(|site| site.samples.get(index));
         let all: BTreeMap<_, _> = sites.flat_map(|site| &site.workloads).collect();
         let live = names.iter().map(|name| all.get(name).copied().cloned().unwrap_or_default());
         Sample { time: time - plan.script.start, live: live.collect(), replayed }

@@ -107,7 +107,7 @@ impl View {
     /// Takes news first-hand.
     pub fn learn(&mut self, now: Micros, news: News) {
         let (origin, sequence) = self.log.next_id(self.origin);
-        self.hear(now, Rumour { origin, sequence, news });
+        self.apply_rumour(now, Rumour { origin, sequence, news });
     }
 
     /// A site that this broker monitors cannot be reached, so nobody should be sent there.
@@ -120,11 +120,11 @@ impl View {
         }
     }
 
-    pub fn hear(&mut self, now: Micros, Rumour { origin, sequence, news }: Rumour) {
+    pub fn apply_rumour(&mut self, now: Micros, Rumour { origin, sequence, news }: Rumour) {
         let (id, name, time) =
             ((origin, sequence), news.site.clone(), now as i64 - news.age as i64);
         let has_room = self.sites.len() < 2 * limits::MEMBERS || self.sites.contains_key(&name);
-        if !self.log.reach(id, now) || !has_room {
+        if !self.log.advance_to(id, now) || !has_room {
             return;
         }
         let fresh = || Site {

@@ -94,7 +94,7 @@ fn an_id_starts_once_even_after_its_job_has_ended() {
 #[test]
 fn no_run_of_jobs_overfills_a_site_or_a_fixed_share() {
     for seed in 0..50 {
-        let dice = &mut Seed(seed).stream();
+        let rng = &mut Seed(seed).stream();
         let book = &mut book(
             "{ to = 'a', kind = 'fixed', share = 0.3 }, { to = '*', kind = 'extensible', share = 0.2 },
              { from = 'a', to = 'b', kind = 'unlimited' }, { to = '*/*', kind = 'fixed', share = 0.5 }",
@@ -102,13 +102,13 @@ fn no_run_of_jobs_overfills_a_site_or_a_fixed_share() {
         let mut running: Vec<(&str, String, u32)> = Vec::new();
         for id in (0..300).map(|id: u32| id.to_string()) {
             let (consumer, cpus) = (
-                ["a", "a/x", "b", "c", "c/y"][dice.random_range(..5usize)],
-                dice.random_range(1..20),
+                ["a", "a/x", "b", "c", "c/y"][rng.random_range(..5usize)],
+                rng.random_range(1..20),
             );
             if start(book, &id, consumer, cpus) == "started" {
                 running.push((&consumer[..1], id, cpus));
             } else if !running.is_empty() {
-                let (organisation, id, _) = running.swap_remove(dice.random_range(..running.len()));
+                let (organisation, id, _) = running.swap_remove(rng.random_range(..running.len()));
                 assert_eq!(book.finish(organisation, &id), Some(true));
             }
             let used = |prefix: &str| {

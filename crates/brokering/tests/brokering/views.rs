@@ -24,7 +24,7 @@ fn tell(view: &mut View, now: u64, site: &str, book: &Book, capacity: u32) {
 }
 
 fn pull(to: &mut View, from: &View, now: u64) {
-    from.since(now, &to.digest()).0.into_iter().for_each(|rumour| to.hear(now, rumour));
+    from.since(now, &to.digest()).0.into_iter().for_each(|rumour| to.apply_rumour(now, rumour));
 }
 
 fn free(view: &View) -> BTreeMap<String, u32> {
@@ -109,12 +109,12 @@ fn old_news_does_not_bring_back_a_site_that_has_left() {
 fn views_agree_despite_repeats_reordering_and_restarts() {
     let sites = ["a", "b", "c"];
     for seed in 0..100 {
-        let dice = &mut Seed(seed).stream();
+        let rng = &mut Seed(seed).stream();
         let mut views: Vec<View> = (0..4).map(|origin| view(origin, true, &sites)).collect();
         let mut replies = Vec::new();
         for now in 1..200 {
-            let (one, other) = (dice.random_range(..4usize), dice.random_range(..4usize));
-            match dice.random_range(0..20) {
+            let (one, other) = (rng.random_range(..4usize), rng.random_range(..4usize));
+            match rng.random_range(0..20) {
                 0 => {
                     views[one] = view(100 + now, true, &sites);
                     replies.retain(|(to, _, _)| *to != one);
@@ -124,12 +124,12 @@ fn views_agree_despite_repeats_reordering_and_restarts() {
                     now,
                     sites[other % 3],
                     &book(OPEN),
-                    dice.random_range(500..900),
+                    rng.random_range(500..900),
                 ),
                 4..10 => {
                     _ = views[one].place(
                         now,
-                        job("x", dice.random_range(1..4)),
+                        job("x", rng.random_range(1..4)),
                         Selector::Random,
                         &[],
                         1,
@@ -138,10 +138,10 @@ fn views_agree_despite_repeats_reordering_and_restarts() {
                 10..15 => replies.push((one, now, views[other].since(now, &views[one].digest()).0)),
                 _ if replies.is_empty() => {}
                 _ => {
-                    let (to, sent, rumours) = replies[dice.random_range(..replies.len())].clone();
+                    let (to, sent, rumours) = replies[rng.random_range(..replies.len())].clone();
                     for mut rumour in rumours {
                         rumour.news.age += now - sent;
-                        views[to].hear(now, rumour);
+                        views[to].apply_rumour(now, rumour);
                     }
                 }
             }

@@ -18,7 +18,7 @@ pub enum Jobs {
     /// Free the CPUs of a job that `place --start` started
     Finish {
         #[command(flatten)]
-        at: SiteAddress,
+        target: SiteAddress,
         /// The job's organisation
         #[arg(long)]
         org: String,
@@ -64,7 +64,7 @@ pub struct Place {
 
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("place").required(true).args(["site", "registries"]))]
-pub struct Where {
+pub struct SiteOrGrid {
     /// At this site's daemon
     #[arg(long, value_name = "ADDR")]
     pub site: Option<Address>,
@@ -89,7 +89,7 @@ pub enum Agreement {
     /// List agreements or, for one consumer, its use against them
     List {
         #[command(flatten)]
-        at: Where,
+        target: SiteOrGrid,
         /// ORG or ORG/GROUP
         consumer: Option<String>,
     },
@@ -97,7 +97,7 @@ pub enum Agreement {
     #[command(group = ArgGroup::new("kind").required(true).args(["unlimited", "fixed", "extensible", "epoch"]))]
     Set {
         #[command(flatten)]
-        at: Where,
+        target: SiteOrGrid,
         #[command(flatten)]
         parties: Parties,
         /// Whatever is free
@@ -122,7 +122,7 @@ pub enum Agreement {
     /// End an agreement; its running jobs stay
     Withdraw {
         #[command(flatten)]
-        at: Where,
+        target: SiteOrGrid,
         #[command(flatten)]
         parties: Parties,
     },

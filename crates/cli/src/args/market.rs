@@ -57,7 +57,7 @@ pub enum Market {
     /// Bid for nodes, which puts a hold on the site's account
     Bid {
         #[command(flatten)]
-        at: MarketAddress,
+        target: MarketAddress,
         /// Who gets the nodes, and whose site pays
         #[arg(value_name = "SITE/WORKLOAD", value_parser = workload)]
         workload: (String, String),
@@ -74,7 +74,7 @@ pub enum Market {
     /// Withdraw a bid before its clearing
     Cancel {
         #[command(flatten)]
-        at: MarketAddress,
+        target: MarketAddress,
         /// The site that bid
         #[arg(value_name = "SITE")]
         account: String,
@@ -84,7 +84,7 @@ pub enum Market {
     /// List bids and allocations
     Bids {
         #[command(flatten)]
-        at: MarketAddress,
+        target: MarketAddress,
         /// Only this site's
         #[arg(value_name = "SITE")]
         account: Option<String>,

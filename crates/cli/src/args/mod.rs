@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use sublet_client::Tls;
 
-pub use self::jobs::{Agreement, Grid, Jobs, Mesh, Parties, Place, Where};
+pub use self::jobs::{Agreement, Grid, Jobs, Mesh, Parties, Place, SiteOrGrid};
 pub use self::market::{Market, MarketAddress, ServeMarket, Trade};
 pub use self::operate::{Operate, SiteAddress, Target};
 pub use self::plan::{Artifacts, Engine, Method, Predict, Source, Validate};
@@ -22,7 +22,7 @@ pub use self::serve::{
     ServeSupervisor,
 };
 pub use self::study::{Advise, Capacity, Compare, Fit, Objective, Study, Sweep};
-pub use self::testbed::{Layout, Of, Testbed};
+pub use self::testbed::{Layout, Testbed, TestbedFile};
 use crate::failure::Failure;
 
 const FILE: &str = "sublet.toml";

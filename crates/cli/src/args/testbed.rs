@@ -8,7 +8,7 @@ use sublet_results::FaultKind;
 use super::FILE;
 
 #[derive(Debug, Args)]
-pub struct Of {
+pub struct TestbedFile {
     /// The scenario that it was started on, from this folder
     #[arg(default_value = FILE)]
     pub file: PathBuf,
@@ -44,9 +44,9 @@ pub enum Testbed {
         image: Option<String>,
     },
     /// Remove all that `up` made, with its data
-    Down(Of),
+    Down(TestbedFile),
     /// Show each service's address and health
-    Status(Of),
+    Status(TestbedFile),
     /// Kill, pause, restart or cut off one service
     Break {
         /// What happens to it; a cut site runs, and reaches no peer
@@ -55,14 +55,14 @@ pub enum Testbed {
         /// A site, or registry, dashboard, broker-1 and so on
         service: String,
         #[command(flatten)]
-        of: Of,
+        scenario: TestbedFile,
     },
     /// Undo `break`
     Mend {
         /// The one that was broken
         service: String,
         #[command(flatten)]
-        of: Of,
+        scenario: TestbedFile,
     },
     /// Print the Compose file, to run it yourself
     Compose {

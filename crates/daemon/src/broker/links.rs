@@ -181,7 +181,7 @@ async fn pull(broker: &Broker, address: &str) -> Result<(), Error> {
             };
             let rumours: Vec<_> = reply.rumours.into_iter().filter_map(read).collect();
             let (mut view, now) = (broker.view.lock(), broker.now());
-            rumours.into_iter().for_each(|rumour| view.hear(now, rumour));
+            rumours.into_iter().for_each(|rumour| view.apply_rumour(now, rumour));
             if !reply.more {
                 break;
             }

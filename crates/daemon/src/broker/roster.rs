@@ -77,7 +77,7 @@ impl Roster {
                     members.remove(name.as_str());
                 } else if is_name(&name)
                     && members.len() <= limits::MEMBERS
-                    && members.get(name.as_str()).is_none_or(|known| known.1 < lapses)
+                    && members.get(name.as_str()).is_none_or(|(_, known)| *known < lapses)
                 {
                     members.insert(name.into(), (address.into(), lapses));
                 }
@@ -117,7 +117,7 @@ pub(super) async fn refresh(
             .lock()
             .iter()
             .filter(|(_, seen)| **seen >= since)
-            .map(|entry| entry.0.to_string())
+            .map(|(client, _)| client.to_string())
             .collect();
         let placements_per_second = (placements - before) as f64 / (now - since).as_secs_f64();
         let request = message!(v1::RegisterRequest {

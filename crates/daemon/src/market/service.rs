@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use sublet_market::{Bundle, Exchange, Order, Refusal, State};
+use sublet_market::{BidError, Bundle, Exchange, OnSale, Order, State};
 use sublet_proto::v1::market_service_server::MarketService;
 use sublet_proto::v1::testbed_service_server::TestbedService;
 use sublet_proto::{message, v1};
@@ -11,14 +11,16 @@ use tonic::{Code, Request, Response, Status};
 use super::{Books, MarketDaemon, wire};
 use crate::server::{Access, Caller, Outcome, call_error, invalid, speedup};
 
-fn refused(why: Refusal) -> Status {
-    match why {
-        Refusal::Invalid { field, fault } => invalid(field, fault),
-        Refusal::Unknown(message) => call_error(Code::NotFound, "UNKNOWN_NAME", message),
-        Refusal::BeyondBalance { .. } => {
-            call_error(Code::FailedPrecondition, "BEYOND_BALANCE", why.to_string())
+fn bid_error(error: BidError) -> Status {
+    match error {
+        BidError::Invalid { field, fault } => invalid(field, fault),
+        BidError::Unknown(message) => call_error(Code::NotFound, "UNKNOWN_NAME", message),
+        BidError::BeyondBalance { .. } => {
+            call_error(Code::FailedPrecondition, "BEYOND_BALANCE", error.to_string())
         }
-        Refusal::Conflict(message) => call_error(Code::FailedPrecondition, "BID_CONFLICT", message),
+        BidError::Conflict(message) => {
+            call_error(Code::FailedPrecondition, "BID_CONFLICT", message)
+        }
     }
 }
 
@@ -36,7 +38,7 @@ fn overview(exchange: &Exchange, caller: &Caller) -> v1::GetMarketResponse {
         let held = account.held - if is_sealed { exchange.held_for_open_bids(name) } else { 0 };
         (name.clone(), message!(v1::Balance { balance: account.balance, held }))
     });
-    let offers = exchange.supply().into_iter().map(|(name, (nodes, reserve_price))| {
+    let offers = exchange.supply().into_iter().map(|(name, OnSale { nodes, reserve_price })| {
         (name, message!(v1::MarketOffer { nodes, reserve_price }))
     });
     let prices = exchange.prices.values().map(|point| {
@@ -76,7 +78,7 @@ impl MarketService for MarketDaemon {
         let bid = self
             .with(|exchange| exchange.place(order).map(|bid| wire::bid(&bid, exchange.head.now)))
             .await?
-            .map_err(refused)?;
+            .map_err(bid_error)?;
         Ok(Response::new(message!(v1::PlaceBidResponse { bid: Some(bid) })))
     }
 
@@ -92,7 +94,7 @@ impl MarketService for MarketDaemon {
             exchange
                 .cancel(&request.account, &request.id)
                 .map(|bid| wire::bid(&bid, exchange.head.now))
-                .map_err(refused)
+                .map_err(bid_error)
         };
         Ok(Response::new(message!(v1::CancelBidResponse { bid: Some(self.with(cancel).await??) })))
     }
@@ -127,7 +129,7 @@ impl MarketService for MarketDaemon {
                 .collect())
         };
         Ok(Response::new(message!(v1::ListBidsResponse {
-            bids: self.with(list).await?.map_err(refused)?
+            bids: self.with(list).await?.map_err(bid_error)?
         })))
     }
 
@@ -155,7 +157,7 @@ impl MarketService for MarketDaemon {
             });
             Ok((tickets.collect(), books.next_call()))
         };
-        let (tickets, due) = self.with_books(trade).await?.map_err(refused)?;
+        let (tickets, due) = self.with_books(trade).await?.map_err(bid_error)?;
         let pause_seconds = due.saturating_duration_since(Instant::now()).as_secs_f64();
         Ok(Response::new(message!(v1::TradeResponse { tickets, pause_seconds })))
     }

@@ -16,7 +16,7 @@ pub(super) fn long_run(
     start: &[(usize, f64)],
     groups: Option<Groups>,
 ) -> Result<LongRun, String> {
-    let groups = groups.unwrap_or_else(|| Groups::just_one(chain.states()));
+    let groups = groups.unwrap_or_else(|| Groups::single(chain.states()));
     if chain.plainly_returns_to_first() && chain.reachable_from_first() == chain.states() {
         let stationary::Stationary { shares, residual } = stationary::solve(chain, groups)?;
         let shares = shares.into_iter().map(Some).collect();
@@ -141,7 +141,7 @@ fn absorption(
         chain.row(state).for_each(|(to, rate)| looped.push(number(to, &mut passing), rate));
         looped.end_state();
     }
-    let groups = Groups::just_one(looped.states());
+    let groups = Groups::single(looped.states());
     let solved = stationary::solve(looped, groups)?;
     let visits = &solved.shares[..restart];
     let all: f64 = visits.iter().sum();

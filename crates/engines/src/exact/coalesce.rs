@@ -128,7 +128,7 @@ impl Walker<'_> {
         {
             let (needed, mut held) =
                 (demand.nodes[self.layout.levels[index].get(key) as usize], [0; 2]);
-            while let Some((_, site, field)) = holdings.next_if(|holding| holding.0 == index) {
+            while let Some((_, site, field)) = holdings.next_if(|(holder, ..)| *holder == index) {
                 held[usize::from(*site != workload.home)] += field.get(key);
                 if field.get(key) > 0 {
                     cost += f64::from(field.get(key))
@@ -150,10 +150,10 @@ impl Walker<'_> {
     }
 
     fn walk(&self, seed: Seed, steps: u64) -> Result<BTreeMap<Cell, Merged>, String> {
-        let (words, dice) = (self.layout.words, &mut seed.stream());
+        let (words, rng) = (self.layout.words, &mut seed.stream());
         let first = Expander::new(self.pool, self.rates, &self.layout).first_settling()?;
         let mut key =
-            first.keys[words * draw_weighted(&first.rates, dice.random())..][..words].to_vec();
+            first.keys[words * draw_weighted(&first.rates, rng.random())..][..words].to_vec();
         let (mut expander, mut counts) =
             (Expander::new(self.pool, self.rates, &self.layout), Counts::new(self.pool));
         let (mut merged, mut at_end) = (BTreeMap::<Cell, Merged>::new(), 0);
@@ -172,7 +172,7 @@ impl Walker<'_> {
             if leaving == 0.0 {
                 merged.clear();
             }
-            let taken = draw_weighted(&next.rates, dice.random());
+            let taken = draw_weighted(&next.rates, rng.random());
             if step >= steps / 20 || leaving == 0.0 {
                 let (time, state) = (
                     if leaving > 0.0 { 1.0 / leaving } else { 1.0 },
@@ -256,16 +256,16 @@ pub(crate) fn predict(
     let deadline = options.time_limit.and_then(|limit| now().checked_add(limit));
     let (mut prediction, mut runs) = attempt(federation, &rates, options, distance, steps, None)?;
     loop {
-        let (total, reach) = estimate(&runs.iter().map(|run| run.total).collect::<Vec<_>>());
+        let (total, half_width) = estimate(&runs.iter().map(|run| run.total).collect::<Vec<_>>());
         let stopped = |limit: String| {
-            format!("stopped at {limit}, with a precision of {:.2e}", reach / total)
+            format!("stopped at {limit}, with a precision of {:.2e}", half_width / total)
         };
         if prediction.states > Some(options.max_states) && distance <= 1.0 {
             distance = (distance * 1.5).max(0.05);
-        } else if reach <= options.precision * total {
+        } else if half_width <= options.precision * total {
             return Ok(prediction);
         } else if steps < most_steps {
-            let needed = steps as f64 * (reach / (options.precision * total)).powi(2) * 1.3;
+            let needed = steps as f64 * (half_width / (options.precision * total)).powi(2) * 1.3;
             steps = (needed as u64).clamp(2 * steps, 8 * steps).min(most_steps);
         } else {
             prediction.warnings.push(stopped(format!("the limit of {steps} steps in a walk")));
@@ -282,7 +282,7 @@ pub(crate) fn predict(
 }
 
 /// The states that weigh most, by `weight`.
-fn foremost(
+fn top_states(
     mut states: Vec<ImportantState>,
     weight: impl Fn(&ImportantState) -> f64,
 ) -> Vec<ImportantState> {
@@ -380,8 +380,10 @@ fn attempt(
     prediction.coalescing = Some(Coalescing {
         distance,
         bottlenecks,
-        inconsistent_states: options.check_transitions.then(|| foremost(states.clone(), diverges)),
-        important_states: foremost(states, |state| state.share * state.cost),
+        inconsistent_states: options
+            .check_transitions
+            .then(|| top_states(states.clone(), diverges)),
+        important_states: top_states(states, |state| state.share * state.cost),
     });
     Ok((prediction, costs))
 }

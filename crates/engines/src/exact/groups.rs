@@ -38,7 +38,7 @@ impl Groups {
     }
 
     /// For a chain of which nothing is known.
-    pub fn just_one(states: usize) -> Self {
+    pub fn single(states: usize) -> Self {
         Self { of_state: vec![0; states], shares: vec![1.0] }
     }
 

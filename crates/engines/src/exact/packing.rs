@@ -63,13 +63,13 @@ impl Layout {
         let mut by_cell = vec![vec![Field::default(); pool.sites.len()]; pool.workloads.len()];
         for (index, (workload, demand)) in pool.workloads.iter().zip(&rates.demands).enumerate() {
             let peak = demand.nodes.iter().copied().max().unwrap_or(0);
-            for site in pool.reach(workload) {
+            for site in pool.usable_sites(workload) {
                 by_cell[index][site] = field(peak.min(pool.sites[site].nodes));
                 holdings.push((index, site, by_cell[index][site]));
             }
         }
         let can_end = |site: usize| rates.sites[site].failure + rates.sites[site].term_end > 0.0;
-        let exposed = holdings.iter().copied().filter(|holding| can_end(holding.1)).collect();
+        let exposed = holdings.iter().copied().filter(|(_, site, _)| can_end(*site)).collect();
         Self { words: word + 1, levels, downs, decays, holdings, exposed, by_cell }
     }
 

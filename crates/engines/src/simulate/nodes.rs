@@ -163,8 +163,8 @@ impl<'a> Nodes<'a> {
             false => holder
                 .leases
                 .iter()
-                .filter(|lease| lease.0 == site)
-                .map(|lease| lease.1)
+                .filter(|(lender, _)| *lender == site)
+                .map(|(_, node)| *node)
                 .rfind(can_go),
         }
     }
@@ -221,7 +221,11 @@ impl<'a> Nodes<'a> {
 
     /// Its newest lease at a site.
     pub fn last_lease(&self, workload: usize, site: usize) -> Option<usize> {
-        self.holders[workload].leases.iter().rfind(|lease| lease.0 == site).map(|lease| lease.1)
+        self.holders[workload]
+            .leases
+            .iter()
+            .rfind(|(lender, _)| *lender == site)
+            .map(|(_, node)| *node)
     }
 
     /// Queues the end of the term that starts at `start.time`.

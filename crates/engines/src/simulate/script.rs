@@ -289,6 +289,6 @@ pub fn total_range(
         return Ok([low, high]);
     }
     // Runs too long to repeat that often have totals that are close to normal.
-    let reach = 3.29 * deviation * (1.0 + 4.0 / runs as f64);
-    Ok([low.min(mean - reach).max(0.0), high.max(mean + reach)])
+    let half_width = 3.29 * deviation * (1.0 + 4.0 / runs as f64);
+    Ok([low.min(mean - half_width).max(0.0), high.max(mean + half_width)])
 }

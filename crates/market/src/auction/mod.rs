@@ -40,7 +40,7 @@ pub struct Clearing {
 }
 
 /// Says whether there is time to go on.
-pub type Patience<'a> = &'a (dyn Fn() -> bool + Sync);
+pub type HasTime<'a> = &'a (dyn Fn() -> bool + Sync);
 
 impl Choice {
     fn fits(&self, room: &[f64]) -> bool {
@@ -79,19 +79,20 @@ impl Auction {
         self.bids.iter().map(take).collect()
     }
 
-    pub fn clear(&self, go_on: Patience<'_>) -> Clearing {
-        let Some(won) = table::solve(self) else { return search::solve(self, go_on) };
+    pub fn clear(&self, has_time: HasTime<'_>) -> Clearing {
+        let Some(won) = table::solve(self) else { return search::solve(self, has_time) };
         let value = self.value(&won);
         Clearing { won, value, bound: value, optimal: true, method: Method::DynamicProgramme }
     }
 
     /// By bidder, the value that the others lose by its being there. `None` unless every clearing is exact.
-    pub fn vickrey(&self, clearing: &Clearing, go_on: Patience<'_>) -> Option<Vec<f64>> {
+    pub fn vickrey(&self, clearing: &Clearing, has_time: HasTime<'_>) -> Option<Vec<f64>> {
         let payment = |(bidder, won): (usize, &Option<usize>)| {
             let Some(won) = won else { return Some(0.0) };
             let (mut without, own) = (self.clone(), self.bids[bidder][*won].value);
             without.bids[bidder].clear();
-            let others = go_on().then(|| without.clear(go_on)).filter(|rerun| rerun.optimal)?;
+            let others =
+                has_time().then(|| without.clear(has_time)).filter(|rerun| rerun.optimal)?;
             Some((others.value - (clearing.value - own)).clamp(0.0, own))
         };
         clearing.optimal.then(|| clearing.won.iter().enumerate().map(payment).collect())?

@@ -10,7 +10,7 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 use sublet_policy::Seed;
 
-use super::{Auction, Choice, Clearing, Method, Patience};
+use super::{Auction, Choice, Clearing, HasTime, Method};
 
 const ROOT_STEPS: usize = 1500;
 const NODE_STEPS: usize = 12;
@@ -20,7 +20,12 @@ const QUICK_NODES: u64 = 2000;
 const MOST_PROVED: usize = 500;
 const NEIGHBOURHOOD_NODES: u64 = 400;
 
-type Solution = (f64, Vec<Option<usize>>);
+#[derive(Clone)]
+struct Solution {
+    value: f64,
+    /// By bidder, the bundle that it wins.
+    won: Vec<Option<usize>>,
+}
 
 struct Search<'a> {
     auction: &'a Auction,
@@ -29,7 +34,7 @@ struct Search<'a> {
     step: f64,
     /// For each resource, the square of a usual amount, so that their units do not matter.
     scales: &'a [f64],
-    go_on: Patience<'a>,
+    has_time: HasTime<'a>,
     nodes_left: u64,
     won: Vec<Option<usize>>,
     room: Vec<f64>,
@@ -49,7 +54,7 @@ type Open = (usize, Vec<usize>);
 
 impl Search<'_> {
     fn target(&self) -> f64 {
-        lock(self.best).0 + self.step
+        lock(self.best).value + self.step
     }
 
     /// Lowers the bound on what the open bidders can add, towards `goal`. Leaves its prices in `prices`.
@@ -57,7 +62,9 @@ impl Search<'_> {
         let (mut trial, mut least, mut pace, mut direction) =
             (prices.to_vec(), f64::INFINITY, 1.5, vec![0.0; prices.len()]);
         let mut slack = self.room.clone();
-        for _ in (0..steps).take_while(|step| *step == 0 || steps <= NODE_STEPS || (self.go_on)()) {
+        for _ in
+            (0..steps).take_while(|step| *step == 0 || steps <= NODE_STEPS || (self.has_time)())
+        {
             slack.copy_from_slice(&self.room);
             let mut bound: f64 =
                 trial.iter().zip(&self.room).map(|(price, room)| price * room).sum();
@@ -68,7 +75,7 @@ impl Search<'_> {
                     .map(|choice| (profit(choice, &trial), choice));
                 if let Some((profit, choice)) = profits
                     .reduce(|a, b| if b.0 > a.0 { b } else { a })
-                    .filter(|candidate| candidate.0 > 0.0)
+                    .filter(|(profit, _)| *profit > 0.0)
                 {
                     bound += profit;
                     choice.take(&mut slack, 1.0);
@@ -103,14 +110,15 @@ impl Search<'_> {
 
     /// False if it was cut short.
     fn branch(&mut self, open: &[Open], value: f64, prices: &[f64]) -> bool {
-        if self.nodes_left == 0 || !(self.go_on)() {
+        if self.nodes_left == 0 || !(self.has_time)() {
             return false;
         }
         self.nodes_left -= 1;
         if value >= self.target() {
             let mut best = lock(self.best);
-            *best =
-                if value > best.0 { (value, self.won.clone()) } else { std::mem::take(&mut *best) };
+            if value > best.value {
+                *best = Solution { value, won: self.won.clone() };
+            }
         }
         let bids = &self.auction.bids;
         let fitting = |(bidder, bundles): &Open| {
@@ -124,7 +132,7 @@ impl Search<'_> {
             )
         };
         let (mut open, mut prices): (Vec<Open>, _) = (
-            open.iter().map(fitting).filter(|bidder| !bidder.1.is_empty()).collect(),
+            open.iter().map(fitting).filter(|(_, bundles)| !bundles.is_empty()).collect(),
             prices.to_vec(),
         );
         let bound = value + self.bound(&open, &mut prices, self.target() - value, NODE_STEPS);
@@ -143,15 +151,17 @@ impl Search<'_> {
             let top = ways[0].0;
             ways.into_iter()
                 .map(|(profit, way)| (top - profit, way))
-                .take_while(|loss| loss.0 <= gap)
+                .take_while(|(loss, _)| *loss <= gap)
                 .collect::<Vec<_>>()
         };
         let mut ways: Vec<_> = open.iter().map(losses).collect();
-        open.iter_mut()
-            .zip(&ways)
-            .for_each(|(bidder, ways)| bidder.1 = ways.iter().filter_map(|way| way.1).collect());
+        open.iter_mut().zip(&ways).for_each(|((_, bundles), ways)| {
+            *bundles = ways.iter().filter_map(|(_, way)| *way).collect()
+        });
         let urgency = |index: &usize| {
-            ways[*index].get(1).map_or(-1.0, |second| second.0 + gap * ways[*index].len() as f64)
+            ways[*index]
+                .get(1)
+                .map_or(-1.0, |(second_loss, _)| second_loss + gap * ways[*index].len() as f64)
         };
         let next = (0..open.len()).min_by(|a, b| urgency(a).total_cmp(&urgency(b))).unwrap_or(0);
         let (bidder, mut is_whole) = (open.swap_remove(next).0, true);
@@ -197,28 +207,28 @@ impl Search<'_> {
                     .filter(|(_, choice)| choice.fits(&room))
                     .map(|(index, choice)| (profit(choice, prices), index));
                 won[bidder] = fitting
-                    .filter(|candidate| candidate.0 > 0.0)
+                    .filter(|(profit, _)| *profit > 0.0)
                     .max_by(|a, b| a.0.total_cmp(&b.0))
-                    .map(|candidate| candidate.1);
+                    .map(|(_, index)| index);
                 won[bidder].inspect(|index| bids[bidder][*index].take(&mut room, 1.0));
             }
         }
         let (value, mut best) = (self.auction.value(&won), lock(self.best));
-        if value > best.0 {
-            *best = (value, won);
+        if value > best.value {
+            *best = Solution { value, won };
         }
     }
 
     /// Frees a few bidders, mostly those whose bundle is not their best at these prices, and solves for them again.
-    fn improve(&mut self, prices: &[f64], go_on: Patience<'_>) {
-        let (bids, dice, all) = (
+    fn improve(&mut self, prices: &[f64], has_time: HasTime<'_>) {
+        let (bids, rng, all) = (
             &self.auction.bids,
             &mut Seed(1).stream(),
             (0..self.auction.bids.len()).collect::<Vec<_>>(),
         );
-        while go_on() {
-            let mut value;
-            (value, self.won) = lock(self.best).clone();
+        while has_time() {
+            let Solution { mut value, won } = lock(self.best).clone();
+            self.won = won;
             let doubt = |bidder: &usize| {
                 let profits = (0..bids[*bidder].len()).map(Some).chain([None]).map(|way| {
                     (way, way.map_or(0.0, |index| profit(&bids[*bidder][index], prices)))
@@ -232,10 +242,10 @@ impl Search<'_> {
                 });
                 rival - own
             };
-            let mut freed: Vec<usize> = (0..dice.random_range(6..=24))
+            let mut freed: Vec<usize> = (0..rng.random_range(6..=24))
                 .filter_map(|_| {
-                    let rivals = dice.random_range(1..=8);
-                    all.sample(dice, rivals).copied().max_by(|a, b| doubt(a).total_cmp(&doubt(b)))
+                    let rivals = rng.random_range(1..=8);
+                    all.sample(rng, rivals).copied().max_by(|a, b| doubt(a).total_cmp(&doubt(b)))
                 })
                 .collect();
             freed.sort_unstable();
@@ -257,7 +267,7 @@ impl Search<'_> {
     }
 }
 
-pub(super) fn solve(auction: &Auction, go_on: Patience<'_>) -> Clearing {
+pub(super) fn solve(auction: &Auction, has_time: HasTime<'_>) -> Clearing {
     let (bidders, choices) = (auction.bids.len(), || auction.bids.iter().flatten());
     let ceiling: f64 = auction
         .bids
@@ -270,7 +280,7 @@ pub(super) fn solve(auction: &Auction, go_on: Patience<'_>) -> Clearing {
     });
     let step = grain.map_or(0.0, |grain| grain * 0.999).max(1e-12 * ceiling).max(f64::MIN_POSITIVE);
     let (best, scales) = (
-        Mutex::new((0.0, vec![None; bidders])),
+        Mutex::new(Solution { value: 0.0, won: vec![None; bidders] }),
         auction.capacity.iter().map(|units| (units * units).max(1e-18)).collect::<Vec<_>>(),
     );
     let new = |nodes_left| Search {
@@ -278,7 +288,7 @@ pub(super) fn solve(auction: &Auction, go_on: Patience<'_>) -> Clearing {
         best: &best,
         step,
         scales: &scales,
-        go_on,
+        has_time,
         nodes_left,
         won: vec![None; bidders],
         room: auction.capacity.clone(),
@@ -301,7 +311,7 @@ pub(super) fn solve(auction: &Auction, go_on: Patience<'_>) -> Clearing {
         std::thread::scope(|threads| {
             threads.spawn(|| {
                 new(0).improve(&prices, &|| {
-                    go_on() && !proved.load(Ordering::Relaxed) && bound >= new(0).target()
+                    has_time() && !proved.load(Ordering::Relaxed) && bound >= new(0).target()
                 })
             });
             proved.store(
@@ -310,7 +320,7 @@ pub(super) fn solve(auction: &Auction, go_on: Patience<'_>) -> Clearing {
             );
         });
     }
-    let (optimal, won) = (proved.into_inner() || bound < root.target(), lock(&best).1.clone());
+    let (optimal, won) = (proved.into_inner() || bound < root.target(), lock(&best).won.clone());
     let value = auction.value(&won);
     Clearing {
         won,

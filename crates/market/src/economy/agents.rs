@@ -43,7 +43,7 @@ struct Consumer {
 pub(super) struct World {
     terms: Economy,
     /// One for the jobs, which must be the same under any pricing, and one for who meets whom.
-    dice: [Xoshiro256PlusPlus; 2],
+    rng: [Xoshiro256PlusPlus; 2],
     step: u32,
     producers: [Vec<Producer>; 2],
     consumers: Vec<Consumer>,
@@ -55,8 +55,8 @@ pub(super) struct World {
 
 impl World {
     pub fn new(terms: &Economy, seed: u64, consumers: u32) -> Self {
-        let mut dice = [0, 1].map(|commodity| Seed(seed).nth(commodity).stream());
-        let mut producer = |_| dice[0].random_range(terms.slots[0]..=terms.slots[1]);
+        let mut rng = [0, 1].map(|commodity| Seed(seed).nth(commodity).stream());
+        let mut producer = |_| rng[0].random_range(terms.slots[0]..=terms.slots[1]);
         let producers = [(); 2].map(|()| {
             (0..terms.producers)
                 .map(&mut producer)
@@ -66,7 +66,7 @@ impl World {
         let consumers = (0..consumers).map(|_| Consumer::default()).collect();
         Self {
             terms: *terms,
-            dice,
+            rng,
             step: 0,
             producers,
             consumers,
@@ -91,8 +91,8 @@ impl World {
     }
 
     pub fn advance(&mut self) {
-        let (terms, is_morning, dice) =
-            (self.terms, self.step.is_multiple_of(self.terms.day_steps), &mut self.dice[0]);
+        let (terms, is_morning, rng) =
+            (self.terms, self.step.is_multiple_of(self.terms.day_steps), &mut self.rng[0]);
         self.step += 1;
         while let Some(&Reverse((_, commodity, producer))) =
             self.running.peek().filter(|Reverse((end, ..))| *end <= self.step)
@@ -101,14 +101,14 @@ impl World {
             self.running.pop();
         }
         for consumer in &mut self.consumers {
-            let mut new = u32::from(dice.random_bool(terms.job_probability));
+            let mut new = u32::from(rng.random_bool(terms.job_probability));
             if is_morning {
                 (consumer.funds, consumer.work) = (terms.budget, [0.0; 2]);
-                new += dice.random_range(terms.morning_jobs[0]..=terms.morning_jobs[1]);
+                new += rng.random_range(terms.morning_jobs[0]..=terms.morning_jobs[1]);
             }
             consumer.jobs.extend((0..new).map(|_| Job {
-                steps: dice.random_range(terms.job_steps[0]..=terms.job_steps[1]),
-                slots: [1, 1 + u32::from(dice.random_bool(TWO_DISKS))],
+                steps: rng.random_range(terms.job_steps[0]..=terms.job_steps[1]),
+                slots: [1, 1 + u32::from(rng.random_bool(TWO_DISKS))],
             }));
             self.jobs[0] += if self.step > terms.day_steps { new.into() } else { 0.0 };
         }
@@ -186,7 +186,7 @@ impl World {
             let mut slots: Vec<usize> = willing
                 .flat_map(|(index, producer)| std::iter::repeat_n(index, producer.free as usize))
                 .collect();
-            slots.shuffle(&mut self.dice[1]);
+            slots.shuffle(&mut self.rng[1]);
             slots
         })
     }
@@ -199,7 +199,7 @@ impl World {
             .enumerate()
             .flat_map(|(index, consumer)| self.wanted(consumer, prices).map(move |_| index))
             .collect();
-        buyers.shuffle(&mut self.dice[1]);
+        buyers.shuffle(&mut self.rng[1]);
         for buyer in buyers {
             let needed = self.consumers[buyer].jobs[0].slots.map(|slots| slots as usize);
             if (0..2).all(|commodity| slots[commodity].len() >= needed[commodity]) {
@@ -233,7 +233,7 @@ impl World {
                 .min(consumer.funds / left * gone / (consumer.work[0] + consumer.work[1] + own));
             for (book, (slots, needed)) in books.iter_mut().zip(slots.iter().zip(job.slots)) {
                 (0..needed).for_each(|_| {
-                    book[slots[self.dice[1].random_range(0..slots.len())]].push((bid, index))
+                    book[slots[self.rng[1].random_range(0..slots.len())]].push((bid, index))
                 });
             }
         }
@@ -245,12 +245,12 @@ impl World {
                 book.sort_by(|a: &(f64, usize), b| b.0.total_cmp(&a.0));
                 let price = book
                     .get(producer.free as usize)
-                    .map_or(0.0, |offer| offer.0)
+                    .map_or(0.0, |(bid, _)| *bid)
                     .max(self.asks(producer));
                 book.iter()
                     .take(producer.free as usize)
-                    .filter(|offer| offer.0 >= price)
-                    .for_each(|offer| won[offer.1][commodity].push((index, price)));
+                    .filter(|(bid, _)| *bid >= price)
+                    .for_each(|(_, consumer)| won[*consumer][commodity].push((index, price)));
             }
         }
         let mut paid = [[0.0; 2]; 2];
@@ -259,7 +259,7 @@ impl World {
                 (0..2).all(|commodity| slots[commodity].len() == job.slots[commodity] as usize)
             }) {
                 paid.iter_mut().zip(&slots).for_each(|(paid, slots)| {
-                    slots.iter().for_each(|slot| *paid = [paid[0] + slot.1, paid[1] + 1.0])
+                    slots.iter().for_each(|(_, price)| *paid = [paid[0] + price, paid[1] + 1.0])
                 });
                 self.start(consumer, slots);
             }

@@ -266,7 +266,7 @@ impl Testbed {
             {
                 None => return Ok(()),
                 Some((service, cause)) if Instant::now() > deadline => {
-                    let (name, log) = (&service.name, self.last_words(service).await);
+                    let (name, log) = (&service.name, self.log_tail(service).await);
                     return Err(Error::Broken(format!(
                         "after {STARTING:?}, {name} is not healthy: {cause}\n{log}"
                     )));
@@ -276,7 +276,7 @@ impl Testbed {
         }
     }
 
-    async fn last_words(&self, service: &Service) -> String {
+    async fn log_tail(&self, service: &Service) -> String {
         let log = match self.processes {
             true => fs::read(self.folder.join(format!("{}.log", service.label))),
             false => Command::new("docker")
