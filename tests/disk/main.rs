@@ -97,8 +97,9 @@ fn a_loss_of_power_loses_nothing_acknowledged() {
         signal(&daemon.child, Signal::STOP);
         eventually("the daemon is frozen", || {
             let tasks = std::fs::read_dir(format!("/proc/{}/task", daemon.child.id())).unwrap();
-            tasks.flatten().all(|it| {
-                std::fs::read_to_string(it.path().join("stat")).is_ok_and(|it| it.contains(") T"))
+            tasks.flatten().all(|task| {
+                std::fs::read_to_string(task.path().join("stat"))
+                    .is_ok_and(|stat| stat.contains(") T"))
             })
         });
         system(&lab, "cp", "--sparse=always live.img copy.img");

@@ -10,11 +10,13 @@ use crate::read;
 fn the_reference_has_a_working_line_for_each_call() {
     let lab = Lab::new(&read("scenarios/three-sites.toml"));
     let registry = lab.serve("registry");
-    let at = format!("--registry {}", registry.address);
-    let (site, broker) =
-        (lab.site("west", &format!("--testbed {at}")), lab.serve(&format!("broker {at}")));
+    let registry_flag = format!("--registry {}", registry.address);
+    let (site, broker) = (
+        lab.site("west", &format!("--testbed {registry_flag}")),
+        lab.serve(&format!("broker {registry_flag}")),
+    );
     eventually("the broker has joined", || {
-        lab.run(&format!("place --org a --cpus 1 --list 1 {at}")).code == Some(0)
+        lab.run(&format!("place --org a --cpus 1 --list 1 {registry_flag}")).code == Some(0)
     });
     let other = Lab::new(
         read("docs/sizing.md").split("```toml").nth(1).unwrap().split("```").next().unwrap(),
@@ -45,8 +47,8 @@ fn the_reference_has_a_working_line_for_each_call() {
         text.lines().filter_map(|line| line.trim().strip_prefix("rpc ")?.split('(').next())
     });
     for call in calls {
-        let at = lines.iter().position(|line| line.ends_with(&format!("/{call}")));
-        lines.swap_remove(at.unwrap_or_else(|| panic!("no line for {call}")));
+        let position = lines.iter().position(|line| line.ends_with(&format!("/{call}")));
+        lines.swap_remove(position.unwrap_or_else(|| panic!("no line for {call}")));
     }
     let unknown = lab.sh(&format!(
         "! grpcurl -plaintext -d '{{\"workload\": \"x\"}}' {} sublet.v1.SiteService/SetDemand 2>&1",

@@ -23,7 +23,7 @@ fn read(path: &str) -> String {
 fn free_ports<const N: usize>() -> [u16; N] {
     [(); N]
         .map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap())
-        .map(|it| it.local_addr().unwrap().port())
+        .map(|listener| listener.local_addr().unwrap().port())
 }
 
 impl Lab {
@@ -60,7 +60,8 @@ impl Lab {
     #[track_caller]
     fn sh(&self, line: &str) -> String {
         let output = self.shell(line).output().unwrap();
-        let [out, err] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         assert!(output.status.success(), "{line}: {out}{err}");
         out.trim().to_owned()
     }
@@ -80,9 +81,11 @@ impl Lab {
     /// Waits for each node's holder, or else its state, with `*` while it is being set up.
     #[track_caller]
     fn await_nodes(&self, site: &Daemon, expected: &str) {
-        let describe = |it: &serde_json::Value| match it["holder"].as_str() {
-            Some(holder) => format!("{holder}{}", if it["ready"] == true { "" } else { "*" }),
-            None => it["state"].as_str().unwrap().to_owned(),
+        let describe = |assignment: &serde_json::Value| match assignment["holder"].as_str() {
+            Some(holder) => {
+                format!("{holder}{}", if assignment["ready"] == true { "" } else { "*" })
+            }
+            None => assignment["state"].as_str().unwrap().to_owned(),
         };
         let mut last = String::new();
         lab::eventually(&format!("the nodes are {expected}"), || {

@@ -39,14 +39,18 @@ impl Stand {
         lab.json("certs --scenario sublet.toml broker/one broker/two org/cms org/atlas operator");
         let tls = |role: &str| if secure { format!("--tls certs/{role}") } else { String::new() };
         let registry = lab.serve(&format!("registry {}", tls("registry")));
-        let at = format!("--registry {}", registry.address);
-        let [east, west] = ["east", "west"]
-            .map(|name| lab.site(name, &format!("{at} {}", tls(&format!("site.{name}")))));
+        let registry_flag = format!("--registry {}", registry.address);
+        let [east, west] = ["east", "west"].map(|name| {
+            lab.site(name, &format!("{registry_flag} {}", tls(&format!("site.{name}"))))
+        });
         lab.tell(&west, &format!("demand mail 0 {}", tls("operator")));
         let brokers = ["one", "two"].map(|name| {
-            lab.serve(&format!("broker --name {name} {at} {}", tls(&format!("broker.{name}"))))
+            lab.serve(&format!(
+                "broker --name {name} {registry_flag} {}",
+                tls(&format!("broker.{name}"))
+            ))
         });
-        let stand = Self { lab, at, registry, east, west, brokers };
+        let stand = Self { lab, at: registry_flag, registry, east, west, brokers };
         eventually("both brokers have joined", || {
             stand.ask(&format!("status {}", tls("operator")))["brokers"].as_object().unwrap().len()
                 == 2
@@ -78,7 +82,7 @@ fn a_job_is_placed_started_kept_across_a_crash_and_finished() {
     let refused = stand.ask("place --org atlas --cpus 3 --start run-2");
     assert!(
         refused["site"].is_null()
-            && column(&refused["refusals"], "rule").iter().all(|it| it == "fixed"),
+            && column(&refused["refusals"], "rule").iter().all(|rule| rule == "fixed"),
         "{refused}"
     );
     assert_eq!(stand.lab.run(&format!("place --org alice --cpus 1 {}", stand.at)).code, Some(1));
@@ -180,8 +184,9 @@ async fn a_client_leaves_a_hung_broker_then_uses_its_last_view_and_never_overfil
 fn the_supervisor_starts_a_missing_broker_and_retires_a_spare_one() {
     let lab = Lab::new(SITES);
     let registry = lab.serve("registry");
-    let at = format!("--registry {}", registry.address);
-    let mut command = lab.command(SUBLET, &format!("serve supervisor {at} --cooldown 0.1"));
+    let registry_flag = format!("--registry {}", registry.address);
+    let mut command =
+        lab.command(SUBLET, &format!("serve supervisor {registry_flag} --cooldown 0.1"));
     command.args([
         "--start",
         "echo start $SUBLET_BROKER >> ran",
@@ -190,7 +195,8 @@ fn the_supervisor_starts_a_missing_broker_and_retires_a_spare_one() {
     ]);
     let mut supervisor = Daemon::from(command.stderr(std::process::Stdio::null()).spawn().unwrap());
     eventually("it asks for a broker", || lab.read("ran").starts_with("start auto-1\n"));
-    let _brokers = ["auto-1", "mine"].map(|name| lab.serve(&format!("broker --name {name} {at}")));
+    let _brokers =
+        ["auto-1", "mine"].map(|name| lab.serve(&format!("broker --name {name} {registry_flag}")));
     eventually("it retires its own", || lab.read("ran").ends_with("retire auto-1\n"));
     assert_eq!(supervisor.stop(), Some(0));
 }

@@ -56,18 +56,18 @@ struct Load {
 }
 
 /// Reports random demands. After each break, what was last acknowledged must still be there.
-async fn keep_reporting(at: usize, address: String, load: Arc<Load>) {
-    let mut dice = Xoshiro256PlusPlus::seed_from_u64(at as u64);
-    let (mut possible, workload) = (vec![0], format!("{}/w", SITES[at]));
+async fn keep_reporting(index: usize, address: String, load: Arc<Load>) {
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(index as u64);
+    let (mut possible, workload) = (vec![0], format!("{}/w", SITES[index]));
     while !load.stop.load(SeqCst) {
-        tokio::time::sleep(std::time::Duration::from_millis(dice.random_range(1..150))).await;
+        tokio::time::sleep(std::time::Duration::from_millis(rng.random_range(1..150))).await;
         let Ok(site) = Site::connect(&address.parse().unwrap(), None).await else { continue };
         let Ok(status) = site.status().await else { continue };
         let demand = status.workloads[&workload].demand;
         assert!(possible.contains(&demand), "{workload} has {demand}, not one of {possible:?}");
         let token = status.nodes.iter().map(|node| node.token).max().unwrap();
-        assert!(std::mem::replace(&mut load.tokens.lock().unwrap()[at], token) <= token);
-        let nodes = dice.random_range(0..=6);
+        assert!(std::mem::replace(&mut load.tokens.lock().unwrap()[index], token) <= token);
+        let nodes = rng.random_range(0..=6);
         possible.push(nodes);
         if site.set_demand("w", nodes).await.is_ok() {
             possible = vec![nodes];
@@ -90,20 +90,21 @@ fn nothing_acknowledged_is_lost_and_no_node_is_held_twice() {
     std::fs::create_dir(lab.path("machines")).unwrap();
     let registry = lab.serve("registry");
     let mut daemons =
-        Vec::from(SITES.map(|it| lab.site(it, &format!("--registry {}", registry.address))));
+        Vec::from(SITES.map(|name| lab.site(name, &format!("--registry {}", registry.address))));
     daemons.push(registry);
     let load = Arc::<Load>::default();
-    let reporters = [0, 1, 2]
-        .map(|at| runtime.spawn(keep_reporting(at, daemons[at].address.clone(), load.clone())));
+    let reporters = [0, 1, 2].map(|index| {
+        runtime.spawn(keep_reporting(index, daemons[index].address.clone(), load.clone()))
+    });
 
-    let (mut dice, count) = (Xoshiro256PlusPlus::seed_from_u64(9), |file| lab.read(file).len());
+    let (mut rng, count) = (Xoshiro256PlusPlus::seed_from_u64(9), |file| lab.read(file).len());
     for _ in 0..kills {
-        let (enough, at) =
-            (load.acknowledged.load(SeqCst) + dice.random_range(1..30), dice.random_range(0..4));
+        let (enough, index) =
+            (load.acknowledged.load(SeqCst) + rng.random_range(1..30), rng.random_range(0..4));
         eventually("the load has gone on", || load.acknowledged.load(SeqCst) >= enough);
-        let address = daemons[at].address.clone();
-        let seen = (at < 3).then(|| runtime.block_on(last_decisions(&address, 0)));
-        lab.restart(&mut daemons[at]);
+        let address = daemons[index].address.clone();
+        let seen = (index < 3).then(|| runtime.block_on(last_decisions(&address, 0)));
+        lab.restart(&mut daemons[index]);
         if let Some(seen) = seen {
             let before = seen.last().unwrap().sequence + 1;
             assert_eq!(runtime.block_on(last_decisions(&address, before)), seen);
@@ -127,7 +128,7 @@ fn nothing_acknowledged_is_lost_and_no_node_is_held_twice() {
     );
     println!("{orphans} hooks outlived their daemon");
     assert_eq!(lab.read("faults"), "");
-    let files = std::fs::read_dir(lab.path("machines")).unwrap().map(|it| it.unwrap().path());
+    let files = std::fs::read_dir(lab.path("machines")).unwrap().map(|entry| entry.unwrap().path());
     assert_eq!(
         files.filter(|file| file.extension().unwrap() != "token").collect::<Vec<_>>(),
         Vec::<std::path::PathBuf>::new()

@@ -18,7 +18,7 @@ fn a_site_borrows_explains_and_gives_back() {
     lab.tell(&pair.east, "demand east/shop 3");
     lab.await_borrowed(&pair.east, 1);
     let shop = &lab.status(&pair.east)["workloads"]["east/shop"];
-    assert_eq!(["demand", "local", "borrowed", "short"].map(|it| &shop[it]), [3, 1, 1, 1]);
+    assert_eq!(["demand", "local", "borrowed", "short"].map(|field| &shop[field]), [3, 1, 1, 1]);
     let nodes = &lab.status(&pair.west)["nodes"];
     assert_eq!(column(nodes, "holder"), [json!("east/shop"), Value::Null]);
     assert_eq!(
@@ -36,7 +36,7 @@ fn a_site_borrows_explains_and_gives_back() {
     lab.await_borrowed(&pair.east, 0);
     eventually("both sides' accounts agree", || {
         let [east, west] =
-            [&pair.east, &pair.west].map(|it| lab.tell(it, "accounts")["peers"][0].clone());
+            [&pair.east, &pair.west].map(|site| lab.tell(site, "accounts")["peers"][0].clone());
         west["lent_node_seconds"].as_f64() > Some(0.0)
             && east["borrowed_node_seconds"] == west["lent_node_seconds"]
     });
@@ -80,7 +80,7 @@ fn with_the_registry_down_for_three_terms_leases_renew() {
     pair.registry.kill();
     let count = |action: &str| {
         let actions = column(&lab.tell(&pair.west, "audit --limit 10000")["decisions"], "action");
-        actions.iter().filter(|it| *it == action).count()
+        actions.iter().filter(|logged| *logged == action).count()
     };
     let before = count("renew");
     eventually("three more terms have passed", || count("renew") > before + 3);
@@ -114,14 +114,14 @@ fn members_lapse_and_come_back_and_a_name_cannot_be_taken_twice() {
 fn a_port_or_a_data_folder_in_use_is_bad_input() {
     let lab = Lab::new(PAIR);
     let mut east = lab.site("east", "");
-    let (at, serve) = (east.address.clone(), "serve site --listen 127.0.0.1:0 --name");
-    lab.fails(&format!("serve registry --listen {at}"), 1, &[&at, "in use"]);
+    let (taken, serve) = (east.address.clone(), "serve site --listen 127.0.0.1:0 --name");
+    lab.fails(&format!("serve registry --listen {taken}"), 1, &[&taken, "in use"]);
     lab.fails(&format!("{serve} east --data east"), 1, &["east: the data folder is in use"]);
     lab.fails(&format!("{serve} eats --data other"), 2, &["did you mean `east`"]);
     lab.fails(&format!("{serve} west --data ."), 2, &["has other files in it"]);
-    lab.fails(&format!("demand --site {at} shpo 1"), 2, &["did you mean `shop`"]);
-    lab.fails(&format!("demand --site {at} shop -1"), 2, &["-1"]);
-    lab.fails(&format!("status --registry {at}"), 1, &["is not a registry"]);
+    lab.fails(&format!("demand --site {taken} shpo 1"), 2, &["did you mean `shop`"]);
+    lab.fails(&format!("demand --site {taken} shop -1"), 2, &["-1"]);
+    lab.fails(&format!("status --registry {taken}"), 1, &["is not a registry"]);
     east.kill();
     lab.fails(&format!("{serve} west --data east"), 2, &["belongs to the site `east`"]);
 }
@@ -234,7 +234,10 @@ async fn a_stream_of_assignments_carries_each_nodes_address_and_attributes() {
     east.set_demand("shop", 2).await.unwrap();
     let borrowed = loop {
         let state = states.message().await.unwrap().unwrap();
-        if let Some(found) = state.assignments.into_iter().find(|it| it.ready && it.owner == "west")
+        if let Some(found) = state
+            .assignments
+            .into_iter()
+            .find(|assignment| assignment.ready && assignment.owner == "west")
         {
             break found;
         }

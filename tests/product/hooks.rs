@@ -44,7 +44,8 @@ fn a_hook_that_hangs_loses_its_whole_process_group_and_quarantines_its_node_alon
     );
     let child = lab.read("child").trim().parse().unwrap();
     let is_zombie = || {
-        std::fs::read_to_string(format!("/proc/{child}/stat")).is_ok_and(|it| it.contains(") Z"))
+        std::fs::read_to_string(format!("/proc/{child}/stat"))
+            .is_ok_and(|stat| stat.contains(") Z"))
     };
     eventually("its child is gone", || {
         test_kill_process(Pid::from_raw(child).unwrap()).is_err() || is_zombie()

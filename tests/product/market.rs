@@ -127,7 +127,7 @@ fn a_site_bids_for_its_short_workloads_and_gets_nothing_unsold() {
 fn currency_is_conserved_through_kills_of_the_market() {
     let lab = Lab::new(&format!("{}{PAIR}", MARKET.replace("200ms", "30ms")));
     let (mut market, _pair) = lab.trading("");
-    for round in 0..std::env::var("SUBLET_KILLS").map_or(8, |it| it.parse().unwrap()) {
+    for round in 0..std::env::var("SUBLET_KILLS").map_or(8, |text| text.parse().unwrap()) {
         let bid = format!(
             "market bid east/shop --duration 100ms --id b{round} --bundle 7:west=1 --market {}",
             market.address
@@ -138,10 +138,10 @@ fn currency_is_conserved_through_kills_of_the_market() {
         lab.restart(&mut market);
         assert_eq!(lab.run(&bid).code, Some(0));
     }
-    eventually("all is settled", || lab.balances(&market).iter().all(|it| it[1] == 0));
+    eventually("all is settled", || lab.balances(&market).iter().all(|account| account[1] == 0));
     let paid: i64 = column(&lab.market(&market, "bids")["bids"], "credits")
         .iter()
-        .map(|it| it.as_i64().filter(|it| *it <= 7).unwrap())
+        .map(|credits| credits.as_i64().filter(|credits| *credits <= 7).unwrap())
         .sum();
     assert_eq!(lab.balances(&market), [[100_000 - paid, 0], [100_000 + paid, 0]]);
 }
@@ -208,7 +208,8 @@ fn a_market_serves_the_dearest_need_where_priorities_cannot_and_exchange_limits_
             "compare --vary policy.reserve_price=none,36 --precision 10% --max-events 3000000",
         )["results"]
             .clone();
-    let short = |at: usize| results[at]["workloads"]["clinic/scans"]["short"].as_f64().unwrap();
+    let short =
+        |index: usize| results[index]["workloads"]["clinic/scans"]["short"].as_f64().unwrap();
     assert!(short(1) < short(0), "{} against {}", short(1), short(0));
     let site = lab.json("predict --set policy.reserve_price=none --set policy.max_imbalance=1 --precision 10% --max-events 3000000")["sites"]["clinic"].clone();
     assert!(
@@ -229,10 +230,10 @@ const THRIFTY: &str = "market = { clear_every = 20, bid_duration = 40, allowance
 fn a_validation_runs_the_market_and_a_renewed_node_does_not_move() {
     let lab = Lab::new(THRIFTY);
     let run = lab.json("validate --duration 400 --speedup 50 --tolerance 0.3 --max-events 100000");
-    let [live, model] = ["measured", "replayed"].map(|it| &run[it]["workloads"]["east/shop"]);
+    let [live, model] = ["measured", "replayed"].map(|kind| &run[kind]["workloads"]["east/shop"]);
     for figures in [live, model] {
         let [borrowed, moves] =
-            ["borrowed", "remote_moves"].map(|it| figures[it].as_f64().unwrap());
+            ["borrowed", "remote_moves"].map(|field| figures[field].as_f64().unwrap());
         assert!((0.4..0.6).contains(&borrowed) && moves * 400.0 < 1.5, "{live} {model}");
     }
     assert_eq!(std::fs::read_dir(lab.path("tmp")).unwrap().count(), 0);

@@ -49,10 +49,10 @@ fn each_role_can_do_only_its_own_part() {
         ("registry", 0),
     ];
     for (role, allowed) in roles {
-        for (at, command) in commands.iter().enumerate() {
+        for (index, command) in commands.iter().enumerate() {
             let ran =
                 lab.run(&format!("{command} --site {} --tls certs/{role}", pair.east.address));
-            assert_eq!(ran.code, Some(i32::from(at >= allowed)), "{role}, {command}: {ran:?}");
+            assert_eq!(ran.code, Some(i32::from(index >= allowed)), "{role}, {command}: {ran:?}");
         }
     }
     let demand = format!("demand shop 1 --site {} --tls certs/reader.east", pair.east.address);
@@ -77,7 +77,7 @@ async fn a_site_can_act_only_as_itself() {
         let request = message!(v1::ReturnLeaseRequest { envelope, tokens: vec![1] });
         let mut west = PeerServiceClient::new(dial(role, &pair.west, &server_name("west")));
         assert_eq!(
-            west.return_lease(request).await.err().map_or(Code::Ok, |it| it.code()),
+            west.return_lease(request).await.err().map_or(Code::Ok, |status| status.code()),
             code,
             "{role}"
         );

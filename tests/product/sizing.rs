@@ -112,8 +112,8 @@ fn a_quorum_takes_its_replacement_first_and_does_not_go_back() {
     );
     let mut pair = lab.pair("");
     let tasks = |east: &_| lab.status(east)["workloads"]["east/job"]["tasks"].clone();
-    let at = format!("--site {}", pair.east.address);
-    lab.fails(&format!("step job 1 a=10 b=10 {at}"), 2, &["start the job"]);
+    let site_flag = format!("--site {}", pair.east.address);
+    lab.fails(&format!("step job 1 a=10 b=10 {site_flag}"), 2, &["start the job"]);
     lab.tell(&pair.east, "demand job 2");
     eventually("the tasks are placed", || {
         tasks(&pair.east) == json!({ "a": "east/east-1", "b": "east/east-2" })
@@ -125,7 +125,7 @@ fn a_quorum_takes_its_replacement_first_and_does_not_go_back() {
         ("6 a=NaN b=1", "NaN"),
         ("4 a=1000 b=10", "late"),
     ] {
-        lab.fails(&format!("step job {times} {at}"), 2, &[cause]);
+        lab.fails(&format!("step job {times} {site_flag}"), 2, &[cause]);
     }
     assert_eq!(lab.tell(&pair.east, "step job 5 a=1000 b=10")["status"]["demand"], 2);
     assert_eq!(lab.tell(&pair.east, "step job 6 a=1000 b=10")["status"]["demand"], 3);

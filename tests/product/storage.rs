@@ -146,7 +146,7 @@ fn a_failed_write_stops_acknowledgements_and_loses_none() {
 /// sled does not sync the files in which it keeps large values.
 #[test]
 fn even_the_largest_records_stay_out_of_blobs() {
-    let attributes: Vec<String> = (0..250).map(|at| format!("k{at:02x} = '\"'")).collect();
+    let attributes: Vec<String> = (0..250).map(|index| format!("k{index:02x} = '\"'")).collect();
     let west =
         format!("nodes = '{}[1-300]'\nmachine = {{ {} }}", "n".repeat(120), attributes.join(", "));
     let lab = Lab::new(&PAIR.replace("nodes = 2", &west));

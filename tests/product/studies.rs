@@ -25,12 +25,12 @@ fn fit_recovers_a_known_model_and_its_table_can_be_used() {
         Time::Weibull { mean: 600.0, shape: 0.6 },
         Time::Pareto { mean: 200.0, shape: 2.5 },
     ];
-    let (dice, mut text, mut time, mut level) =
+    let (rng, mut text, mut time, mut level) =
         (&mut Seed(7).stream(), "time,load\n".to_owned(), 1.7e9, 0);
     for _ in 0..30_000 {
         writeln!(text, "{time:.3},{}", [100, 400, 900][level]).unwrap();
-        time += Sampler::from(dwells[level]).sample(dice).max(0.002);
-        level = (level + if dice.random_bool(0.7) { 1 } else { 2 }) % 3;
+        time += Sampler::from(dwells[level]).sample(rng).max(0.002);
+        level = (level + if rng.random_bool(0.7) { 1 } else { 2 }) % 3;
     }
     let lab = Lab::new("");
     lab.write("load.csv", &text);
@@ -169,7 +169,7 @@ fn a_sweep_finds_a_crossing_and_its_shards_cover_it() {
     let sweep = "sweep --vary costs.remote_node=0,0.5,1,2 --vary policy.max_borrow=0,none";
     let whole = lab.json(&format!("{sweep} --csv all.csv"));
     let (crossing, [alone, free, priced]) =
-        (&whole["crossings"][0], [0, 4, 6].map(|at| number(&whole["rows"][at]["total"])));
+        (&whole["crossings"][0], [0, 4, 6].map(|index| number(&whole["rows"][index]["total"])));
     assert!((number(&crossing["at"]) - (alone - free) / (priced - free)).abs() < 1e-9);
     assert_eq!(
         (&crossing["cheaper_below"], lab.read("all.csv").lines().count()),
@@ -258,7 +258,7 @@ fn sensitivity_is_what_making_the_change_shows() {
             .as_array()
             .unwrap()
             .iter()
-            .find(|it| it["change"] == change)
+            .find(|row| row["change"] == change)
             .unwrap();
         let gap = number(
             &lab.json(&format!("predict --set costs.remote_node=1 --set {setting}"))["total"],
