@@ -14,7 +14,7 @@ use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 use crate::connect;
 use crate::lab::{Daemon, Lab, SUBLET, eventually, signal};
 
-const SCENARIO: &str = "market = { clear_every = '200ms' }
+const SCENARIO: &str = "market = { clear_every = '200ms', allowance_every = '200ms' }
 site = [{ name = 'east', nodes = 1, workload = [{ name = 'shop' }] }]";
 const SITE: &str = "site --name east --data east";
 const MARKET: &str = "market --data bank";
@@ -149,7 +149,7 @@ fn sighup_ends_no_daemon() {
     let log = File::options().append(true).open(lab.path("daemons.log")).unwrap();
     let mut command = lab.command(SUBLET, &format!("serve {} --min 2", supervisor(&registry)));
     daemons.push(command.stderr(log).spawn().unwrap().into());
-    eventually("the supervisor acts", || lab.read("daemons.log").contains("action=\"start\""));
+    eventually("the supervisor acts", || lab.read("daemons.log").contains("sound brokers"));
 
     daemons.iter().for_each(|daemon| signal(&daemon.child, Signal::HUP));
     eventually("the site has reloaded, and each of the others has warned", || {
@@ -186,7 +186,7 @@ async fn health_watchers_hear_that_a_write_failed() {
         let mut watch = HealthWatch::start(&daemon, "").await;
         let no_room = Rlimit { current: Some(0), maximum: Some(0) };
         prlimit(Some(Pid::from_child(&daemon.child)), Resource::Fsize, no_room).unwrap();
-        // A market writes by itself, at its next clearing.
+        // A market writes by itself, when it renews its allowances.
         if let Some(change) = change {
             lab.fails(&format!("{change} --site {}", daemon.address), 1, &[]);
         }
