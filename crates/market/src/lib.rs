@@ -10,6 +10,7 @@ mod delivery;
 pub mod economy;
 mod exchange;
 mod linear;
+mod orders;
 mod own_bids;
 mod prices;
 

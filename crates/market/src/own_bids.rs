@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::clearing::Supply;
-use crate::exchange::BID_BYTES;
+use crate::orders::BID_BYTES;
 use crate::{Bid, Bundle, Exchange, Order, Shortage, State, micros};
 
 /// The sellers that a site's own bid names, beside those whose nodes it holds.
