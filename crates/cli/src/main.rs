@@ -60,6 +60,9 @@ async fn run(command: Command, output: Output) -> Result<(), Failure> {
             sublet_proto::FILES.iter().try_for_each(write)?;
             output.files(sublet_proto::FILES.iter().map(|(name, _)| out.join(name)).collect())
         }
+        Command::Schema => {
+            output::print(format!("{:#}\n", sublet_scenario::json_schema()).as_bytes())
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "sublet", &mut script);

@@ -36,6 +36,7 @@ mod operation;
 mod policy;
 mod read;
 mod rule;
+mod schema;
 mod settings;
 mod sizing;
 mod swf;
@@ -70,4 +71,5 @@ pub use {
     loader::{read_scenario, read_text},
     model::{is_address, is_name, is_node_name},
     rule::{Facts, PeerFacts, SiteFacts, WorkloadFacts},
+    schema::json_schema,
 };

@@ -87,6 +87,8 @@ pub enum Command {
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
     },
+    /// Print a JSON Schema for scenarios, with which editors complete and check them
+    Schema,
     /// Print a completion script for a shell
     Completions {
         /// As in `source <(sublet completions bash)`

@@ -1,0 +1,69 @@
+//! `[demand.NAME]` tables, and the top-level keys that act on all of them.
+
+use schemars::JsonSchema;
+
+use super::values::{Count, Number, Offset, OneOrMany, PositiveNumber, Quantity, RandomTime};
+
+/// Either levels that change at random, with `nodes`, or a recording, with `trace`.
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+#[schemars(extend("oneOf" = [{ "required": ["nodes"] }, { "required": ["trace", "per_node"] }]))]
+pub(super) struct Demand {
+    /// The nodes needed at each level. It starts at the first. One level is a constant demand.
+    nodes: Option<OneOrMany<Count>>,
+    /// The time spent at a level: one for all, or a list.
+    dwell: Option<OneOrMany<RandomTime>>,
+    /// The odds of each next level, which may be the present one.
+    weights: Option<Vec<Number>>,
+    /// In place of `weights`: one row of odds for each level.
+    transitions: Option<Vec<Vec<Number>>>,
+    /// Bends the model as little as will give this mean.
+    mean: Option<Number>,
+    /// Bends the model as little as will give this variance.
+    variance: Option<Number>,
+    /// A table, a Prometheus range query or a log of jobs, relative to the scenario file.
+    trace: Option<String>,
+    /// The load that one node serves. Demand is the value over this, rounded up.
+    per_node: Option<PositiveNumber>,
+    /// The header of the column of times. Without it, the first column is taken.
+    time_column: Option<String>,
+    /// The header of the column of load, or a list to sum. Without it, the second is taken.
+    value_column: Option<OneOrMany<String>>,
+    /// For times with no offset, such as "Europe/Berlin".
+    #[schemars(extend("default" = "UTC"))]
+    timezone: Option<String>,
+    /// Moves the recording later by this time, or earlier with `-`.
+    #[schemars(extend("default" = 0))]
+    shift: Option<Offset>,
+    /// A strptime pattern, "seconds", "milliseconds" or "spreadsheet". Without it, it is detected.
+    time_format: Option<String>,
+    /// The decimal mark. Without it, it is detected.
+    #[schemars(extend("enum" = [".", ","]))]
+    decimal: Option<String>,
+    /// The time between rows, for a file with no time column.
+    step: Option<Quantity>,
+    /// Of a range query's series: "all", or text in a label of those to sum, as in "job=web".
+    series: Option<String>,
+    /// For a log of jobs: the load is those submitted in each stretch of this time.
+    count_every: Option<Quantity>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(inline, rename_all = "kebab-case")]
+pub(super) enum Alignment {
+    /// By their timestamps.
+    Clock,
+    /// Each from its own first row.
+    Start,
+}
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(super) struct Load {
+    /// Multiplies each demand, as 1.2 does for 20% more.
+    #[schemars(extend("default" = 1))]
+    mean: Option<Number>,
+    /// Spreads each demand about its mean, to this many times its variance.
+    #[schemars(extend("default" = 1))]
+    variance: Option<Number>,
+}

@@ -1,0 +1,60 @@
+//! `daemon` and `hooks` tables.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+
+use super::values::{Command, Count, OrNone, PositiveCount, Quantity};
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(super) struct Daemon {
+    /// How long after a term the owner waits for a silent borrower. The borrower stops halfway.
+    #[schemars(extend("default" = "30s"))]
+    grace: Option<Quantity>,
+    /// A pool lends nothing while one of its demand reports is older than this.
+    #[schemars(extend("default" = "none"))]
+    stale_after: Option<OrNone<Quantity>>,
+    /// The highest priority that a peer may claim, as { west = 2 }.
+    priority_caps: Option<BTreeMap<String, Count>>,
+    /// The most hooks that run at once. Checks take at most half.
+    #[schemars(extend("default" = 16))]
+    parallel_hooks: Option<PositiveCount>,
+    /// The lines that the audit log keeps.
+    #[schemars(extend("default" = 100_000))]
+    audit_entries: Option<Count>,
+    /// The time between runs of a workload's `demand_command`.
+    #[schemars(extend("default" = "30s"))]
+    poll_every: Option<Quantity>,
+}
+
+/// Each hook is a line for `sh -c`, or a list of a program and its arguments.
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(super) struct Hooks {
+    /// At the owner: cuts a holder's access to a node.
+    release: Option<Command>,
+    /// At the owner: sets a node up for a holder.
+    assign: Option<Command>,
+    /// At the owner: says whether a node works, and is set up as the record has it.
+    check: Option<Command>,
+    /// At the owner: prints the workload that is on a new node, or nothing.
+    adopt: Option<Command>,
+    /// At the borrower: adds a borrowed node to the workload manager.
+    attach: Option<Command>,
+    /// At the borrower: takes a borrowed node out of the workload manager.
+    detach: Option<Command>,
+    /// Makes a node of an elastic pool.
+    create: Option<Command>,
+    /// Does away with a node of an elastic pool.
+    destroy: Option<Command>,
+    /// How long one run of a hook may take.
+    #[schemars(extend("default" = "5m"))]
+    timeout: Option<Quantity>,
+    /// How long `release` and `detach` may answer that they are still draining.
+    #[schemars(extend("default" = "1h"))]
+    notice: Option<Quantity>,
+    /// The time between checks of a node.
+    #[schemars(extend("default" = "5m"))]
+    check_every: Option<Quantity>,
+}
