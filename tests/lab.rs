@@ -21,6 +21,20 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// A line of `tests/releases`.
+pub struct Release {
+    pub version: &'static str,
+    pub commit: &'static str,
+}
+
+/// Every release, oldest first.
+pub fn releases() -> impl Iterator<Item = Release> {
+    include_str!("releases").lines().map(|line| {
+        let (version, commit) = line.split_once(' ').expect("a version and its commit");
+        Release { version, commit }
+    })
+}
+
 pub struct Lab(tempfile::TempDir);
 
 #[derive(Debug)]

@@ -4,6 +4,7 @@ mod brokers;
 mod crashes;
 mod daemons;
 mod dashboard;
+mod formats;
 mod grid;
 mod hooks;
 #[path = "../lab.rs"]
