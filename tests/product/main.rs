@@ -15,6 +15,7 @@ mod market;
 mod planning;
 mod security;
 mod sizing;
+mod snapshots;
 mod storage;
 mod studies;
 mod testbed;
