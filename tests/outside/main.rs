@@ -2,9 +2,11 @@
 
 mod clients;
 mod containers;
+mod editors;
 mod kubernetes;
 #[path = "../lab.rs"]
 pub mod lab;
+mod releases;
 mod slurm;
 
 use std::path::{Path, PathBuf};
