@@ -110,10 +110,10 @@ impl Agreement {
             Limit::Commitment { epoch, burst } => vec![epoch, burst],
             _ => Vec::new(),
         };
-        let mut shares = budgets.iter().map(|it| it.fraction).chain(limit.share());
-        let mut times = budgets.iter().map(|it| it.period).chain(lifetime);
+        let mut shares = budgets.iter().map(|budget| budget.fraction).chain(limit.share());
+        let mut times = budgets.iter().map(|budget| budget.period).chain(lifetime);
         if !is_party(organisation)
-            || !group.is_none_or(|it| it == "*" || (is_name(it) && organisation != "*"))
+            || !group.is_none_or(|group| group == "*" || (is_name(group) && organisation != "*"))
         {
             Err(format!("{} is not a consumer; write ORG, ORG/GROUP, *, ORG/* or */*", quote(&to)))
         } else if from.is_some() && (group.is_some() || to == "*") {
@@ -155,30 +155,30 @@ pub fn check_agreements<'a>(
     let (mut promised, mut seen) = (BTreeMap::<&str, f64>::new(), BTreeSet::new());
     let mut passes = BTreeMap::<&str, Vec<&str>>::new();
     let mut middlemen = 0;
-    for (at, agreement) in all.into_iter().enumerate() {
+    for (index, agreement) in all.into_iter().enumerate() {
         let (provider, to) = (agreement.provider(), agreement.to.as_str());
         let who = if provider.is_empty() { "the site" } else { provider };
         middlemen += usize::from(agreement.from.is_some());
-        if at >= limits::AGREEMENTS || middlemen > limits::DELEGATIONS {
+        if index >= limits::AGREEMENTS || middlemen > limits::DELEGATIONS {
             let (most, passed) = (limits::AGREEMENTS, limits::DELEGATIONS);
             return Err((
-                at,
+                index,
                 format!("a site may have {most} agreements, {passed} of them with `from`; use `*`"),
             ));
         }
         if !seen.insert((provider, to)) {
-            return Err((at, format!("{who} has two agreements with {to}; keep one")));
+            return Err((index, format!("{who} has two agreements with {to}; keep one")));
         }
         let total = promised.entry(provider).or_default();
         *total += agreement.limit.share().filter(|_| !to.ends_with('*')).unwrap_or(0.0);
         if *total > 1.0 + 1e-9 {
             let total = (*total * 1e4).round() / 100.0;
-            return Err((at, format!("with {to}, {who} has promised {total}%; lower a share")));
+            return Err((index, format!("with {to}, {who} has promised {total}%; lower a share")));
         }
         if agreement.from.is_some() {
             if let Some(way) = way_between(&passes, to, provider, &mut BTreeSet::new()) {
                 return Err((
-                    at,
+                    index,
                     format!("{provider} -> {way} is a cycle; remove one of its agreements"),
                 ));
             }

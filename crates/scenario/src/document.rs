@@ -67,7 +67,7 @@ impl Source {
 
 impl Item {
     pub fn parse(text: &str, file: &str) -> Result<Self, Error> {
-        let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
+        let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
         let source = Source { file: file.into(), line_ends: Some(line_ends) };
         match DeTable::parse(text) {
             Ok(table) => Ok(Self { line: None, ..source.item(source.table(table.get_ref()), 0) }),
@@ -123,14 +123,14 @@ impl Item {
         }
         match &mut self.value {
             Value::Table(entries) => {
-                let at = entries.iter().position(|(key, _)| key == step).unwrap_or_else(|| {
+                let index = entries.iter().position(|(key, _)| key == step).unwrap_or_else(|| {
                     entries.push((step.to_owned(), source.item(Value::Table(Vec::new()), 0)));
                     entries.len() - 1
                 });
-                Ok(&mut entries[at].1)
+                Ok(&mut entries[index].1)
             }
             Value::List(items) => match items.iter().position(|item| item.name() == Some(step)) {
-                Some(at) => Ok(&mut items[at]),
+                Some(index) => Ok(&mut items[index]),
                 None => Err(format!(
                     "nothing there is named `{step}`; {}",
                     suggest(step, items.iter().filter_map(Self::name))

@@ -5,7 +5,8 @@
 use crate::error::quote;
 use crate::limits::{NAME_BYTES, POOL_NODES};
 
-pub(crate) fn expand(list: &str) -> Result<Vec<String>, String> {
+/// The names in a list, in its order.
+pub fn expand(list: &str) -> Result<Vec<String>, String> {
     let mut names = Vec::new();
     let mut in_brackets = false;
     let patterns = list.split(|c: char| {

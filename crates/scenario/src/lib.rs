@@ -68,6 +68,7 @@ pub use trace::{Recorded, Recording, Recordings, read_arrivals};
 #[doc(hidden)]
 pub use {
     error::{quote, suggest},
+    hostlist::expand as expand_host_list,
     loader::{read_scenario, read_text},
     model::{is_address, is_name, is_node_name},
     rule::{Facts, PeerFacts, SiteFacts, WorkloadFacts},

@@ -20,8 +20,8 @@ fn bend(nodes: &[u32], shares: &[f64], mean: f64, variance: Option<f64>) -> Opti
     for _ in 0..MOST_STEPS {
         let weights = bent(bends);
         let sum: f64 = weights.iter().sum();
-        let moment = |of: fn(f64, f64) -> f64| {
-            weights.iter().zip(&misses).map(|(w, [x, y])| w * of(*x, *y)).sum::<f64>() / sum
+        let moment = |term: fn(f64, f64) -> f64| {
+            weights.iter().zip(&misses).map(|(w, [x, y])| w * term(*x, *y)).sum::<f64>() / sum
         };
         let (x, y) = (moment(|x, _| x), moment(|_, y| y));
         if x.abs() + y.abs() < 1e-7 {
@@ -29,10 +29,12 @@ fn bend(nodes: &[u32], shares: &[f64], mean: f64, variance: Option<f64>) -> Opti
         }
         let (xx, xy, yy) =
             (moment(|x, _| x * x) + 1e-12, moment(|x, y| x * y), moment(|_, y| y * y) + 1e-12);
-        let step = [yy * x - xy * y, xx * y - xy * x].map(|it| it / (xx * yy - xy * xy));
-        let tries = (0..40)
-            .map(|halvings| [0, 1].map(|at| bends[at] - step[at] / f64::from(halvings).exp2()));
-        bends = tries.into_iter().find(|it| bent(*it).iter().sum::<f64>() <= sum)?;
+        let step =
+            [yy * x - xy * y, xx * y - xy * x].map(|numerator| numerator / (xx * yy - xy * xy));
+        let tries = (0..40).map(|halvings| {
+            [0, 1].map(|index| bends[index] - step[index] / f64::from(halvings).exp2())
+        });
+        bends = tries.into_iter().find(|bends| bent(*bends).iter().sum::<f64>() <= sum)?;
     }
     None
 }
@@ -56,7 +58,7 @@ impl Levels {
         let (count, mut visits) = (self.nodes.len(), self.transitions[0].clone());
         // Half of each visit stays put, so that a model with a fixed period settles too.
         for _ in 0..if self.has_one_row() { 0 } else { (50_000_000 / count.pow(2)).min(20_000) } {
-            let mut next: Vec<f64> = visits.iter().map(|it| it / 2.0).collect();
+            let mut next: Vec<f64> = visits.iter().map(|share| share / 2.0).collect();
             for (row, visits) in self.transitions.iter().zip(&visits) {
                 next.iter_mut().zip(row).for_each(|(next, odds)| *next += visits * odds / 2.0);
             }
@@ -116,12 +118,17 @@ impl Scenario {
             }
         }
         for recordings in self.recordings.iter_mut() {
-            for it in recordings.traces.values_mut() {
-                it.steps.iter_mut().for_each(|(_, nodes)| *nodes = scaled(*nodes, it.mean_nodes));
-                it.peak_nodes = scaled(it.peak_nodes, it.mean_nodes);
-                let ends = it.steps.iter().skip(1).map(|step| step.0).chain([recordings.duration]);
-                it.mean_nodes =
-                    moments(it.steps.iter().zip(ends).map(|(step, end)| (step.1, end - step.0)))[0];
+            for trace in recordings.traces.values_mut() {
+                trace
+                    .steps
+                    .iter_mut()
+                    .for_each(|(_, nodes)| *nodes = scaled(*nodes, trace.mean_nodes));
+                trace.peak_nodes = scaled(trace.peak_nodes, trace.mean_nodes);
+                let ends =
+                    trace.steps.iter().skip(1).map(|step| step.0).chain([recordings.duration]);
+                trace.mean_nodes =
+                    moments(trace.steps.iter().zip(ends).map(|(step, end)| (step.1, end - step.0)))
+                        [0];
             }
         }
         self

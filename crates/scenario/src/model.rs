@@ -68,7 +68,8 @@ impl Scenario {
     pub fn longest_move(&self) -> f64 {
         let all =
             self.sites.iter().flat_map(|site| &site.workloads).map(|workload| &workload.costs);
-        all.map(|it| it.remote_move.max(it.local_move + it.busy_move)).fold(0.0, f64::max)
+        all.map(|costs| costs.remote_move.max(costs.local_move + costs.busy_move))
+            .fold(0.0, f64::max)
     }
 
     /// The same federation with no sharing.
@@ -320,8 +321,8 @@ impl Workload {
             attribute(key).and_then(|has| has.parse().ok()).is_some_and(|has: f64| has > **most)
         };
         unmet
-            .map(|it| it.0)
-            .or(self.at_most.iter().find(is_over).map(|it| it.0))
+            .map(|need| need.0)
+            .or(self.at_most.iter().find(is_over).map(|need| need.0))
             .map(String::as_str)
     }
 
@@ -329,8 +330,8 @@ impl Workload {
     pub fn may_run_at(&self, site: &str) -> bool {
         self.quorum
             .as_ref()
-            .and_then(|it| it.sites.as_ref())
-            .is_none_or(|sites| sites.iter().any(|it| it == site))
+            .and_then(|quorum| quorum.sites.as_ref())
+            .is_none_or(|sites| sites.iter().any(|name| name == site))
     }
 
     /// Whether it can run on a pool's nodes.

@@ -90,13 +90,13 @@ impl Default for Policy {
 impl Policy {
     /// This, and then what holds under load.
     pub fn variants(&self) -> impl Iterator<Item = &Self> {
-        [self].into_iter().chain(self.under_load.as_ref().map(|it| &it.policy))
+        [self].into_iter().chain(self.under_load.as_ref().map(|loaded| &loaded.policy))
     }
 
     /// Changes every variant.
     pub(crate) fn limit(&mut self, change: impl Fn(&mut Self)) {
         change(self);
-        self.under_load.iter_mut().for_each(|it| change(&mut it.policy));
+        self.under_load.iter_mut().for_each(|loaded| change(&mut loaded.policy));
     }
 
     /// Whether a decision reads the node-hours traded, which grow without end.
@@ -111,9 +111,16 @@ impl Policy {
 
     /// Every rule of every variant.
     pub(crate) fn all_rules(&self) -> impl Iterator<Item = &Rule> {
-        let all = self.variants().map(|it| &it.rules);
-        all.flat_map(|it| {
-            [&it.borrow_if, &it.lend_if, &it.renew_if, &it.keep, &it.lender_score, &it.victim_score]
+        let all = self.variants().map(|variant| &variant.rules);
+        all.flat_map(|rules| {
+            [
+                &rules.borrow_if,
+                &rules.lend_if,
+                &rules.renew_if,
+                &rules.keep,
+                &rules.lender_score,
+                &rules.victim_score,
+            ]
         })
         .flatten()
     }

@@ -68,27 +68,27 @@ fn count(count: u32) -> Value {
 }
 
 const VARIABLES: &[Variable] = &[
-    ("site.name", Scope::Site, |it| it.site.name.into()),
-    ("site.up", Scope::Site, |it| count(it.site.up)),
-    ("site.idle", Scope::Site, |it| count(it.site.idle)),
-    ("site.lent", Scope::Site, |it| count(it.site.lent)),
-    ("site.borrowed", Scope::Site, |it| count(it.site.borrowed)),
-    ("site.demand", Scope::Site, |it| count(it.site.demand)),
-    ("workload.site", Scope::Workload, |it| it.workload.site.into()),
-    ("workload.name", Scope::Workload, |it| it.workload.name.into()),
-    ("workload.priority", Scope::Workload, |it| count(it.workload.priority)),
-    ("workload.held", Scope::Workload, |it| count(it.workload.held)),
-    ("workload.demand", Scope::Need, |it| count(it.workload.demand)),
-    ("workload.short", Scope::Need, |it| {
-        count(it.workload.demand.saturating_sub(it.workload.held))
+    ("site.name", Scope::Site, |facts| facts.site.name.into()),
+    ("site.up", Scope::Site, |facts| count(facts.site.up)),
+    ("site.idle", Scope::Site, |facts| count(facts.site.idle)),
+    ("site.lent", Scope::Site, |facts| count(facts.site.lent)),
+    ("site.borrowed", Scope::Site, |facts| count(facts.site.borrowed)),
+    ("site.demand", Scope::Site, |facts| count(facts.site.demand)),
+    ("workload.site", Scope::Workload, |facts| facts.workload.site.into()),
+    ("workload.name", Scope::Workload, |facts| facts.workload.name.into()),
+    ("workload.priority", Scope::Workload, |facts| count(facts.workload.priority)),
+    ("workload.held", Scope::Workload, |facts| count(facts.workload.held)),
+    ("workload.demand", Scope::Need, |facts| count(facts.workload.demand)),
+    ("workload.short", Scope::Need, |facts| {
+        count(facts.workload.demand.saturating_sub(facts.workload.held))
     }),
-    ("workload.borrowed", Scope::Need, |it| count(it.workload.borrowed)),
-    ("peer.name", Scope::Peer, |it| it.peer.name.into()),
-    ("peer.lent", Scope::Peer, |it| count(it.peer.lent)),
-    ("peer.borrowed", Scope::Peer, |it| count(it.peer.borrowed)),
-    ("peer.lent_hours", Scope::Peer, |it| it.peer.lent_hours.into()),
-    ("peer.borrowed_hours", Scope::Peer, |it| it.peer.borrowed_hours.into()),
-    ("peer.idle", Scope::Offer, |it| count(it.peer.idle)),
+    ("workload.borrowed", Scope::Need, |facts| count(facts.workload.borrowed)),
+    ("peer.name", Scope::Peer, |facts| facts.peer.name.into()),
+    ("peer.lent", Scope::Peer, |facts| count(facts.peer.lent)),
+    ("peer.borrowed", Scope::Peer, |facts| count(facts.peer.borrowed)),
+    ("peer.lent_hours", Scope::Peer, |facts| facts.peer.lent_hours.into()),
+    ("peer.borrowed_hours", Scope::Peer, |facts| facts.peer.borrowed_hours.into()),
+    ("peer.idle", Scope::Offer, |facts| count(facts.peer.idle)),
 ];
 
 const OPERATORS: &str =
@@ -157,17 +157,20 @@ fn check(
             _ => Some(select.field.clone()),
         },
         Expr::List(list) => {
-            list.elements.iter_mut().try_for_each(|it| check(it, scopes, used).map(drop))?;
+            list.elements
+                .iter_mut()
+                .try_for_each(|element| check(element, scopes, used).map(drop))?;
             None
         }
         Expr::Call(call) => {
             let parts = call.target.iter_mut().map(Box::as_mut).chain(&mut call.args);
-            let values = parts.map(|it| check(it, scopes, used)).collect::<Result<Vec<_>, _>>()?;
+            let values =
+                parts.map(|operand| check(operand, scopes, used)).collect::<Result<Vec<_>, _>>()?;
             let differ =
                 |a: &Value, b: &Value| std::mem::discriminant(a) != std::mem::discriminant(b);
             let truth = Value::Bool(true);
             match (call.func_name.as_str(), &values[..]) {
-                ("_&&_" | "_||_", all) if all.iter().any(|it| differ(it, &truth)) => {
+                ("_&&_" | "_||_", all) if all.iter().any(|operand| differ(operand, &truth)) => {
                     return Err(
                         "`&&` and `||` join conditions; compare each side with something".into()
                     );
@@ -189,12 +192,12 @@ fn check(
         _ => return Err("rules have no maps or loops; use `in`, or `? :`".into()),
     };
     if let Some(name) = name {
-        let known = || VARIABLES.iter().filter(|it| scopes.contains(&it.1));
-        let variable = known().find(|it| it.0 == name).ok_or_else(|| {
-            match VARIABLES.iter().any(|it| it.0 == name) {
+        let known = || VARIABLES.iter().filter(|entry| scopes.contains(&entry.1));
+        let variable = known().find(|entry| entry.0 == name).ok_or_else(|| {
+            match VARIABLES.iter().any(|entry| entry.0 == name) {
                 true => format!(
                     "this rule cannot know `{name}`; it has {}",
-                    known().map(|it| it.0).collect::<Vec<_>>().join(", ")
+                    known().map(|entry| entry.0).collect::<Vec<_>>().join(", ")
                 ),
                 false if !name.contains('.') => format!(
                     "unknown variable {}; put a name in quotes, or write one such as \
@@ -204,11 +207,11 @@ fn check(
                 false => format!(
                     "unknown variable {}; {}",
                     quote(&name),
-                    suggest(&name, known().map(|it| it.0))
+                    suggest(&name, known().map(|entry| entry.0))
                 ),
             }
         })?;
-        used.extend(used.iter().all(|it| it.0 != name).then_some(variable));
+        used.extend(used.iter().all(|entry| entry.0 != name).then_some(variable));
         part.expr = Expr::Ident(name);
     }
     evaluate(part, used, &Facts::default())
@@ -252,10 +255,9 @@ impl Rule {
         }
         let parsed = cel::parser::Parser::new().max_recursion_depth(limits::RULE_DEPTH).parse(text);
         let mut expression = parsed.map_err(|errors| {
-            let first = errors
-                .errors
-                .first()
-                .map(|it| (it.pos.1.max(1), it.msg.split(" expecting").next().unwrap_or_default()));
+            let first = errors.errors.first().map(|error| {
+                (error.pos.1.max(1), error.msg.split(" expecting").next().unwrap_or_default())
+            });
             let (column, cause) = first.unwrap_or_default();
             format!(
                 "{} is not CEL, at character {column}: {}; {OPERATORS}",
@@ -287,7 +289,7 @@ impl Rule {
 
     /// Whether it reads the node-hours traded, which grow without end.
     pub fn remembers(&self) -> bool {
-        self.0.variables.iter().any(|it| it.0.ends_with("_hours"))
+        self.0.variables.iter().any(|variable| variable.0.ends_with("_hours"))
     }
 
     /// False if it cannot be worked out.

@@ -40,9 +40,8 @@ impl FromStr for Axis {
                 .split_once("..")
                 .map(|(from, to)| from.parse::<u32>().ok().zip(to.parse::<u32>().ok()));
             match range {
-                Some(Some((from, to))) if from <= to => {
-                    values.extend((from..=to).take(MOST_VALUES + 1).map(|it| it.to_string()))
-                }
+                Some(Some((from, to))) if from <= to => values
+                    .extend((from..=to).take(MOST_VALUES + 1).map(|number| number.to_string())),
                 Some(_) if value.starts_with(|c: char| c.is_ascii_digit()) => {
                     return Err(format!(
                         "{} is not a range of whole numbers, such as 2..8; list other values with commas",
@@ -87,23 +86,25 @@ impl Axis {
 /// A setting's value as JSON. As on the command line, a bare word is text.
 pub fn setting_value(text: &str) -> serde_json::Value {
     let parsed = toml::de::ValueDeserializer::parse(text).ok();
-    parsed.and_then(|it| serde::Deserialize::deserialize(it).ok()).unwrap_or_else(|| text.into())
+    parsed
+        .and_then(|value| serde::Deserialize::deserialize(value).ok())
+        .unwrap_or_else(|| text.into())
 }
 
 /// A scenario's text with these settings in it, and its comments kept. `None` if it is not TOML.
 pub fn with_settings(text: &str, settings: &[String]) -> Option<String> {
     let mut document: DocumentMut = text.parse().ok()?;
-    for (key, value) in settings.iter().filter_map(|it| it.split_once('=')) {
+    for (key, value) in settings.iter().filter_map(|setting| setting.split_once('=')) {
         let mut here = document.as_item_mut();
         for step in key.trim().split('.') {
             let named = (0..)
-                .map_while(|at: usize| here.get(at))
-                .position(|it| it.get("name").and_then(Item::as_str) == Some(step));
+                .map_while(|index: usize| here.get(index))
+                .position(|item| item.get("name").and_then(Item::as_str) == Some(step));
             if named.is_none() && !here.is_table_like() {
                 *here = InlineTable::new().into();
             }
             here = match named {
-                Some(at) => here.get_mut(at)?,
+                Some(index) => here.get_mut(index)?,
                 None => here.get_mut(step)?,
             };
         }

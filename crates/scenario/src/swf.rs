@@ -73,10 +73,11 @@ fn job(line: &str) -> Result<Option<TracedJob>, String> {
             cells.len()
         ));
     }
-    let number = |(at, cell): (usize, &&str)| {
+    let number = |(index, cell): (usize, &&str)| {
         let number = cell.parse::<f64>().ok().filter(|number| number.abs() < 1e15);
-        number
-            .ok_or_else(|| format!("column {} has {}; write a number, or -1", at + 1, quote(cell)))
+        number.ok_or_else(|| {
+            format!("column {} has {}; write a number, or -1", index + 1, quote(cell))
+        })
     };
     let numbers = cells.iter().enumerate().map(number).collect::<Result<Vec<f64>, _>>()?;
     let column =

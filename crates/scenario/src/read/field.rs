@@ -99,9 +99,9 @@ impl<'a> Field<'a> {
 
     pub fn list(&self, wanted: &str) -> Result<Vec<Self>, Error> {
         let Value::List(items) = self.value() else { return Err(self.expected(wanted)) };
-        let field = |(at, item): (usize, &'a Item)| match item.name() {
+        let field = |(index, item): (usize, &'a Item)| match item.name() {
             Some(name) if is_name(name) => self.child(name, item),
-            _ => Self { item, key: format!("{}[{at}]", self.key) },
+            _ => Self { item, key: format!("{}[{index}]", self.key) },
         };
         Ok(items.iter().enumerate().map(field).collect())
     }

@@ -15,11 +15,13 @@ pub(super) fn agreements<'a>(above: &Filed<'a>, owner: &Field<'a>) -> Result<Fil
     let own = tables.into_iter().map(|table| Ok((agreement(&table)?, table)));
     let own = own.take(limits::AGREEMENTS + 1).collect::<Result<Filed<'a>, Error>>()?;
     let replaced: std::collections::BTreeSet<_> =
-        own.iter().map(|(it, _)| (it.provider(), &it.to)).collect();
-    let kept = above.iter().filter(|(it, _)| !replaced.contains(&(it.provider(), &it.to)));
+        own.iter().map(|(agreement, _)| (agreement.provider(), &agreement.to)).collect();
+    let kept = above
+        .iter()
+        .filter(|(agreement, _)| !replaced.contains(&(agreement.provider(), &agreement.to)));
     let all: Filed<'a> = kept.chain(&own).cloned().collect();
     check_agreements(all.iter().map(|(agreement, _)| agreement))
-        .map_err(|(at, fault)| all[at].1.error(fault))?;
+        .map_err(|(index, fault)| all[index].1.error(fault))?;
     Ok(all)
 }
 

@@ -8,7 +8,11 @@ fn credits(field: &Field<'_>) -> Result<i64, Error> {
 }
 
 fn share(field: &Field<'_>) -> Result<f64, Error> {
-    field.number().ok().filter(|it| *it <= 1.0).ok_or_else(|| field.expected("a share from 0 to 1"))
+    field
+        .number()
+        .ok()
+        .filter(|share| *share <= 1.0)
+        .ok_or_else(|| field.expected("a share from 0 to 1"))
 }
 
 /// Each site that it names is added to `sites`.
@@ -35,8 +39,9 @@ pub(super) fn market<'a>(
         ("commodity", Mechanism::Commodity),
         ("committee", Mechanism::Committee),
     ];
-    let mechanism =
-        table.optional("mechanism", |it| it.choice(&mechanisms))?.unwrap_or(Mechanism::Vickrey);
+    let mechanism = table
+        .optional("mechanism", |field| field.choice(&mechanisms))?
+        .unwrap_or(Mechanism::Vickrey);
     let seconds =
         |key, usual: f64| Ok::<_, Error>(table.optional(key, Field::seconds)?.unwrap_or(usual));
     let (clear_every, allowance) =
@@ -49,11 +54,12 @@ pub(super) fn market<'a>(
     // A committee's award cannot be saved up.
     let (tax, tax_above) =
         if mechanism == Mechanism::Committee { (1.0, 0) } else { (0.5, allowance) };
-    let price = |it: &Field<'_>| {
-        it.number()
+    let price = |field: &Field<'_>| {
+        field
+            .number()
             .ok()
             .filter(|price| *price > 0.0)
-            .ok_or_else(|| it.expected("credits for a node-hour, above zero"))
+            .ok_or_else(|| field.expected("credits for a node-hour, above zero"))
     };
     Ok(Market {
         mechanism,
@@ -84,33 +90,33 @@ pub(super) fn economy(table: &Field<'_>) -> Result<Economy, Error> {
         "day_steps",
         "days",
     ])?;
-    let mut it = Economy::default();
+    let mut economy = Economy::default();
     let count = |field: &Field<'_>, least: u32| {
         field
             .count_up_to(10_000)
             .ok()
-            .filter(|it| *it >= least)
+            .filter(|number| *number >= least)
             .ok_or_else(|| field.expected(&format!("a whole number from {least} to 10000")))
     };
     for (key, target, least) in [
-        ("producers", &mut it.producers, 1),
-        ("consumers", &mut it.consumers, 1),
-        ("over_demand_consumers", &mut it.over_demand_consumers, 1),
-        ("day_steps", &mut it.day_steps, 24),
-        ("days", &mut it.days, 2),
+        ("producers", &mut economy.producers, 1),
+        ("consumers", &mut economy.consumers, 1),
+        ("over_demand_consumers", &mut economy.over_demand_consumers, 1),
+        ("day_steps", &mut economy.day_steps, 24),
+        ("days", &mut economy.days, 2),
     ] {
         table.update(key, target, |field| count(field, least))?;
     }
     for (key, target, least) in [
-        ("slots", &mut it.slots, 1),
-        ("morning_jobs", &mut it.morning_jobs, 0),
-        ("job_steps", &mut it.job_steps, 1),
+        ("slots", &mut economy.slots, 1),
+        ("morning_jobs", &mut economy.morning_jobs, 0),
+        ("job_steps", &mut economy.job_steps, 1),
     ] {
         table.update(key, target, |field| {
             match field
                 .one_or_many()
                 .iter()
-                .map(|it| count(it, least))
+                .map(|value| count(value, least))
                 .collect::<Result<Vec<_>, _>>()?[..]
             {
                 [only] => Ok([only; 2]),
@@ -119,11 +125,11 @@ pub(super) fn economy(table: &Field<'_>) -> Result<Economy, Error> {
             }
         })?;
     }
-    table.update("budget", &mut it.budget, Field::number)?;
-    table.update("job_probability", &mut it.job_probability, share)?;
-    let agents = it.producers + it.consumers.max(it.over_demand_consumers);
-    match f64::from(agents) * f64::from(it.days) * f64::from(it.day_steps.max(it.morning_jobs[1])) {
+    table.update("budget", &mut economy.budget, Field::number)?;
+    table.update("job_probability", &mut economy.job_probability, share)?;
+    let agents = economy.producers + economy.consumers.max(economy.over_demand_consumers);
+    match f64::from(agents) * f64::from(economy.days) * f64::from(economy.day_steps.max(economy.morning_jobs[1])) {
         work if work > MOST_WORK => Err(table.error(format!("its agents times its steps are {work:.0e}, over the limit of {:.0e}; simulate fewer days", MOST_WORK))),
-        _ => Ok(it),
+        _ => Ok(economy),
     }
 }

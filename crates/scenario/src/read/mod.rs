@@ -84,7 +84,7 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
     }
 
     quorum::check_nodes(&sites, &context.disturbed)?;
-    if sites.iter().flat_map(|site| &site.workloads).any(|it| it.quorum.is_some()) {
+    if sites.iter().flat_map(|site| &site.workloads).any(|workload| workload.quorum.is_some()) {
         quorum::choose_sites(&mut sites);
     }
     if market.is_none()
@@ -135,7 +135,7 @@ pub(crate) fn load(table: &Field<'_>) -> Result<[f64; 2], Error> {
     let factor =
         |key| {
             table.optional(key, |field| {
-                field.number().ok().filter(|it| *it <= 1000.0).ok_or_else(|| {
+                field.number().ok().filter(|number| *number <= 1000.0).ok_or_else(|| {
                     field.expected("a factor from 0 to 1000, such as 1.2 for 20% more")
                 })
             })

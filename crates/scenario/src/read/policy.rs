@@ -62,7 +62,9 @@ pub(super) fn overlay<'a>(
         (Some(field), inherited) => {
             policy.under_load = Some(under_load(&policy, &field, inherited.as_deref())?.into())
         }
-        (None, inherited) => policy.under_load = inherited.map(|it| rebased(&it, &policy).into()),
+        (None, inherited) => {
+            policy.under_load = inherited.map(|loaded| rebased(&loaded, &policy).into())
+        }
     }
     Ok(policy)
 }

@@ -41,9 +41,9 @@ pub(super) fn queue(table: &Field<'_>) -> Result<Queue, Error> {
         }
     };
     table.update("start_cost", &mut queue.start_cost, Field::number)?;
-    table.update("start_delay", &mut queue.start_delay, |it| periods(it, 0))?;
-    table.update("wait", &mut queue.wait, |it| periods(it, 0))?;
-    table.update("horizon", &mut queue.horizon, |it| periods(it, 1))?;
-    queue.time_limit = table.optional("time_limit", |it| periods(it, 1))?;
+    table.update("start_delay", &mut queue.start_delay, |field| periods(field, 0))?;
+    table.update("wait", &mut queue.wait, |field| periods(field, 0))?;
+    table.update("horizon", &mut queue.horizon, |field| periods(field, 1))?;
+    queue.time_limit = table.optional("time_limit", |field| periods(field, 1))?;
     Ok(queue)
 }

@@ -27,16 +27,22 @@ fn bandwidth(field: &Field<'_>) -> Result<f64, Error> {
 fn size(field: &Field<'_>) -> Result<f64, Error> {
     let Value::Text(text) = field.value() else { return field.number() };
     text.parse::<bytesize::ByteSize>()
-        .map(|it| it.as_u64() as f64)
+        .map(|size| size.as_u64() as f64)
         .map_err(|_| field.expected("a size such as \"512GiB\""))
 }
 
 fn share(field: &Field<'_>) -> Result<f64, Error> {
-    field.number().ok().filter(|it| *it <= 1.0).ok_or_else(|| field.expected("a share from 0 to 1"))
+    field
+        .number()
+        .ok()
+        .filter(|number| *number <= 1.0)
+        .ok_or_else(|| field.expected("a share from 0 to 1"))
 }
 
 fn positive(field: &Field<'_>, read: Read) -> Result<f64, Error> {
-    Some(read(field)?).filter(|it| *it > 0.0).ok_or_else(|| field.expected("a value above zero"))
+    Some(read(field)?)
+        .filter(|number| *number > 0.0)
+        .ok_or_else(|| field.expected("a value above zero"))
 }
 
 /// `[LEAST, MOST]`, or one value: the least where more is better, and else the most.
@@ -62,12 +68,13 @@ pub(super) fn network<'a>(
 ) -> Result<Network, Error> {
     let link = |table: &Field<'_>, mut link: Link, more: &str| {
         table.allow_keys(&["bandwidth", "delay", "loss", more])?;
-        table.update("bandwidth", &mut link.bandwidth, |it| positive(it, bandwidth))?;
+        table.update("bandwidth", &mut link.bandwidth, |field| positive(field, bandwidth))?;
         table.update("delay", &mut link.delay, Field::seconds_or_zero)?;
         table.update("loss", &mut link.loss, share).map(|()| link)
     };
     let mut network = Network { usual: link(table, Link::default(), "links")?, links: Vec::new() };
-    let tables = table.optional("links", |it| it.list("a list of tables"))?.unwrap_or_default();
+    let tables =
+        table.optional("links", |field| field.list("a list of tables"))?.unwrap_or_default();
     if tables.len() > limits::LINKS {
         return Err(table.error(format!("list at most {} links", limits::LINKS)));
     }
@@ -105,16 +112,16 @@ pub(super) fn quorum<'a>(
     let tasks: Vec<String> =
         field.list("a list of names")?.iter().map(Field::name).collect::<Result<_, _>>()?;
     if !(1..=limits::TASKS).contains(&tasks.len())
-        || (1..tasks.len()).any(|at| tasks[..at].contains(&tasks[at]))
+        || (1..tasks.len()).any(|index| tasks[..index].contains(&tasks[index]))
     {
         return Err(field.error(format!("name from 1 to {} tasks, each once", limits::TASKS)));
     }
     let mut links = Vec::<[usize; 2]>::new();
     for field in
-        table.optional("links", |it| it.list("a list of pairs of tasks"))?.unwrap_or_default()
+        table.optional("links", |field| field.list("a list of pairs of tasks"))?.unwrap_or_default()
     {
         let place = |name: String| {
-            tasks.iter().position(|it| *it == name).ok_or_else(|| {
+            tasks.iter().position(|task| *task == name).ok_or_else(|| {
                 field.error(format!(
                     "unknown task {}; {}",
                     crate::quote(&name),
@@ -142,7 +149,7 @@ pub(super) fn quorum<'a>(
         positive(&table.require("transfer", "\"50MB\"")?, size)?
     };
     let (any, compute) = (Bounds::ANY, table.require("compute", "\"10s\"")?.seconds()?);
-    let mut it = Quorum {
+    let mut quorum = Quorum {
         tasks,
         links,
         compute,
@@ -162,7 +169,7 @@ pub(super) fn quorum<'a>(
     };
     if let Some(node) = table.get("node") {
         node.allow_keys(&["cpu", "gpu", "memory", "disk", "free"])?;
-        node.update("free", &mut it.free, |it| bounds(it, share, true))?;
+        node.update("free", &mut quorum.free, |field| bounds(field, share, true))?;
         for (key, field) in node.entries()?.into_iter().filter(|(key, _)| *key != "free") {
             let Bounds { least, most } = bounds(&field, size, true)?;
             workload.needs.insert(key.to_owned(), Attribute::Number(least));
@@ -171,20 +178,22 @@ pub(super) fn quorum<'a>(
     }
     if let Some(link) = table.get("link") {
         link.allow_keys(&["bandwidth", "delay", "loss"])?;
-        link.update("bandwidth", &mut it.bandwidth, |it| bounds(it, bandwidth, true))?;
-        link.update("delay", &mut it.delay, |it| bounds(it, |it| it.seconds_or_zero(), false))?;
-        link.update("loss", &mut it.loss, |it| bounds(it, share, false))?;
+        link.update("bandwidth", &mut quorum.bandwidth, |field| bounds(field, bandwidth, true))?;
+        link.update("delay", &mut quorum.delay, |field| {
+            bounds(field, |value| value.seconds_or_zero(), false)
+        })?;
+        link.update("loss", &mut quorum.loss, |field| bounds(field, share, false))?;
     }
     let count = |field: &Field<'_>| field.count().map(u64::from);
-    table.update("credit", &mut it.credit, |it| positive(it, |it| it.number()))?;
-    table.update("avoid_for", &mut it.avoid_for, count)?;
-    table.update("reconfigure", &mut it.reconfigure, Field::flag)?;
-    table.update("steps", &mut it.steps, |it| {
-        positive(it, |it| it.count().map(f64::from)).map(|it| it as u64)
+    table.update("credit", &mut quorum.credit, |field| positive(field, |value| value.number()))?;
+    table.update("avoid_for", &mut quorum.avoid_for, count)?;
+    table.update("reconfigure", &mut quorum.reconfigure, Field::flag)?;
+    table.update("steps", &mut quorum.steps, |field| {
+        positive(field, |value| value.count().map(f64::from)).map(|steps| steps as u64)
     })?;
-    table.update("noise", &mut it.noise, share)?;
+    table.update("noise", &mut quorum.noise, share)?;
     for table in
-        table.optional("disturbances", |it| it.list("a list of tables"))?.unwrap_or_default()
+        table.optional("disturbances", |field| field.list("a list of tables"))?.unwrap_or_default()
     {
         let (field, names, value) = match table.get("link") {
             Some(link) => (
@@ -205,14 +214,14 @@ pub(super) fn quorum<'a>(
         nodes.extend(names.iter().map(|name| (name.clone(), field.clone())));
         let (step, until) =
             (count(&table.require("step", "50")?)?, table.optional("until", count)?);
-        it.disturbances.push(Disturbance {
+        quorum.disturbances.push(Disturbance {
             step,
             until,
             nodes: names,
             value: positive(&table.require(value.0, value.1)?, value.2)?,
         });
     }
-    Ok(it)
+    Ok(quorum)
 }
 
 /// Checks the nodes that disturbances name, in a file that describes their sites.
@@ -225,7 +234,7 @@ pub(super) fn check_nodes(sites: &[Site], named: &[(String, Field<'_>)]) -> Resu
                 .map(|node| format!("{}/{node}", site.name))
         })
     };
-    match named.iter().find(|(name, _)| sites.len() > 1 && !all().any(|it| it == *name)) {
+    match named.iter().find(|(name, _)| sites.len() > 1 && !all().any(|known| known == *name)) {
         Some((name, field)) => Err(field.error(format!(
             "unknown node {}; write SITE/NODE; {}",
             crate::quote(name),
@@ -243,16 +252,21 @@ pub(super) fn choose_sites(sites: &mut [Site]) {
             let Some(quorum) = &workload.quorum else { continue };
             let named = quorum.network.links.iter().flat_map(|(ends, _)| ends);
             let mut others: Vec<&String> =
-                described.iter().map(|it| &it.name).chain(named).collect();
+                described.iter().map(|other| &other.name).chain(named).collect();
             others.sort();
             let mut chosen = Vec::<String>::new();
             for name in [&site.name].into_iter().chain(others) {
-                let pool =
-                    described.iter().find(|it| it.name == *name).map(|it| it.pool(&workload.pool));
+                let pool = described
+                    .iter()
+                    .find(|other| other.name == *name)
+                    .map(|other| other.pool(&workload.pool));
                 let has_nodes = pool.is_none_or(|pool| {
-                    pool.is_some_and(|it| !it.nodes.is_empty() && workload.fits(it))
+                    pool.is_some_and(|described_pool| {
+                        !described_pool.nodes.is_empty() && workload.fits(described_pool)
+                    })
                 });
-                let is_lone = pool.flatten().is_some_and(|it| it.nodes.len() == 1);
+                let is_lone =
+                    pool.flatten().is_some_and(|described_pool| described_pool.nodes.len() == 1);
                 let mut ends = chosen.iter().chain((!is_lone).then_some(name));
                 if has_nodes
                     && !chosen.contains(name)

@@ -188,8 +188,8 @@ fn with_node_details(mut pool: Pool, table: &Field<'_>) -> Result<Pool, Error> {
         }
         let names: BTreeSet<String> = node_names(&field)?.into_iter().collect();
         names.iter().try_for_each(|name| operation::known_node(&field, name, &pool.nodes))?;
-        pool.policy.limit(|it| {
-            it.max_lend = Some(it.max_lend.unwrap_or(u32::MAX).min(names.len() as u32))
+        pool.policy.limit(|variant| {
+            variant.max_lend = Some(variant.max_lend.unwrap_or(u32::MAX).min(names.len() as u32))
         });
         pool.lendable = Some(names.into_iter().collect());
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::{Costs, Market, Rule, Site, quote, suggest};
 
 pub(super) fn of(sites: &[Site], market: Option<&Market>, costs: &Costs) -> Vec<String> {
-    let too_slow = market.filter(|it| it.deliver_within <= costs.remote_move).map(|_| {
+    let too_slow = market.filter(|terms| terms.deliver_within <= costs.remote_move).map(|_| {
         "market.deliver_within is no longer than costs.remote_move, so bids will be refunded".into()
     });
     let unmodelled = sites.iter().flat_map(unmodelled);
@@ -25,23 +25,24 @@ fn unmodelled(site: &Site) -> Vec<String> {
 
 /// Workloads whose needs no pool in the file meets.
 fn unserved(sites: &[Site]) -> Vec<String> {
-    let all = sites.iter().flat_map(|site| site.workloads.iter().map(move |it| (site, it)));
-    let fits = |it: &crate::Workload| {
+    let all =
+        sites.iter().flat_map(|site| site.workloads.iter().map(move |workload| (site, workload)));
+    let fits = |workload: &crate::Workload| {
         sites
             .iter()
-            .filter_map(|site| site.pool(&it.pool))
-            .any(|pool| !pool.nodes.is_empty() && it.fits(pool))
+            .filter_map(|site| site.pool(&workload.pool))
+            .any(|pool| !pool.nodes.is_empty() && workload.fits(pool))
     };
-    let unserved = all.filter(|(_, it)| !it.needs.is_empty() && !fits(it));
+    let unserved = all.filter(|(_, workload)| !workload.needs.is_empty() && !fits(workload));
     unserved
-        .map(|(site, it)| {
-            format!("no `machine` in this file meets the needs of {}/{}", site.name, it.name)
+        .map(|(site, workload)| {
+            format!("no `machine` in this file meets the needs of {}/{}", site.name, workload.name)
         })
         .collect()
 }
 
 fn rules(site: &Site) -> impl Iterator<Item = &Rule> {
-    let costs = site.workloads.iter().filter_map(|it| it.costs.extra.as_ref());
+    let costs = site.workloads.iter().filter_map(|workload| workload.costs.extra.as_ref());
     site.pools.iter().flat_map(|pool| pool.policy.all_rules()).chain(costs)
 }
 
@@ -50,10 +51,12 @@ fn unknown_names(sites: &[Site]) -> Vec<String> {
     let compared: BTreeSet<_> = sites.iter().flat_map(rules).flat_map(Rule::names).collect();
     let unknown = |(variable, name): (&str, &str)| {
         let known: BTreeSet<&str> = match variable {
-            "workload.name" => {
-                sites.iter().flat_map(|it| &it.workloads).map(|it| &*it.name).collect()
-            }
-            _ => sites.iter().map(|it| &*it.name).collect(),
+            "workload.name" => sites
+                .iter()
+                .flat_map(|site| &site.workloads)
+                .map(|workload| &*workload.name)
+                .collect(),
+            _ => sites.iter().map(|site| &*site.name).collect(),
         };
         (sites.len() > 1 && !known.contains(name)).then(|| {
             let remedy = suggest(name, known);

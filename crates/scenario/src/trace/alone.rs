@@ -48,9 +48,12 @@ impl Trace {
         let unreadable = |cause| Error::new(&self.trace, cause);
         let found = formats::read(Path::new(&self.trace), self, unreadable).map_err(with_flags)?;
         // A scenario takes the first of several, with this warning. A model is easier to mistake.
-        if let Some(warning) = found.warnings.iter().find(|it| it.contains("`value_column`")) {
-            let first =
-                warning.split_once(": reading ").and_then(|it| it.1.split(" and leaving").next());
+        if let Some(warning) =
+            found.warnings.iter().find(|warning| warning.contains("`value_column`"))
+        {
+            let first = warning
+                .split_once(": reading ")
+                .and_then(|parts| parts.1.split(" and leaving").next());
             return Err(unreadable(format!(
                 "has several series; pick one, such as {}, with --value-column, and give --step if it has no times",
                 first.unwrap_or("the first")

@@ -33,10 +33,10 @@ pub fn read_arrivals(path: impl AsRef<Path>, period: Option<f64>) -> Result<Vec<
     let series =
         formats::read(path, &Trace { count_every: Some(period), ..Trace::new(&file, 1.0) }, fault)?;
     let periods = ((series.end() - series.start()) / period).round() as usize;
-    let jobs = |at: usize| {
+    let jobs = |index: usize| {
         series.points[series
             .points
-            .partition_point(|it| it.0 <= series.start() + (at as f64 + 0.5) * period)
+            .partition_point(|point| point.0 <= series.start() + (index as f64 + 0.5) * period)
             - 1]
         .1
         .round() as u64
@@ -48,7 +48,7 @@ fn table(text: &str, file: &str) -> Result<Vec<u64>, Error> {
     let last_line =
         text.lines().rfind(|line| line.contains(|c: char| c.is_ascii_digit())).unwrap_or("");
     let separator =
-        b"\t;|".iter().copied().find(|it| last_line.contains(char::from(*it))).unwrap_or(b',');
+        b"\t;|".iter().copied().find(|mark| last_line.contains(char::from(*mark))).unwrap_or(b',');
     let mut rows: Vec<_> = records(text, separator)
         .filter(|(_, cells)| !cells[0].starts_with('#') || is_fault(&cells[0]))
         .collect();
@@ -60,7 +60,7 @@ fn table(text: &str, file: &str) -> Result<Vec<u64>, Error> {
             "has no numbers in its last column; give one row for each period, with its new jobs last",
         ));
     };
-    let header = start.checked_sub(1).map(|at| &rows[at]);
+    let header = start.checked_sub(1).map(|index| &rows[index]);
     let refusal = |row: &Record, message: String| Err(Error::new(file, message).on_line(row.0));
     if let Some(row @ (_, cells)) = header {
         match cells.get(column) {
@@ -77,7 +77,7 @@ fn table(text: &str, file: &str) -> Result<Vec<u64>, Error> {
             _ => {}
         }
     }
-    let header = header.map(|it| it.1.clone());
+    let header = header.map(|row| row.1.clone());
     rows.drain(..start);
     rows.retain(|(_, cells)| Some(cells) != header.as_ref());
     if let Some((row, message)) = stray_row(&rows, header.as_deref(), column) {
@@ -109,8 +109,8 @@ fn first_data_row(rows: &[Record], column: usize) -> Option<usize> {
     };
     // A title may start with a number too, but it is words.
     let is_data = |cells: &[String]| {
-        cells.get(column).is_some_and(|it| {
-            is_number(it) || (is_number(&cells[0]) && !cells[0].contains(char::is_alphabetic))
+        cells.get(column).is_some_and(|cell| {
+            is_number(cell) || (is_number(&cells[0]) && !cells[0].contains(char::is_alphabetic))
         })
     };
     let start = rows.iter().position(|(_, cells)| is_data(cells))?;
@@ -139,7 +139,7 @@ fn stray_row<'a>(
     if let Some(row) = summary_row(rows, column) {
         return Some((row, format!("{} is no period; remove that row", quote(&row.1[0]))));
     }
-    let is_numbered = header.is_some_and(|it| is_one_of(&it[0], &["period"]));
+    let is_numbered = header.is_some_and(|names| is_one_of(&names[0], &["period"]));
     let row = (column == 1).then(|| out_of_step(rows, is_numbered)).flatten()?;
     let remedy = "give every period a row, oldest first, or remove the first column";
     Some((row, format!("{} is not the next period; {remedy}", quote(&row.1[0]))))
@@ -147,11 +147,12 @@ fn stray_row<'a>(
 
 /// A row that is named as a total, or an odd last one that has no label or holds the others' sum.
 fn summary_row(rows: &[Record], column: usize) -> Option<&Record> {
-    let is_named = |row: &&Record| row.1[0].split_whitespace().any(|it| is_one_of(it, SUM_NAMES));
+    let is_named =
+        |row: &&Record| row.1[0].split_whitespace().any(|word| is_one_of(word, SUM_NAMES));
     let (last, rest) = rows.split_last()?;
     let count = |row: &Record| row.1.get(column)?.parse::<u32>().ok().map(u64::from);
     let is_sum =
-        || rest.iter().map(count).sum::<Option<u64>>().is_some_and(|it| count(last) == Some(it));
+        || rest.iter().map(count).sum::<Option<u64>>().is_some_and(|sum| count(last) == Some(sum));
     let is_footer = column > 0 && is_odd_one(last, rest) && (last.1[0].is_empty() || is_sum());
     rows.iter().find(is_named).or(is_footer.then_some(last))
 }
@@ -162,7 +163,7 @@ fn is_one_of(cell: &str, words: &[&str]) -> bool {
 
 /// Whether these cells head a table of `height` rows that lies on its side.
 fn names_periods(cells: &[String], height: usize) -> bool {
-    let follows = |it: &[String]| matches!((it[0].parse::<i32>(), it[1].parse::<i32>()), (Ok(a), Ok(b)) if a.checked_add(1) == Some(b));
+    let follows = |pair: &[String]| matches!((pair[0].parse::<i32>(), pair[1].parse::<i32>()), (Ok(a), Ok(b)) if a.checked_add(1) == Some(b));
     let counts_up = || cells.len() > height.max(3) && cells[1..].windows(2).all(follows);
     cells.len() > 2 && (is_one_of(&cells[0], TIME_NAMES) || counts_up())
 }
@@ -181,26 +182,28 @@ fn out_of_step(rows: &[Record], is_numbered: bool) -> Option<&Record> {
         Err(_) => times::typed_date(&cells[0]),
     };
     let times: Vec<f64> = rows.iter().map(time).collect::<Option<_>>()?;
-    let gaps = || times.windows(2).map(|it| it[1] - it[0]);
-    let shortest = gaps().filter(|it| *it > 0.0).reduce(f64::min).unwrap_or(0.0);
-    gaps().position(|gap| gap <= 0.0 || gap > 1.5 * shortest).map(|at| &rows[at + 1])
+    let gaps = || times.windows(2).map(|pair| pair[1] - pair[0]);
+    let shortest = gaps().filter(|gap| *gap > 0.0).reduce(f64::min).unwrap_or(0.0);
+    gaps().position(|gap| gap <= 0.0 || gap > 1.5 * shortest).map(|index| &rows[index + 1])
 }
 
 /// `proved` is the decimal mark, if some cell leaves no doubt of it. A lone column has no `separator`.
 fn jobs(cell: &str, proved: Option<char>, separator: Option<u8>) -> Result<u64, String> {
     let [point, comma] = ['.', ','].map(|mark| values::number(cell, mark));
-    let is_whole = |it: &f64| it.fract() == 0.0 && (0.0..=limits::JOBS as f64).contains(it);
+    let is_whole = |read: &f64| read.fract() == 0.0 && (0.0..=limits::JOBS as f64).contains(read);
     let two_ways = || "could be read two ways; write it with no marks or spaces".to_owned();
     let number = match (proved, separator) {
         (_, None) if cell.contains(' ') && point.is_some() => return Err(two_ways()),
         (Some(mark), _) => values::number(cell, mark),
         _ if point == comma => point,
-        (_, Some(b',')) if point.is_some_and(|it| is_whole(&it)) => point,
-        (_, None) if cell.contains(',') && !comma.is_some_and(|it| is_whole(&it)) => point,
-        (_, Some(b';')) if cell.contains('.') && !point.is_some_and(|it| is_whole(&it)) => comma,
+        (_, Some(b',')) if point.is_some_and(|read| is_whole(&read)) => point,
+        (_, None) if cell.contains(',') && !comma.is_some_and(|read| is_whole(&read)) => point,
+        (_, Some(b';')) if cell.contains('.') && !point.is_some_and(|read| is_whole(&read)) => {
+            comma
+        }
         _ => return Err(two_ways()),
     };
     let remedy =
         || format!("is not a number of jobs; write a whole number from 0 to {}", limits::JOBS);
-    number.filter(is_whole).map(|it| it as u64).ok_or_else(remedy)
+    number.filter(is_whole).map(|jobs| jobs as u64).ok_or_else(remedy)
 }

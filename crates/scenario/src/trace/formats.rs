@@ -72,9 +72,10 @@ pub(super) fn read(
 fn sacct(text: &str, file: &str, trace: &Trace) -> Option<Result<Series, Error>> {
     let mut lines = text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
     let header: Vec<String> =
-        lines.next()?.0.split('|').map(|it| it.trim().to_lowercase()).collect();
-    let column =
-        |names: &[&str]| names.iter().find_map(|name| header.iter().position(|it| it == name));
+        lines.next()?.0.split('|').map(|name| name.trim().to_lowercase()).collect();
+    let column = |names: &[&str]| {
+        names.iter().find_map(|name| header.iter().position(|heading| heading == name))
+    };
     let (id, submit) = (column(&["jobid", "jobidraw"]), column(&["submit"]));
     let (Some(start), Some(end), Some(size)) = (
         column(&["start"]),
@@ -95,7 +96,7 @@ fn sacct(text: &str, file: &str, trace: &Trace) -> Option<Result<Series, Error>>
                 header.len()
             )));
         }
-        let time = |at: usize| match cells[at] {
+        let time = |index: usize| match cells[index] {
             "Unknown" | "None" | "" => Ok(None),
             cell => {
                 let dated = || {
@@ -107,7 +108,7 @@ fn sacct(text: &str, file: &str, trace: &Trace) -> Option<Result<Series, Error>>
                     )
                 };
                 let seconds = cell.parse::<u32>().ok().map(i64::from).or_else(dated);
-                seconds.map(|it| Some(it as f64)).ok_or_else(|| {
+                seconds.map(|whole| Some(whole as f64)).ok_or_else(|| {
                     bad(format!("{} is not a time; unset SLURM_TIME_FORMAT", quote(cell)))
                 })
             }
@@ -163,18 +164,19 @@ fn from_query(text: &str, wanted: Option<&str>) -> Result<Series, String> {
             Answer::Result(result) | Answer::Data { result } => break result,
         }
     };
-    let labels = |it: &Metric| {
-        it.metric.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>()
+    let labels = |series: &Metric| {
+        series.metric.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>()
     };
-    let is_wanted = |it: &&Metric| {
-        wanted
-            .is_none_or(|text| text == "all" || labels(it).iter().any(|label| label.contains(text)))
+    let is_wanted = |series: &&Metric| {
+        wanted.is_none_or(|text| {
+            text == "all" || labels(series).iter().any(|label| label.contains(text))
+        })
     };
     let chosen: Vec<&Metric> = all.iter().filter(is_wanted).collect();
     if chosen.is_empty() || (chosen.len() > 1 && wanted.is_none()) {
         let own = |label: &String| !all.iter().all(|other| labels(other).contains(label));
         let example =
-            all.first().and_then(|it| labels(it).into_iter().find(own)).unwrap_or_default();
+            all.first().and_then(|series| labels(series).into_iter().find(own)).unwrap_or_default();
         return Err(format!(
             "has {} series; sum them with series = \"all\", or pick by a label, as in series = {}",
             all.len(),
@@ -185,7 +187,7 @@ fn from_query(text: &str, wanted: Option<&str>) -> Result<Series, String> {
     for metric in chosen {
         let mut before = 0.0;
         for (time, value) in metric.values.iter().filter(|(_, value)| value != "NaN") {
-            let load = value.parse().ok().filter(|it: &f64| it.is_finite() && *it >= 0.0);
+            let load = value.parse().ok().filter(|load: &f64| load.is_finite() && *load >= 0.0);
             let load = load.ok_or_else(|| {
                 format!("the value {} at {time} is not a load of zero or more", quote(value))
             })?;

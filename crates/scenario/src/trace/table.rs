@@ -38,10 +38,11 @@ pub(super) fn records(text: &str, separator: u8) -> impl Iterator<Item = Record>
         .map(move |record| {
             // The reader places a record before the blank lines that precede it.
             let bytes = text.as_bytes();
-            let at = record.position().map_or(counted, |position| position.byte() as usize);
-            let at = at + bytes[at..].iter().take_while(|byte| b"\r\n".contains(byte)).count();
-            line += bytes[counted..at].iter().filter(|byte| **byte == b'\n').count();
-            counted = at;
+            let offset = record.position().map_or(counted, |position| position.byte() as usize);
+            let offset =
+                offset + bytes[offset..].iter().take_while(|byte| b"\r\n".contains(byte)).count();
+            line += bytes[counted..offset].iter().filter(|byte| **byte == b'\n').count();
+            counted = offset;
             let cell = |cell: &str| cell.trim().trim_matches('"').trim().to_owned();
             (line, record.iter().map(cell).collect::<Vec<_>>())
         })
@@ -68,13 +69,13 @@ fn find_start(text: &str, separator: u8, trace: &Trace) -> Option<(Option<Record
     let fewest_cells = if trace.step.is_some() && separator == b',' { 1 } else { 2 };
     let mut header = None;
     let mut first_dated = None;
-    for (at, (line, cells)) in records(text, separator).take(SEARCHED_ROWS).enumerate() {
+    for (index, (line, cells)) in records(text, separator).take(SEARCHED_ROWS).enumerate() {
         let filled: Vec<&String> = cells.iter().filter(|cell| !cell.is_empty()).collect();
         let time_at = match &trace.time_column {
             Some(name) => header.as_ref().and_then(|(_, header): &Record| position(header, name)),
             None => cells.iter().position(|cell| !cell.is_empty()),
         };
-        let dated = match time_at.and_then(|at| cells.get(at)) {
+        let dated = match time_at.and_then(|index| cells.get(index)) {
             Some(cell) if trace.step.is_none() => resembles_time(cell),
             _ => {
                 filled.iter().any(|cell| starts_as_number(cell)) && header.is_some()
@@ -87,14 +88,14 @@ fn find_start(text: &str, separator: u8, trace: &Trace) -> Option<(Option<Record
         let numbers = filled.iter().filter(|cell| starts_as_number(cell)).count();
         let valued = numbers >= fewest_cells || numbers == 1 && !starts_as_number(filled[0]);
         if dated && (valued || trace.step.is_some()) {
-            return Some((header, first_dated.unwrap_or(at)));
+            return Some((header, first_dated.unwrap_or(index)));
         } else if dated {
-            first_dated.get_or_insert(at);
+            first_dated.get_or_insert(index);
         } else {
             (header, first_dated) = (Some((line, cells)), None);
         }
     }
-    first_dated.map(|at| (header, at))
+    first_dated.map(|index| (header, index))
 }
 
 pub(super) fn read(text: &str, file: &str, trace: &Trace) -> Result<Table, Error> {
@@ -131,13 +132,13 @@ pub(super) fn read(text: &str, file: &str, trace: &Trace) -> Result<Table, Error
         (None, Some(_)) => None,
         (None, None) => Some(margin),
     };
-    let name_of = |at: usize| header.get(at).filter(|name| !name.is_empty()).cloned();
+    let name_of = |index: usize| header.get(index).filter(|name| !name.is_empty()).cloned();
     let mut passed_over = Vec::new();
     let value_at: Vec<usize> = if trace.value_column.is_empty() {
-        let at = if time_at == Some(margin) { margin + 1 } else { margin };
-        let others = (at + 1..header.len()).filter(|other| Some(*other) != time_at);
+        let index = if time_at == Some(margin) { margin + 1 } else { margin };
+        let others = (index + 1..header.len()).filter(|other| Some(*other) != time_at);
         passed_over = others.filter_map(name_of).collect();
-        vec![at]
+        vec![index]
     } else {
         trace
             .value_column
@@ -157,11 +158,11 @@ pub(super) fn read(text: &str, file: &str, trace: &Trace) -> Result<Table, Error
             );
             return Err(Error::new(file, message).on_line(line));
         }
-        let cell = |at: &usize| cells.get(*at).cloned().unwrap_or_default();
+        let cell = |index: &usize| cells.get(*index).cloned().unwrap_or_default();
         let time = time_at.as_ref().map(cell).unwrap_or_default();
         rows.push(Row { line, time, values: value_at.iter().map(cell).collect() });
     }
-    let label = |at: &usize| name_of(*at).unwrap_or_else(|| format!("column {}", at + 1));
+    let label = |index: &usize| name_of(*index).unwrap_or_else(|| format!("column {}", index + 1));
     Ok(Table {
         separator,
         time_name: time_at.and_then(name_of),

@@ -188,10 +188,10 @@ impl Column<'_> {
         // An epoch in seconds stays below 1e11 until the year 5138, and so on for finer units.
         let unit =
             |time: f64| [1e11, 1e14, 1e17].iter().filter(|limit| time.abs() >= **limit).count();
-        if let Some(at) = numbers.iter().position(|time| unit(*time) != unit(numbers[0])) {
+        if let Some(index) = numbers.iter().position(|time| unit(*time) != unit(numbers[0])) {
             let message =
                 "is in another unit than the first row; use seconds or milliseconds throughout";
-            return Err(self.fault(&self.table.rows[at], message));
+            return Err(self.fault(&self.table.rows[index], message));
         }
         let per_second = 1000_f64.powi(unit(largest) as i32);
         Ok(numbers.iter().map(|time| time / per_second).collect())
@@ -236,7 +236,7 @@ pub(super) fn read(table: &Table, file: &str, trace: &Trace) -> Result<Vec<f64>,
         None => column.detect_dates()?,
     };
     match times.iter().position(|time| timestamp(*time).is_none()) {
-        Some(at) => Err(column.fault(&table.rows[at], "is out of range; correct it")),
+        Some(index) => Err(column.fault(&table.rows[index], "is out of range; correct it")),
         None => Ok(times),
     }
 }

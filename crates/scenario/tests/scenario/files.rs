@@ -145,6 +145,6 @@ fn a_rule_that_names_nobody_is_warned_of() {
         let text = FILE.replace("max_lend = 2", &format!("lend_if = \"{rule}\""));
         let warnings = Loader::new().parse(&text, "test.toml").unwrap().warnings;
         assert_eq!(warnings.len(), remedy.iter().count(), "{warnings:?}");
-        assert!(remedy.is_none_or(|it| warnings[0].contains(it)), "{warnings:?}");
+        assert!(remedy.is_none_or(|words| warnings[0].contains(words)), "{warnings:?}");
     }
 }

@@ -17,7 +17,7 @@ fn read(bytes: &[u8]) -> Result<Vec<TracedJob>, Error> {
 fn a_trace_reads_the_same_gzipped_or_as_an_editor_saves_it() {
     let jobs = read(TRACE.as_bytes()).unwrap();
     let fields: Vec<_> =
-        jobs.iter().map(|it| (it.submitted, it.run_time, it.cpus, it.group)).collect();
+        jobs.iter().map(|job| (job.submitted, job.run_time, job.cpus, job.group)).collect();
     assert_eq!(
         fields,
         [(Some(10.0), Some(300.0), Some(8), Some(7)), (Some(60.0), None, Some(4), None)]
