@@ -83,7 +83,8 @@ impl Lab {
 
     pub fn run(&self, words: &str) -> Ran {
         let output = self.command(SUBLET, words).output().unwrap();
-        let [out, err] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         Ran { code: output.status.code(), out, err }
     }
 
@@ -100,10 +101,10 @@ impl Lab {
         let mut child = command.stdout(Stdio::piped()).stderr(log.unwrap()).spawn().unwrap();
         let line = BufReader::new(child.stdout.take().unwrap()).lines().next();
         let announced: Value =
-            line.map_or(Value::Null, |it| serde_json::from_str(&it.unwrap()).unwrap());
+            line.map_or(Value::Null, |line| serde_json::from_str(&line.unwrap()).unwrap());
         let address = announced["listen"].as_str().unwrap_or_default().to_owned();
         Some(Daemon { child, address, announced, words: words.to_owned() })
-            .filter(|it| !it.address.is_empty())
+            .filter(|daemon| !daemon.address.is_empty())
     }
 
     fn serve_at(&self, words: &str, address: &str) -> Option<Daemon> {
@@ -153,6 +154,17 @@ impl Daemon {
         self.child.wait().unwrap();
     }
 
+    /// The page that Prometheus would scrape.
+    pub fn metrics(&self) -> String {
+        use std::io::{Read, Write};
+        let mut socket =
+            std::net::TcpStream::connect(self.announced["metrics"].as_str().unwrap()).unwrap();
+        socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+        let mut page = String::new();
+        socket.read_to_string(&mut page).unwrap();
+        page
+    }
+
     /// Gives its exit code.
     pub fn stop(&mut self) -> Option<i32> {
         signal(&self.child, Signal::TERM);
@@ -190,7 +202,7 @@ impl Lab {
 impl Standing<'_> {
     pub fn address(&self, service: &str) -> &str {
         let mut all = self.status["services"].as_array().unwrap().iter();
-        all.find(|it| it["name"] == service).unwrap()["address"].as_str().unwrap()
+        all.find(|entry| entry["name"] == service).unwrap()["address"].as_str().unwrap()
     }
 
     pub fn project(&self) -> &str {
@@ -216,8 +228,8 @@ impl Standing<'_> {
     pub fn ready_nodes(&self, site: &str) -> Vec<String> {
         let all = self.tell(site, "assignments")["assignments"].as_array().unwrap().clone();
         all.iter()
-            .filter(|it| it["ready"] == true)
-            .map(|it| it["node"].as_str().unwrap().to_owned())
+            .filter(|held| held["ready"] == true)
+            .map(|held| held["node"].as_str().unwrap().to_owned())
             .collect()
     }
 
@@ -231,7 +243,7 @@ impl Standing<'_> {
         eventually("west uses it", || self.ready_nodes("west") == ["west-1"]);
         let decision = |site: &str, action: &str| {
             let all = self.tell(site, "audit west-1")["decisions"].as_array().unwrap().clone();
-            all.into_iter().find(|it| it["action"] == action).unwrap()
+            all.into_iter().find(|decision| decision["action"] == action).unwrap()
         };
         let (stopped, reused) = (decision("east", "return"), decision("west", "close"));
         assert!(stopped["reason"].as_str().unwrap().contains("did not answer"), "{stopped}");

@@ -1,4 +1,5 @@
 //! `cargo xtask bench NAME`: sublet and a peer in turn, on this machine.
+//! `cargo xtask faults`: a long run of the fault simulation.
 
 mod daemons;
 mod evaluators;
@@ -42,6 +43,13 @@ enum Task {
         #[arg(long)]
         json: bool,
     },
+    /// Run the fault simulation, and count what it exercised
+    Faults {
+        #[arg(long, default_value_t = 1_000_000)]
+        seeds: u64,
+        #[arg(long, default_value_t = 0)]
+        first: u64,
+    },
     /// The peer of `place`
     #[command(hide = true)]
     ServeNothing,
@@ -49,9 +57,23 @@ enum Task {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Task::Bench { name, rounds, json } = Task::parse() else {
-        return daemons::serve_nothing().await;
-    };
+    match Task::parse() {
+        Task::Bench { name, rounds, json } => bench(name, rounds, json).await,
+        Task::Faults { seeds, first } => faults(first..first.saturating_add(seeds)),
+        Task::ServeNothing => daemons::serve_nothing().await,
+    }
+}
+
+fn faults(seeds: std::ops::Range<u64>) -> Result<()> {
+    let summary = sublet_virtual::faults::run_all(seeds);
+    println!("{summary:#?}");
+    match summary.faults.keys().next() {
+        Some(seed) => Err(format!("replay it with SUBLET_SEED={seed} cargo test no_faults").into()),
+        None => Ok(()),
+    }
+}
+
+async fn bench(name: Name, rounds: u8, json: bool) -> Result<()> {
     lab::build()?;
     let mut all = Vec::new();
     for _ in 0..rounds {

@@ -4,7 +4,14 @@ tests:
     input_series:
       - { series: 'sublet_short_nodes{workload="shop"}', values: 2x40 }
       - { series: 'sublet_short_nodes{workload="mail"}', values: 1x20 0 1x20 }
+      - { series: 'sublet_hook_outage{pool="gpu",hook="check"}', values: _x10 1x5 }
     alert_rule_test:
+      - { eval_time: 10m, alertname: SubletHookOutage }
+      - eval_time: 12m
+        alertname: SubletHookOutage
+        exp_alerts:
+          - exp_labels: { severity: critical, pool: gpu, hook: check }
+            exp_annotations: { summary: The check hook fails on node after node in the pool gpu. See sublet status. }
       - { eval_time: 29m, alertname: SubletWorkloadShort }
       - eval_time: 35m
         alertname: SubletWorkloadShort

@@ -12,6 +12,21 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations: { summary: "A hook has failed in the pool {{ $labels.pool }}. See sublet status." }
+      - alert: SubletHookOutage
+        expr: sublet_hook_outage > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: "The {{ $labels.hook }} hook fails on node after node in the pool {{ $labels.pool }}. See sublet status." }
+      - alert: SubletNodesFailing
+        expr: sublet_failing_nodes > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations: { summary: "A hook has failed on nodes that stay in service in the pool {{ $labels.pool }}. See sublet status." }
+      - alert: SubletAwaitsPeers
+        expr: sublet_awaited_peers > 0
+        for: 2m
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.instance }} waits for peers to say which of its nodes they hold. See sublet status." }
       - alert: SubletWorkloadShort
         expr: sublet_short_nodes > 0
         for: 30m

@@ -1,7 +1,5 @@
 //! Running sites, as their operators and workload managers see them.
 
-use std::io::{Read, Write};
-
 use futures_util::stream;
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -111,7 +109,7 @@ fn members_lapse_and_come_back_and_a_name_cannot_be_taken_twice() {
 }
 
 #[test]
-fn a_port_or_a_data_folder_in_use_is_bad_input() {
+fn a_port_or_a_data_folder_in_use_is_named() {
     let lab = Lab::new(PAIR);
     let mut east = lab.site("east", "");
     let (taken, serve) = (east.address.clone(), "serve site --listen 127.0.0.1:0 --name");
@@ -211,11 +209,7 @@ fn one_trace_follows_a_borrow_across_sites_and_metrics_count_it() {
     eventually("the borrow is logged", || traces("borrow").len() == 1);
     assert_eq!([traces("lend"), traces("borrow")], [traces("demand"), traces("demand")]);
 
-    let mut socket =
-        std::net::TcpStream::connect(pair.west.announced["metrics"].as_str().unwrap()).unwrap();
-    socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
-    let mut page = String::new();
-    socket.read_to_string(&mut page).unwrap();
+    let page = pair.west.metrics();
     for line in
         ["sublet_lent_nodes{peer=\"east\"} 1.0", "sublet_decisions_total{action=\"lend\"} 1"]
     {

@@ -72,7 +72,8 @@ fn check_contains(actual: &Value, kept: &Value, drift: f64, place: &str) {
             }
         }
         (Value::Number(number), Value::Number(kept_number)) => {
-            let counters = ["node_seconds", "cpu_seconds", "seconds_left", "extra_cost"];
+            let counters =
+                ["node_seconds", "cpu_seconds", "move_seconds", "seconds_left", "extra_cost"];
             let counts_time = counters.iter().any(|name| place.ends_with(name));
             let gap = (number.as_f64().unwrap() - kept_number.as_f64().unwrap()).abs();
             assert!(
@@ -119,6 +120,10 @@ fn a_kept_backup_restores_with_its_books_and_its_nodes_out_of_service() {
             lab.json(&format!("restore {name}.backup --data {name}-restored"));
             let started = Instant::now();
             let site = lab.serve(&format!("site --name {name} --data {name}-restored"));
+            // Hand-overs would wait for the other site to say what it holds.
+            for peer in SITES.into_iter().filter(|peer| *peer != name) {
+                lab.tell(&site, &format!("forget {peer}"));
+            }
             let target = format!("--site {}", site.address);
             lab.check_answers(&format!("{name}.backup"), &target, started);
             site

@@ -121,8 +121,9 @@ fn a_missing_program_is_named() {
     let lab = Lab::new(&format!("{PAIR}hooks.assign = ['./no-such-hook']"));
     let west = lab.site("west", "");
     lab.tell(&west, "demand mail 2");
-    await_states(&lab, &west, ["quarantined"; 2]);
-    assert!(lab.status(&west)["nodes"][0]["fault"].as_str().unwrap().contains("./no-such-hook"));
+    let fault = || lab.status(&west)["outages"][0]["fault"].clone();
+    eventually("the hook is blamed", || fault().is_string());
+    assert!(fault().as_str().unwrap().contains("./no-such-hook"));
 }
 
 #[test]

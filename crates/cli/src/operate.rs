@@ -34,10 +34,10 @@ pub(crate) use call;
 
 pub async fn run(command: Operate, output: Output) -> Result<(), Failure> {
     match command {
-        Operate::Demand { at, workload, nodes, busy, dry_run } => {
+        Operate::Demand { address, workload, nodes, busy, dry_run } => {
             let busy_nodes = busy.iter().map(|node| node.trim().to_owned()).collect();
             let request = message!(v1::SetDemandRequest { workload, nodes, busy_nodes, dry_run });
-            let reply = call!(at.connect().await?, set_demand, request);
+            let reply = call!(address.connect().await?, set_demand, request);
             let unknown = |node: &String| {
                 format!(
                     "the site has no node {}, so it is not marked busy",
@@ -47,7 +47,7 @@ pub async fn run(command: Operate, output: Output) -> Result<(), Failure> {
             warn(&reply.unknown_nodes.iter().map(unknown).collect::<Vec<_>>());
             output.show(&reply, || report::demand(&reply, dry_run))
         }
-        Operate::Queue { at, workload, arrivals, waiting, period } => {
+        Operate::Queue { address, workload, arrivals, waiting, period } => {
             let period = period.unwrap_or_else(|| {
                 std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
             });
@@ -57,10 +57,10 @@ pub async fn run(command: Operate, output: Output) -> Result<(), Failure> {
                 arrivals: Some(arrivals),
                 waiting: Some(waiting)
             });
-            let reply = call!(at.connect().await?, report_queue, request);
+            let reply = call!(address.connect().await?, report_queue, request);
             output.show(&reply, || report::sized(&reply.workload, reply.status.as_ref()))
         }
-        Operate::Step { at, workload, step, times } => {
+        Operate::Step { address, workload, step, times } => {
             let mut request = message!(v1::ReportStepRequest { workload, step: Some(step) });
             for (name, seconds) in times {
                 match name.split_once(':') {
@@ -78,11 +78,11 @@ pub async fn run(command: Operate, output: Output) -> Result<(), Failure> {
                     None => drop(request.compute_seconds.insert(name, seconds)),
                 }
             }
-            let reply = call!(at.connect().await?, report_step, request);
+            let reply = call!(address.connect().await?, report_step, request);
             output.show(&reply, || report::sized(&reply.workload, reply.status.as_ref()))
         }
-        Operate::Node { at, node, state } => {
-            at.connect().await?.set_node_up(&node, state == "up").await?;
+        Operate::Node { address, node, state } => {
+            address.connect().await?.set_node_up(&node, state == "up").await?;
             output.show(&json!({ "node": node, "up": state == "up" }), || {
                 format!("{node} is {state}.")
             })
@@ -90,38 +90,41 @@ pub async fn run(command: Operate, output: Output) -> Result<(), Failure> {
         Operate::Status { site, registry, certificates } => {
             status(site, registry, certificates.load()?.as_ref(), output).await
         }
-        Operate::Why { at, workload } => {
-            let reply = at.connect().await?.why(&workload).await?;
+        Operate::Why { address, workload } => {
+            let reply = address.connect().await?.why(&workload).await?;
             output.show(&reply, || report::shortage(&reply))
         }
-        Operate::Assignments { at, workload, watch } => {
-            let site = at.connect().await?;
+        Operate::Assignments { address, workload, watch } => {
+            let site = address.connect().await?;
             let states = site.watch_assignments(workload.as_deref()).await?;
-            follow(&site, states, watch, output, |it| report::assignments(&it.assignments)).await
+            follow(&site, states, watch, output, |state| report::assignments(&state.assignments))
+                .await
         }
-        Operate::Leases { at, watch } => {
-            let site = at.connect().await?;
+        Operate::Leases { address, watch } => {
+            let site = address.connect().await?;
             let states = call!(site, watch_leases, v1::WatchLeasesRequest::default());
-            follow(&site, states, watch, output, |it| report::leases(&it.leases)).await
+            follow(&site, states, watch, output, |state| report::leases(&state.leases)).await
         }
-        Operate::Accounts { at, csv } => {
-            let accounts = at.connect().await?.accounts().await?;
+        Operate::Accounts { address, csv } => {
+            let accounts = address.connect().await?.accounts().await?;
             match csv {
                 true => print(&report::node_hours(&accounts).csv().map_err(Failure::failed)?),
                 false => output.show(&accounts, || report::accounts(&accounts)),
             }
         }
-        Operate::Audit { at, about, limit, before } => {
+        Operate::Audit { address, about, limit, before } => {
             let (about, before) = (about.unwrap_or_default(), before.unwrap_or(0));
             let request = message!(v1::ListDecisionsRequest { about, limit, before });
-            let reply = call!(at.connect().await?, list_decisions, request);
+            let reply = call!(address.connect().await?, list_decisions, request);
             output.show(&reply, || report::decisions(&reply.decisions))
         }
-        Operate::Drain(target) => drain(target, true, output).await,
-        Operate::Resume(target) => drain(target, false, output).await,
-        Operate::Forget { at, peer } => {
+        Operate::Drain { target, reason } => {
+            drain(target, Some(reason.unwrap_or_default()), output).await
+        }
+        Operate::Resume(target) => drain(target, None, output).await,
+        Operate::Forget { address, peer } => {
             call!(
-                at.connect().await?,
+                address.connect().await?,
                 forget_peer,
                 message!(v1::ForgetPeerRequest { peer: peer.clone() })
             );
@@ -130,8 +133,8 @@ pub async fn run(command: Operate, output: Output) -> Result<(), Failure> {
             };
             output.show(&json!({ "forgotten": peer }), words)
         }
-        Operate::Reload(at) => {
-            let reply = call!(at.connect().await?, reload, v1::ReloadRequest::default());
+        Operate::Reload(address) => {
+            let reply = call!(address.connect().await?, reload, v1::ReloadRequest::default());
             let news = if reply.changed { "is now" } else { "is still" };
             output.show(&reply, || format!("Version {} {news} in force.", reply.config_version))
         }
@@ -170,19 +173,21 @@ async fn status(
             Some(own) if own.site().is_some_and(|site| site != member.name) => {
                 Err(format!("{own} may not read it"))
             }
-            _ => async { read(&member.address.parse()?).await }.await.map_err(|it| it.to_string()),
+            _ => async { read(&member.address.parse()?).await }
+                .await
+                .map_err(|error| error.to_string()),
         };
         (member, status)
     });
     let members: Vec<_> = statuses.buffered(SITES_ASKED_AT_ONCE).collect().await;
     let sites = members.iter().map(|(member, status)| {
         let mut site =
-            status.as_ref().map_or_else(|error| json!({ "error": error }), |it| json!(it));
+            status.as_ref().map_or_else(|error| json!({ "error": error }), |status| json!(status));
         site["address"] = json!(member.address);
         (member.name.clone(), site)
     });
     let by_name: serde_json::Map<_, _> =
-        brokers.iter().map(|it| (it.name.clone(), json!(it))).collect();
+        brokers.iter().map(|broker| (broker.name.clone(), json!(broker))).collect();
     let result = json!({ "sites": sites.collect::<serde_json::Map<_, _>>(), "brokers": by_name });
     output.show(&result, || report::federation(&members, &brokers))
 }
@@ -204,29 +209,27 @@ async fn follow<T: Serialize, W: Display>(
     Err(Failure::failed("the daemon ended the stream"))
 }
 
-async fn drain(
-    Target { at, nodes, whole_site }: Target,
-    drained: bool,
-    output: Output,
-) -> Result<(), Failure> {
-    let site = at.connect().await?;
-    for node in nodes.iter().cloned().chain(whole_site.then(String::new)) {
-        if drained {
-            call!(site, drain, message!(v1::DrainRequest { node, whole_site }));
-        } else {
-            call!(site, resume, message!(v1::ResumeRequest { node, whole_site }));
+/// With no reason, resumes.
+async fn drain(target: Target, reason: Option<String>, output: Output) -> Result<(), Failure> {
+    let (site, whole_site, drained) =
+        (target.address.connect().await?, target.whole_site, reason.is_some());
+    let (node, named) = (target.nodes.join(","), target.nodes.join(", "));
+    let nodes = sublet_scenario::expand_host_list(&node).map_err(Failure::input)?;
+    match reason {
+        Some(reason) => {
+            _ = call!(site, drain, message!(v1::DrainRequest { node, whole_site, reason }))
         }
+        None => _ = call!(site, resume, message!(v1::ResumeRequest { node, whole_site })),
     }
     let words = || match (whole_site, drained) {
         (true, true) => {
             "The site ends its leases, and makes no new ones. See `sublet leases`.".into()
         }
         (true, false) => "The site lends and borrows again.".into(),
-        (false, true) => format!(
-            "Draining {}. `sublet status` says `drained` once it is released.",
-            nodes.join(", ")
-        ),
-        (false, false) => format!("Back in service: {}.", nodes.join(", ")),
+        (false, true) => {
+            format!("Draining {named}. `sublet status` says `drained` once a node is released.")
+        }
+        (false, false) => format!("Back in service: {named}."),
     };
     output.show(&json!({ "nodes": nodes, "whole_site": whole_site, "drained": drained }), words)
 }

@@ -166,6 +166,7 @@ async fn site(args: ServeSite, output: Output) -> Result<(), Failure> {
         bids: args.bid,
         registries: args.registries,
         observe_only: args.observe_only,
+        recover: args.recover,
         testbed: args.testbed,
         speedup: args.speedup,
     };

@@ -117,6 +117,6 @@ impl Site {
     fn driven<T>(&self, reply: Result<T, Status>) -> Result<(), Error> {
         reply
             .map(drop)
-            .map_err(|it| Error::from_status(&self.address, "running with --testbed", it))
+            .map_err(|status| Error::from_status(&self.address, "running with --testbed", status))
     }
 }

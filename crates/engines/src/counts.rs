@@ -4,7 +4,7 @@
 //! `shift` and `change_up` move nodes.
 
 use fixedbitset::FixedBitSet;
-use sublet_policy::{self as policy, Supply};
+use sublet_policy::{self as policy, Supply, Willing};
 use sublet_scenario::{Facts, PeerFacts, Policy, SiteFacts, WorkloadFacts};
 
 use crate::federation::Pool;
@@ -59,8 +59,7 @@ pub(crate) struct Counts<'a> {
     net: Vec<i32>,
     touched: Vec<(usize, usize)>,
     /// Room for the settling to work in.
-    pub willing: Vec<usize>,
-    pub willing_idle: Vec<u32>,
+    pub willing: Willing<usize>,
 }
 
 impl<'a> Counts<'a> {
@@ -95,8 +94,7 @@ impl<'a> Counts<'a> {
             hour: 0.0,
             net: vec![0; workloads * sites],
             touched: Vec::new(),
-            willing: Vec::new(),
-            willing_idle: Vec::new(),
+            willing: Willing::default(),
         }
     }
 
@@ -241,6 +239,16 @@ impl<'a> Counts<'a> {
         }
     }
 
+    /// A workload as `site` knows it, which for a guest is by its nodes there.
+    #[inline]
+    pub fn workload_at(&self, site: usize, workload: usize) -> WorkloadFacts<'a> {
+        let mut facts = self.workload_facts(workload);
+        if self.pool.workloads[workload].home != site {
+            facts.held = self.holding(workload, site);
+        }
+        facts
+    }
+
     /// What `site` knows of a workload and of `peer`, which is the site itself for a local matter.
     pub fn facts(&self, site: usize, workload: usize, peer: usize) -> Facts<'a> {
         let (sites, Supply { up, idle, lent }) = (&self.pool.sites, self.supply[site]);
@@ -248,11 +256,8 @@ impl<'a> Counts<'a> {
             let trade = self.trades[lender * sites.len() + borrower];
             (trade.nodes, trade.offset + f64::from(trade.nodes) * self.hour)
         };
-        let (out, back, mut facts) =
-            (trade(site, peer), trade(peer, site), self.workload_facts(workload));
-        if self.pool.workloads[workload].home != site {
-            facts.held = self.holding(workload, site);
-        }
+        let ((lent_to_peer, lent_hours), (borrowed, borrowed_hours)) =
+            (trade(site, peer), trade(peer, site));
         let demand = self.site_demand[site].try_into().unwrap_or(u32::MAX);
         Facts {
             site: SiteFacts {
@@ -263,14 +268,14 @@ impl<'a> Counts<'a> {
                 borrowed: self.site_borrowed[site],
                 demand,
             },
-            workload: facts,
+            workload: self.workload_at(site, workload),
             peer: PeerFacts {
                 name: sites[peer].name,
                 idle: self.supply[peer].idle,
-                lent: out.0,
-                borrowed: back.0,
-                lent_hours: out.1,
-                borrowed_hours: back.1,
+                lent: lent_to_peer,
+                borrowed,
+                lent_hours,
+                borrowed_hours,
             },
         }
     }

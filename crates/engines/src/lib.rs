@@ -13,6 +13,7 @@ mod prediction;
 mod settle;
 mod simulate;
 mod together;
+mod view;
 
 pub use distribution::CostRate;
 pub use exact::coalesce::{Coalescing, ImportantState};

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Answer, Availability, Call, Command, HookOutcome, HookRun, Key, Micros, Name, Record,
-    Rejection, Subject, Token,
+    Answer, Availability, Call, Command, CommandError, HookOutcome, HookRun, Key, Micros, Name,
+    Record, Subject, Token, User,
 };
 
 /// An `age` is how long a message waited for its sender's write. Holdings count from the decision.
@@ -17,7 +17,12 @@ pub enum Event {
         id: Name,
         request: sublet_brokering::Request,
     },
-    /// The registry, or the peer itself, has said where a peer is.
+    /// A registry lists a peer, which may have died since.
+    Listed {
+        peer: Name,
+        address: Name,
+    },
+    /// A peer has said where it is.
     Introduced {
         peer: Name,
         address: Name,
@@ -61,7 +66,7 @@ pub struct Output {
     /// Whether anything depends on the writes. If not, they may wait for later ones.
     pub sync: bool,
     pub decisions: Vec<Decision>,
-    pub reply: Option<Result<Reply, Rejection>>,
+    pub reply: Option<Result<Reply, CommandError>>,
     pub effects: Vec<Effect>,
 }
 
@@ -121,8 +126,8 @@ impl Decision {
         Self { peer: Some(peer.clone()), ..self }
     }
 
-    pub(crate) fn token(self, token: Token) -> Self {
-        Self { token: Some(token), ..self }
+    pub(crate) fn user(self, user: &User) -> Self {
+        Self { token: Some(user.token), ..self.workload(&user.site, &user.workload) }
     }
 }
 

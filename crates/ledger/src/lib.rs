@@ -11,47 +11,47 @@
 //!    opened later.
 //!
 //! Calls may be lost, repeated, delayed and reordered.
+//!
+//! Each part keeps its own state, and lends it out only to be read. Only `step`, which routes events,
+//! and `settle`, which moves nodes, see more than one part.
 
-mod accounts;
-mod borrow;
+mod borrower;
 mod command;
+mod config;
+mod context;
+mod demand;
+mod entitlement;
 mod event;
-mod handover;
-mod hook;
-mod jobs;
-mod ledger;
-mod lend;
-mod market;
+mod hooks;
+mod inventory;
+mod machine;
 mod message;
-mod node;
-mod obstacle;
-mod offers;
-mod open;
-mod peer;
-mod pool;
-mod record;
-mod rules;
+mod owner;
+mod peers;
+mod pools;
+mod refusal;
 mod settle;
-mod sized;
-mod tenancy;
-mod view;
+mod step;
+pub mod stored;
+mod usage;
 
-pub use accounts::{HolderAccount, PeerAccount, WorkloadAccount};
-pub use command::{Command, Rejection};
+pub use borrower::{Borrowed, BorrowedLease};
+pub use command::{Command, CommandError, Target};
+pub use config::{Config, OpenError, Start};
+pub use demand::Workload;
 pub use event::{Decision, Effect, Event, Output, Reply};
-pub use hook::{Hook, HookOutcome, HookRun, Subject};
-pub use ledger::Ledger;
-pub use message::{
-    Answer, Availability, BATCH, Borrow, Call, Grant, LeaseRef, Offer, Reason, Recall, Renewal,
-    Serial, Term, Want, Wants,
-};
-pub use node::{Holder, Lease, Machine, Node, Outgoing, User};
-pub use open::{Config, OpenError, Start, prepare_restored};
-pub use record::{Key, Record};
-pub use sized::{QueueReport, StepReport};
+pub use hooks::{Hook, HookOutcome, HookRun, Subject};
+pub use inventory::Node;
+pub use machine::{Cause, HandOver};
+pub use message::*;
+pub use owner::{Lent, LentLease};
+pub use refusal::Refusal;
+pub use step::Ledger;
+pub use stored::{Key, Record, Serial, User};
 pub use sublet_scenario::units::{Micros, Name, micros, seconds};
-pub use tenancy::Borrowed;
-pub use view::{Hindrance, PeerView, WorkloadView};
+pub use sublet_sizing::{QueueReport, StepReport};
+pub use usage::PeerAccount;
 
 /// A fencing token. A site never issues one twice, so it also names a lease at its owner.
 pub type Token = u64;
+pub type Rank = sublet_policy::Rank<Name>;

@@ -3,19 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use crate::{Micros, Name, Token};
+use crate::{Micros, Name, Refusal, Serial, Token};
 
 /// The most nodes or leases in one list of one call.
 pub const BATCH: usize = 1000;
-
-/// Orders one sender's requests, or versions of its state, across its restarts.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Serial {
-    pub incarnation: u64,
-    pub sequence: u64,
-}
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Call {
@@ -31,6 +22,12 @@ pub enum Call {
         returned: Vec<Token>,
     },
     Ready(Vec<LeaseRef>),
+    /// An owner asks which of its leases the callee holds, `after` this token. While it `is_recovering`,
+    /// a grant that is still on its way may be of an earlier life, and must not be used.
+    Roll {
+        after: Token,
+        is_recovering: bool,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -39,7 +36,7 @@ pub enum Answer {
         request: Serial,
         grants: Vec<Grant>,
         attributes: Arc<BTreeMap<String, String>>,
-        refusal: Option<Reason>,
+        refusal: Option<Refusal>,
         availability: Availability,
     },
     Declared,
@@ -59,9 +56,11 @@ pub enum Answer {
         accepted: Vec<Token>,
         disowned: Vec<Token>,
     },
+    /// `None` stands in for a peer that is too old to know the question.
+    Rolled(Option<Claims>),
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Borrow {
     pub id: Serial,
     /// The sender has stopped asking for every request before this one.
@@ -74,6 +73,8 @@ pub struct Borrow {
     /// Nodes that it will not take.
     pub avoided: Vec<Name>,
     pub observing: bool,
+    /// The time to drain a node that it asks for.
+    pub notice: Micros,
     /// What the sender still wants if this is granted.
     pub wants: Wants,
 }
@@ -91,6 +92,8 @@ pub struct Grant {
 pub struct Term {
     pub remaining: Micros,
     pub grace: Micros,
+    /// However the lease ends, the guest may drain the node for this long.
+    pub notice: Micros,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -111,6 +114,22 @@ pub struct LeaseRef {
 pub struct Recall {
     pub lease: LeaseRef,
     pub reason: Name,
+}
+
+/// The leases that a site says it has from one owner, by rising token. A full list has a sequel.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Claims {
+    pub leases: Vec<Claim>,
+    pub has_ever_borrowed: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Claim {
+    pub token: Token,
+    pub node: Name,
+    pub workload: Name,
+    /// How long it may go on using or draining the node.
+    pub remaining: Micros,
 }
 
 /// All that a site would borrow from one lender.
@@ -149,7 +168,7 @@ pub struct Offer {
     pub lendable: u32,
     pub donate_threshold: u32,
     /// Why nothing is lendable.
-    pub refusal: Option<Reason>,
+    pub refusal: Option<Refusal>,
     /// The nodes that the site holds now.
     pub lent: u32,
     /// The owner's account of all that the site has held.
@@ -160,11 +179,4 @@ pub struct Offer {
     pub barred: Vec<Name>,
     /// It lends only what a market has sold.
     pub only_sells: bool,
-}
-
-/// A rule that refused, and its numbers in words.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Reason {
-    pub rule: Name,
-    pub detail: Name,
 }

@@ -3,45 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use sublet_policy::{Offer, Shortage};
 
 use crate::{Bid, Exchange, Micros, State, micros};
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Offer {
-    pub pool: String,
-    /// Those that it would lend now, and the sold ones that it is still setting up.
-    pub nodes: u32,
-    /// Credits for a node-hour.
-    pub reserve_price: f64,
-    /// It would sell again the nodes that it has sold.
-    pub resells: bool,
-    /// The buyers that its policy would give fewer.
-    pub limits: Vec<Limit>,
-}
-
-/// The most nodes that an owner would add to what a buyer holds.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Limit {
-    pub buyer: String,
-    /// `None` is each of the buyer's.
-    pub workload: Option<String>,
-    pub nodes: u32,
-}
-
-/// What a site bids for by itself: a workload that is short, or holds nodes that it has bought.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Shortage {
-    pub workload: String,
-    pub pool: String,
-    pub nodes: u32,
-    /// The nodes that it could do without.
-    pub surplus: u32,
-    /// Its own site's idle nodes, if it can use them.
-    pub idle_at_home: u32,
-    pub penalty: f64,
-    /// The owners that it would take them from.
-    pub sellers: Vec<String>,
-}
 
 /// One workload's nodes at one owner.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -16,8 +16,9 @@ mod prices;
 
 pub use bid::{Bid, BidError, Bundle, Order, State};
 pub use clearing::OnSale;
-pub use delivery::{Holding, Limit, Offer, Position, Shortage, Ticket};
+pub use delivery::{Holding, Position, Ticket};
 pub use exchange::{Account, Exchange, PricePoint, Record};
+pub use sublet_policy::{Limit, Offer, Shortage};
 
 use sublet_scenario::units::{Micros, micros};
 

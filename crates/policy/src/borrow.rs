@@ -2,7 +2,8 @@
 
 use sublet_scenario::{LenderChoice, Policy};
 
-use crate::Refusal;
+use crate::rules::{keep_best_lenders, rules_let_borrow};
+use crate::{PoolView, Refusal};
 
 /// A workload that would borrow.
 #[derive(Debug, Clone, Copy, Default)]
@@ -34,7 +35,17 @@ pub fn borrowing_room(policy: &Policy, borrower: Borrower) -> Result<u32, Refusa
 /// Whether there is room at any load, once the threshold has decayed.
 pub fn may_ever_borrow(policy: &Policy, borrower: Borrower) -> bool {
     let decayed = sublet_scenario::limits::DECAY_STEPS;
-    policy.variants().any(|it| borrowing_room(it, Borrower { decayed, ..borrower }).is_ok())
+    policy
+        .variants()
+        .any(|variant| borrowing_room(variant, Borrower { decayed, ..borrower }).is_ok())
+}
+
+/// Whether `borrow_from` allows this lender.
+pub fn may_ask(policy: &Policy, lender: &str) -> Result<(), Refusal> {
+    match &policy.borrow_from {
+        Some(sites) if !sites.iter().any(|site| site == lender) => Err(Refusal::BorrowFrom),
+        _ => Ok(()),
+    }
 }
 
 /// Those of the other sites that may be asked, in the order that [`choose_lender`] expects.
@@ -42,11 +53,9 @@ pub fn lenders_in_order<'a>(
     policy: &Policy,
     others: impl IntoIterator<Item = &'a str>,
 ) -> Vec<&'a str> {
-    let place = |site: &str| match &policy.borrow_from {
-        Some(listed) => listed.iter().position(|name| name == site),
-        None => Some(0),
-    };
-    let mut lenders: Vec<&str> = others.into_iter().filter(|site| place(site).is_some()).collect();
+    let place = |site: &str| policy.borrow_from.iter().flatten().position(|name| name == site);
+    let mut lenders: Vec<&str> =
+        others.into_iter().filter(|site| may_ask(policy, site).is_ok()).collect();
     lenders.sort_unstable();
     if policy.lender == LenderChoice::InOrder {
         lenders.sort_by_cached_key(|site| place(site));
@@ -59,24 +68,75 @@ pub fn lenders_in_order<'a>(
 pub enum Choice {
     /// The one at this index.
     Lender(usize),
-    /// Any of them, with odds in proportion to its idle nodes: see [`draw_lot`].
+    /// Any of them, with odds in proportion to its idle nodes: see [`draw_weighted`].
     ByLot,
 }
 
-/// Chooses among the willing lenders, given the idle nodes of each.
+/// The lenders among which a [`Choice`] is made, and the idle nodes of each. A caller may keep one,
+/// to save allocating.
+#[derive(Debug, Clone)]
+pub struct Willing<Lender> {
+    pub lenders: Vec<Lender>,
+    pub idle: Vec<u32>,
+}
+
+impl<Lender> Default for Willing<Lender> {
+    fn default() -> Self {
+        Self { lenders: Vec::new(), idle: Vec::new() }
+    }
+}
+
+/// The sites that would lend the workload one more node now, and that its home lets it take.
 #[inline]
-pub fn choose_lender(policy: &Policy, idle: &[u32]) -> Option<Choice> {
+pub(crate) fn willing_lenders<'a, V: PoolView<'a>>(
+    view: &V,
+    workload: V::Workload,
+) -> Option<impl Iterator<Item = V::Lender>> {
+    let policy = view.policy();
+    borrowing_room(policy, view.borrower(workload)).ok()?;
+    Some(view.lenders(workload).filter(move |&lender| {
+        view.would_lend(lender, workload)
+            && rules_let_borrow(policy, || view.facts_toward(workload, lender)).is_ok()
+    }))
+}
+
+/// Whom a workload asks for its next node. The choice is among `willing`, which this fills.
+#[inline]
+pub fn choose_lender<'a, V: PoolView<'a>>(
+    view: &V,
+    workload: V::Workload,
+    willing: &mut Willing<V::Lender>,
+) -> Option<Choice> {
+    let Willing { lenders, idle } = willing;
+    lenders.clear();
+    lenders.extend(willing_lenders(view, workload)?);
+    keep_best_lenders(view.policy(), lenders, |lender| view.facts_toward(workload, lender));
+    idle.clear();
+    idle.extend(lenders.iter().map(|lender| view.lender(*lender).idle));
+    choose_by_idle(view.policy(), idle)
+}
+
+/// Whether a workload would take a node of this lender, once it has one to spare.
+pub fn would_ask<'a, V: PoolView<'a>>(
+    view: &V,
+    workload: V::Workload,
+    lender: V::Lender,
+) -> Result<(), Refusal> {
+    rules_let_borrow(view.policy(), || {
+        let mut facts = view.facts_toward(workload, lender);
+        facts.peer.idle = facts.peer.idle.max(1);
+        facts
+    })
+}
+
+#[inline]
+pub(crate) fn choose_by_idle(policy: &Policy, idle: &[u32]) -> Option<Choice> {
     let most = idle.iter().max()?;
     Some(match policy.lender {
         LenderChoice::MostIdle => Choice::Lender(idle.iter().position(|count| count == most)?),
         LenderChoice::Proportional if idle.len() > 1 => Choice::ByLot,
         _ => Choice::Lender(0),
     })
-}
-
-/// Settles [`Choice::ByLot`] with a number drawn evenly from 0 up to 1.
-pub fn draw_lot(idle: &[u32], chance: f64) -> usize {
-    draw_weighted(idle, chance)
 }
 
 /// The index that a number from 0 up to 1 falls on, when each has room in proportion to its weight.

@@ -2,7 +2,8 @@
 
 use sublet_scenario::{Policy, Renew};
 
-use crate::Refusal;
+use crate::rules::{rules_let_lend, rules_let_renew};
+use crate::{PoolView, Refusal};
 
 /// The counts of one pool at its owner.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -10,6 +11,44 @@ pub struct Supply {
     pub up: u32,
     pub idle: u32,
     pub lent: u32,
+}
+
+/// Whether the owner lends a guest one more node.
+#[inline]
+pub fn lend<'a, V: PoolView<'a>>(view: &V, guest: V::Workload) -> Result<(), Refusal> {
+    may_lend(view.policy(), view.supply())?;
+    admit(view, guest)
+}
+
+/// The part of [`lend`] that depends on who the guest is.
+#[inline]
+pub fn admit<'a, V: PoolView<'a>>(view: &V, guest: V::Workload) -> Result<(), Refusal> {
+    let policy = view.policy();
+    deals_with(view, guest)?;
+    if policy.reserve_price.is_some() && view.workload(guest).held >= view.sold(guest) {
+        return Err(Refusal::Unsold);
+    }
+    rules_let_lend(policy, || view.facts(guest))
+}
+
+/// Whether a guest's lease gets another term. The owner's own need does not end one that was sold.
+#[inline]
+pub fn renew<'a, V: PoolView<'a>>(view: &V, guest: V::Workload) -> Result<(), Refusal> {
+    let (policy, holder) = (view.policy(), view.workload(guest));
+    lends_to(policy, holder.site)?;
+    let strongest_short = view.strongest_short().filter(|_| view.sold(guest) < holder.held);
+    may_renew(policy, holder.priority, strongest_short, view.supply().lent)?;
+    rules_let_renew(policy, || view.facts(guest))
+}
+
+/// Whether the owner would ever lend to this guest, whatever the counts.
+#[inline]
+pub(crate) fn deals_with<'a, V: PoolView<'a>>(view: &V, guest: V::Workload) -> Result<(), Refusal> {
+    let policy = view.policy();
+    if policy.lend_to.is_some() {
+        lends_to(policy, view.workload(guest).site)?;
+    }
+    lends_to_priority(policy.donate_threshold, view.priority(guest))
 }
 
 /// Whether the owner deals with this site at all.
@@ -62,10 +101,9 @@ pub fn lendable(policy: &Policy, supply: Supply) -> u32 {
     allowed
 }
 
-/// Whether a lease gets another term. `strongest_short` is the highest priority among the
-/// owner's short workloads, and `lent` counts this lease too.
+/// `lent` counts this lease too.
 #[inline]
-pub fn may_renew(
+pub(crate) fn may_renew(
     policy: &Policy,
     guest: u32,
     strongest_short: Option<u32>,

@@ -1,7 +1,14 @@
 //! Who gets a node, whom to ask, and whether to lend or renew.
 //!
-//! Internal to sublet. The evaluator and the daemons both decide by these functions, so a policy
-//! is written once. They work on counts, and read no clock and no hidden randomness.
+//! Internal to sublet. The evaluator and the daemons both decide by these functions, over a
+//! [`PoolView`], so a policy is written once. They read no clock and no hidden randomness.
+//!
+//! | Question | Decision |
+//! |---|---|
+//! | Which home node does a workload get? | [`serve`], [`come_home`] |
+//! | Whom does it ask, and for how many? | [`choose_lender`], [`would_ask`], [`borrowing_room`] |
+//! | Does an owner lend, and renew? | [`lend`], [`renew`] |
+//! | What does a site tell a market? | [`offer`], [`shortage`] |
 
 mod borrow;
 mod home;
@@ -11,26 +18,46 @@ mod rules;
 mod sale;
 mod seed;
 mod switch;
-
-use std::cmp::Reverse;
+mod view;
 
 pub use borrow::{
-    Borrower, Choice, borrowing_room, choose_lender, draw_lot, draw_weighted, lenders_in_order,
-    may_ever_borrow,
+    Borrower, Choice, Willing, borrowing_room, choose_lender, draw_weighted, lenders_in_order,
+    may_ask, may_ever_borrow, would_ask,
 };
-pub use home::{Home, Source, come_home, may_come_home, serve_at_home, why_not_at_home};
-pub use lend::{Supply, lendable, lends_to, lends_to_priority, may_lend, may_renew};
+pub use home::{Home, HomeNode, Source, come_home, may_come_home, serve, why_not_at_home};
+pub use lend::{Supply, admit, lend, lendable, lends_to, lends_to_priority, may_lend, renew};
 pub use refusal::Refusal;
-pub use rules::{
-    Victim, best_lenders, choose_victim, rules_let_borrow, rules_let_lend, rules_let_renew,
-};
-pub use sale::{rules_limit_buyer, rules_limit_offer};
+pub use sale::{Limit, Offer, Shortage, offer, shortage};
 pub use seed::{Draws, Sampler, Seed};
 pub use switch::{cycle_seed, decay_steps, has_cycles, in_force, threshold};
+pub use view::{LenderFacts, PoolView};
 
-/// Sorts workloads by priority, highest first, then by site and name.
-pub fn rank<Name: Ord>(priority: u32, site: Name, workload: Name) -> (Reverse<u32>, Name, Name) {
-    (Reverse(priority), site, workload)
+/// A workload's place in line. It sorts by priority, highest first, then by site and name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Rank<Name> {
+    pub priority: u32,
+    pub site: Name,
+    pub workload: Name,
+}
+
+impl<Name: Ord> Ord for Rank<Name> {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        (other.priority, &self.site, &self.workload).cmp(&(
+            self.priority,
+            &other.site,
+            &other.workload,
+        ))
+    }
+}
+
+impl<Name: Ord> PartialOrd for Rank<Name> {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+pub fn rank<Name>(priority: u32, site: Name, workload: Name) -> Rank<Name> {
+    Rank { priority, site, workload }
 }
 
 #[cfg(test)]

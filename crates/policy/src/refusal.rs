@@ -45,6 +45,10 @@ pub enum Refusal {
         "it has lent the site more node-hours than it has had back, by its max_imbalance of {most}"
     )]
     MaxImbalance { most: f64 },
+    #[error("it is not in borrow_from")]
+    BorrowFrom,
+    #[error("it only sells its nodes, and the market has sold the workload no more")]
+    Unsold,
 }
 
 impl Refusal {
@@ -59,6 +63,8 @@ impl Refusal {
             Self::BorrowIf => "borrow_if",
             Self::LendIf => "lend_if",
             Self::RenewIf => "renew_if",
+            Self::BorrowFrom => "borrow_from",
+            Self::Unsold => "reserve_price",
             Self::Keep => "keep",
             Self::MaxImbalance { .. } => "max_imbalance",
             Self::LendTo => "lend_to",

@@ -20,7 +20,7 @@ impl Seed {
 
     #[must_use]
     pub fn of(self, name: &str) -> Self {
-        name.bytes().fold(self.nth(name.len() as u64), |luck, byte| luck.nth(byte.into()))
+        name.bytes().fold(self.nth(name.len() as u64), |seed, byte| seed.nth(byte.into()))
     }
 
     /// A generator whose stream does not change between versions of its crate.
@@ -29,7 +29,7 @@ impl Seed {
         Xoshiro256PlusPlus::seed_from_u64(self.0)
     }
 
-    /// The luck of one workload's borrowing.
+    /// The seed of one workload's borrowing.
     #[must_use]
     pub fn borrowing(self, site: &str, workload: &str) -> Self {
         self.of("borrowing").of(site).of(workload)

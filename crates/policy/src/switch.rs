@@ -27,9 +27,12 @@ pub fn threshold(policy: &Policy, cycles: u32) -> u32 {
 
 /// The cycles after which further decay lets in none of these priorities.
 pub fn decay_steps(policy: &Policy, priorities: impl Iterator<Item = u32>) -> u32 {
-    let lowest = priorities.map(|it| it.max(1)).min().filter(|_| policy.threshold_decay < 1.0);
+    let lowest =
+        priorities.map(|priority| priority.max(1)).min().filter(|_| policy.threshold_decay < 1.0);
     let is_open = |cycles: &u32| {
-        policy.variants().all(|it| lowest.is_none_or(|lowest| threshold(it, *cycles) <= lowest))
+        policy
+            .variants()
+            .all(|variant| lowest.is_none_or(|lowest| threshold(variant, *cycles) <= lowest))
     };
     (0..limits::DECAY_STEPS).find(is_open).unwrap_or(limits::DECAY_STEPS)
 }
@@ -40,6 +43,6 @@ pub fn has_cycles(policy: &Policy, decay_steps: u32) -> bool {
 }
 
 /// Its terms are the lengths of a pool's cycles.
-pub fn cycle_seed(luck: Seed, site: &str, pool: &str) -> Seed {
-    luck.of("cycles").of(site).of(pool)
+pub fn cycle_seed(seed: Seed, site: &str, pool: &str) -> Seed {
+    seed.of("cycles").of(site).of(pool)
 }

@@ -1,5 +1,8 @@
 use sublet_scenario::{LenderChoice, Policy, Reclaim, Renew, Time};
 
+use crate::borrow::choose_by_idle;
+use crate::home::{source_when_away, source_when_short};
+use crate::lend::may_renew;
 use crate::*;
 
 fn policy(change: impl FnOnce(&mut Policy)) -> Policy {
@@ -30,12 +33,12 @@ fn only_a_strictly_lower_priority_loses_its_node() {
     let eager = policy(|p| (p.reclaim, p.break_cycles) = (Reclaim::Outranked, true));
     let full =
         |guest, local| Home { idle: 0, weakest_guest: Some(guest), weakest_local: Some(local) };
-    assert_eq!(serve_at_home(&eager, 2, full(1, 1)), Some(Source::WeakestGuest));
-    assert_eq!(serve_at_home(&eager, 2, full(2, 1)), Some(Source::WeakestLocal));
-    assert_eq!(serve_at_home(&eager, 2, full(2, 2)), None);
-    assert_eq!(come_home(&eager, 2, full(1, 1)), Some(Source::WeakestGuest));
-    assert_eq!(come_home(&eager, 2, Home { idle: 1, ..full(1, 1) }), Some(Source::Idle));
-    assert_eq!(come_home(&eager, 2, Home { idle: 1, ..full(2, 1) }), None);
+    assert_eq!(source_when_short(&eager, 2, full(1, 1)), Some(Source::WeakestGuest));
+    assert_eq!(source_when_short(&eager, 2, full(2, 1)), Some(Source::WeakestLocal));
+    assert_eq!(source_when_short(&eager, 2, full(2, 2)), None);
+    assert_eq!(source_when_away(&eager, 2, full(1, 1)), Some(Source::WeakestGuest));
+    assert_eq!(source_when_away(&eager, 2, Home { idle: 1, ..full(1, 1) }), Some(Source::Idle));
+    assert_eq!(source_when_away(&eager, 2, Home { idle: 1, ..full(2, 1) }), None);
     let reasons = why_not_at_home(&Policy::default(), 2, full(1, 2), 3);
     assert_eq!(
         reasons.iter().map(Refusal::rule).collect::<Vec<_>>(),
@@ -64,10 +67,10 @@ fn renewal_depends_on_who_is_short() {
 fn preference_counts_only_for_in_order() {
     let mut listed = policy(|p| p.borrow_from = Some(vec!["west".into(), "east".into()]));
     assert_eq!(lenders_in_order(&listed, ["north", "west", "east"]), ["east", "west"]);
-    assert_eq!(choose_lender(&listed, &[1, 3, 3]), Some(Choice::Lender(1)));
+    assert_eq!(choose_by_idle(&listed, &[1, 3, 3]), Some(Choice::Lender(1)));
     listed.lender = LenderChoice::InOrder;
     assert_eq!(lenders_in_order(&listed, ["north", "east", "west"]), ["west", "east"]);
-    assert_eq!([0.0, 0.24, 0.25, 0.99].map(|chance| draw_lot(&[1, 3], chance)), [0, 0, 1, 1]);
+    assert_eq!([0.0, 0.24, 0.25, 0.99].map(|chance| draw_weighted(&[1, 3], chance)), [0, 0, 1, 1]);
 }
 
 #[test]
@@ -78,8 +81,8 @@ fn every_distribution_has_its_stated_mean() {
         Time::Pareto { mean: 100.0, shape: 3.0 },
         Time::Weibull { mean: 100.0, shape: 0.7 },
     ] {
-        let (luck, sampler) = (Seed(1).borrowing("east", "shop"), time.into());
-        let mean = (0..100_000).map(|draw| luck.term(&sampler, draw, 0)).sum::<f64>() / 100_000.0;
+        let (seed, sampler) = (Seed(1).borrowing("east", "shop"), time.into());
+        let mean = (0..100_000).map(|draw| seed.term(&sampler, draw, 0)).sum::<f64>() / 100_000.0;
         assert!((mean - 100.0).abs() < 1.5, "{time:?}: {mean}");
     }
 }

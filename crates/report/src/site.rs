@@ -20,9 +20,18 @@ fn listing(table: Table, if_empty: &str) -> Report {
 }
 
 fn workloads<'a>(all: impl Iterator<Item = (&'a String, &'a v1::WorkloadStatus)>) -> Table {
-    let rows = all.map(|(name, it)| {
-        let demand = if it.reported { Cell::from(it.demand) } else { "unreported".into() };
-        row![name, &it.pool, it.priority, demand, it.local, it.borrowed, it.short]
+    let rows = all.map(|(name, workload)| {
+        let demand =
+            if workload.reported { Cell::from(workload.demand) } else { "unreported".into() };
+        row![
+            name,
+            &workload.pool,
+            workload.priority,
+            demand,
+            workload.local,
+            workload.borrowed,
+            workload.short
+        ]
     });
     let header = ["workload", "pool", "priority", "demand", "local", "borrowed", "short"];
     Table::new("workloads", "Workloads", &header, rows)
@@ -30,31 +39,62 @@ fn workloads<'a>(all: impl Iterator<Item = (&'a String, &'a v1::WorkloadStatus)>
 
 fn modes(status: &v1::GetStatusResponse) -> Vec<String> {
     let testbed = format!("a testbed at a speed-up of {}", status.speedup);
+    let drained =
+        status.drain_reason.as_ref().map_or("drained".into(), |why| format!("drained ({why})"));
     let modes = [
-        (status.drained, "drained".into()),
+        (status.drained, drained),
         (status.observe_only, "only observing".into()),
         (status.testbed, testbed),
+        (!status.outages.is_empty(), "a hook is failing".into()),
+        (!status.awaited_peers.is_empty(), "waiting for peers".into()),
     ];
     modes.into_iter().filter(|(on, _)| *on).map(|(_, mode)| mode).collect()
 }
 
+/// What is wrong at the site, and what to do about it.
+fn alerts(status: &v1::GetStatusResponse) -> Vec<String> {
+    let outages = status.outages.iter().map(|outage| {
+        let whom = outage.workload.as_ref().map(|name| format!(" for {name}")).unwrap_or_default();
+        format!(
+            "OUTAGE in the pool {}: on node after node{whom}, {}. No more nodes are quarantined for it.",
+            outage.pool, outage.fault
+        )
+    });
+    let awaited = (!status.awaited_peers.is_empty()).then(|| {
+        format!(
+            "The data folder is new or restored, and these peers have yet to say which nodes they hold: {}. \
+             If one is gone for good, use `sublet forget`.",
+            status.awaited_peers.join(", ")
+        )
+    });
+    outages.chain(awaited).collect()
+}
+
 pub fn status(status: &v1::GetStatusResponse) -> Report {
     let brief = status.nodes.len() > MOST_NODES;
-    let listed = status
-        .nodes
-        .iter()
-        .filter(|it| !brief || !["idle", "held", "absent"].contains(&&*it.state));
-    let nodes = listed.map(|it| {
-        let ready = it.holder.is_some().then(|| yes_or_no(it.ready));
-        row![&it.name, &it.pool, &it.state, it.holder.as_ref(), ready, it.token, it.fault.as_ref()]
+    let listed = status.nodes.iter().filter(|node| {
+        !brief || !["idle", "held", "absent"].contains(&&*node.state) || node.fault.is_some()
+    });
+    let nodes = listed.map(|node| {
+        let ready = node.holder.is_some().then(|| yes_or_no(node.ready));
+        row![
+            &node.name,
+            &node.pool,
+            &node.state,
+            node.holder.as_ref(),
+            ready,
+            node.token,
+            node.fault.as_ref(),
+            node.drain_reason.as_ref()
+        ]
     });
     let pools = status.pools.iter().map(|(name, pool)| {
         let count = |chosen: &dyn Fn(&v1::NodeStatus) -> bool| {
             status.nodes.iter().filter(|node| node.pool == *name && chosen(node)).count() as u64
         };
         let (idle, lent) = (
-            count(&|it| ["idle", "absent"].contains(&&*it.state)),
-            count(&|it| is_lent(status, it)),
+            count(&|node| ["idle", "absent"].contains(&&*node.state)),
+            count(&|node| is_lent(status, node)),
         );
         row![
             name,
@@ -62,30 +102,30 @@ pub fn status(status: &v1::GetStatusResponse) -> Report {
             idle,
             lent,
             pool.lendable,
-            pool.refusal.as_ref().map(|it| &it.detail)
+            pool.refusal.as_ref().map(|refusal| &refusal.detail)
         ]
     });
     let peers = status
         .peers
         .iter()
-        .map(|(name, it)| row![name, &it.address, yes_or_no(it.connected), it.lendable]);
+        .map(|(name, peer)| row![name, &peer.address, yes_or_no(peer.connected), peer.lendable]);
     let version = format!("scenario version {}", status.config_version);
-    let caption =
-        if brief { "Nodes that are neither idle nor held (--json lists all)" } else { "Nodes" };
+    let caption = if brief { "Nodes that need attention (--json lists all)" } else { "Nodes" };
     Report {
         title: format!(
             "Site {}: {}",
             status.site,
             [vec![version], modes(status)].concat().join(", ")
         ),
+        about: alerts(status),
         tables: vec![
             workloads(status.workloads.iter()),
             Table::new(
                 "tasks",
                 "Tasks",
                 &["workload", "task", "node"],
-                status.workloads.iter().flat_map(|(name, it)| {
-                    it.tasks.iter().map(move |(task, node)| row![name, task, node])
+                status.workloads.iter().flat_map(|(name, workload)| {
+                    workload.tasks.iter().map(move |(task, node)| row![name, task, node])
                 }),
             ),
             Table::new(
@@ -98,7 +138,7 @@ pub fn status(status: &v1::GetStatusResponse) -> Report {
             Table::new(
                 "nodes",
                 caption,
-                &["node", "pool", "state", "holder", "ready", "token", "fault"],
+                &["node", "pool", "state", "holder", "ready", "token", "fault", "drained for"],
                 nodes,
             )
             .tidy(),
@@ -125,8 +165,9 @@ pub fn federation(
                 status.nodes.iter().filter(|node| chosen(status, node)).count() as u64
             })
         };
-        let sum = |of: fn(&v1::WorkloadStatus) -> u32| {
-            status.map(|it| it.workloads.values().map(|w| u64::from(of(w))).sum::<u64>())
+        let sum = |figure: fn(&v1::WorkloadStatus) -> u32| {
+            status
+                .map(|status| status.workloads.values().map(|w| u64::from(figure(w))).sum::<u64>())
         };
         let (all, idle) = (nodes(|_, _| true), nodes(|_, node| node.state == "idle"));
         let note = (!note.is_empty()).then_some(note);
@@ -136,8 +177,8 @@ pub fn federation(
             all,
             idle,
             nodes(is_lent),
-            sum(|it| it.borrowed),
-            sum(|it| it.short),
+            sum(|workload| workload.borrowed),
+            sum(|workload| workload.short),
             note
         ]
     });
@@ -147,7 +188,7 @@ pub fn federation(
         title: format!("The registry has {}.", counted(members.len(), "site")),
         tables: vec![
             Table::new("sites", "Sites", &header, sites).tidy(),
-            workloads(statuses.flat_map(|it| &it.workloads)),
+            workloads(statuses.flat_map(|status| &status.workloads)),
             crate::jobs::brokers(brokers),
         ],
         ..Report::default()
@@ -168,7 +209,7 @@ fn standing(name: &str, status: Option<&v1::WorkloadStatus>) -> String {
 
 /// The answer to a report of a queue or a step.
 pub fn sized(name: &str, status: Option<&v1::WorkloadStatus>) -> Report {
-    let tasks = status.iter().flat_map(|it| &it.tasks).map(|(task, node)| row![task, node]);
+    let tasks = status.iter().flat_map(|status| &status.tasks).map(|(task, node)| row![task, node]);
     Report {
         title: standing(name, status),
         tables: vec![Table::new("tasks", "Tasks", &["task", "node"], tasks)],
@@ -192,9 +233,9 @@ pub fn demand(reply: &v1::SetDemandResponse, dry_run: bool) -> Report {
 }
 
 pub fn shortage(reply: &v1::ExplainShortageResponse) -> Report {
-    let rows = reply.reasons.iter().map(|it| row![&it.site, &it.rule, &it.detail]);
+    let rows = reply.reasons.iter().map(|reason| row![&reason.site, &reason.rule, &reason.detail]);
     Report {
-        about: reply.notes.iter().map(|it| format!("- {it}")).collect(),
+        about: reply.notes.iter().map(|note| format!("- {note}")).collect(),
         title: standing(&reply.workload, reply.status.as_ref()),
         tables: vec![Table::new(
             "reasons",
@@ -207,35 +248,48 @@ pub fn shortage(reply: &v1::ExplainShortageResponse) -> Report {
 }
 
 pub fn assignments(assignments: &[v1::Assignment]) -> Report {
-    let rows = assignments.iter().map(|it| {
-        row![&it.workload, &it.owner, &it.node, &it.address, yes_or_no(it.ready), it.token]
+    let rows = assignments.iter().map(|held| {
+        row![
+            &held.workload,
+            &held.owner,
+            &held.node,
+            &held.address,
+            yes_or_no(held.ready),
+            held.token
+        ]
     });
     let header = ["workload", "owner", "node", "address", "ready", "token"];
     listing(Table::new("assignments", "Assignments", &header, rows), "No node is held.")
 }
 
 pub fn leases(leases: &[v1::Lease]) -> Report {
-    let rows = leases.iter().map(|it| {
+    let rows = leases.iter().map(|lease| {
         row![
-            &it.owner,
-            &it.node,
-            &it.pool,
-            &it.holder,
-            &it.state,
-            it.token,
-            format_seconds(it.seconds_left.round())
+            &lease.owner,
+            &lease.node,
+            &lease.pool,
+            &lease.holder,
+            &lease.state,
+            lease.token,
+            format_seconds(lease.seconds_left.round()),
+            format_seconds(lease.notice_seconds.round()),
+            format_seconds(lease.seconds_until_gone.round())
         ]
     });
-    let header = ["owner", "node", "pool", "holder", "state", "token", "term ends in"];
+    let header =
+        ["owner", "node", "pool", "holder", "state", "token", "term ends in", "notice", "gone in"];
     listing(Table::new("leases", "Leases", &header, rows), "There are no leases.")
 }
 
 pub fn node_hours(accounts: &v1::GetAccountsResponse) -> Table {
-    let rows = accounts.peers.iter().map(|it| {
-        let [lent, borrowed, counted] =
-            [it.lent_node_seconds, it.borrowed_node_seconds, it.counted_node_seconds]
-                .map(|it| it / 3600.0);
-        row![&accounts.site, &it.peer, &it.pool, lent, borrowed, counted]
+    let rows = accounts.peers.iter().map(|account| {
+        let [lent, borrowed, counted] = [
+            account.lent_node_seconds,
+            account.borrowed_node_seconds,
+            account.counted_node_seconds,
+        ]
+        .map(|seconds| seconds / 3600.0);
+        row![&accounts.site, &account.peer, &account.pool, lent, borrowed, counted]
     });
     let header =
         ["site", "peer", "pool", "lent node-hours", "borrowed node-hours", "counted node-hours"];
@@ -252,19 +306,21 @@ pub fn accounts(accounts: &v1::GetAccountsResponse) -> Report {
 }
 
 fn decision_table(caption: &str, decisions: &[v1::Decision]) -> Table {
-    let rows = decisions.iter().map(|it| {
-        let (sequence, time) = (it.sequence > 0).then_some((it.sequence, &it.time)).unzip();
-        let (node, workload, peer) = (it.node.as_ref(), it.workload.as_ref(), it.peer.as_ref());
+    let rows = decisions.iter().map(|decision| {
+        let (sequence, time) =
+            (decision.sequence > 0).then_some((decision.sequence, &decision.time)).unzip();
+        let (node, workload, peer) =
+            (decision.node.as_ref(), decision.workload.as_ref(), decision.peer.as_ref());
         row![
             sequence,
             time,
-            &it.action,
+            &decision.action,
             node,
             workload,
             peer,
-            it.token,
-            it.caller.as_ref(),
-            &it.reason
+            decision.token,
+            decision.caller.as_ref(),
+            &decision.reason
         ]
     });
     let header =

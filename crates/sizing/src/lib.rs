@@ -8,13 +8,15 @@ mod controller;
 mod job;
 mod mapping;
 mod plan;
+mod reports;
 mod yardsticks;
 
 pub use backlog::{Backlog, Period};
 pub use controller::Controller;
 pub use job::{Job, Step};
-pub use mapping::{Held, Mapping, Times};
+pub use mapping::{Held, Mapping, Memory, Times};
 pub use plan::{TooLarge, best_plan};
+pub use reports::{BadReport, QueueReport, StepReport};
 pub use yardsticks::{Outcome, Yardsticks, controlled, outcome};
 
 #[cfg(test)]

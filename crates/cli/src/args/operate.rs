@@ -19,8 +19,8 @@ pub struct SiteAddress {
 #[derive(Debug, Args)]
 pub struct Target {
     #[command(flatten)]
-    pub at: SiteAddress,
-    /// The nodes
+    pub address: SiteAddress,
+    /// Nodes or host lists, as in n[01-04]; if one is unknown, none is changed
     #[arg(value_name = "NODE", required_unless_present = "whole_site")]
     pub nodes: Vec<String>,
     /// The site's part in the federation: all that it lends and borrows
@@ -34,7 +34,7 @@ pub enum Operate {
     #[command(allow_negative_numbers = true)]
     Demand {
         #[command(flatten)]
-        at: SiteAddress,
+        address: SiteAddress,
         /// Its name at the site
         workload: String,
         /// All the nodes that it needs, with those that it holds
@@ -51,7 +51,7 @@ pub enum Operate {
     #[command(allow_negative_numbers = true)]
     Queue {
         #[command(flatten)]
-        at: SiteAddress,
+        address: SiteAddress,
         /// Its name at the site
         workload: String,
         /// The jobs that have come since the last report
@@ -67,7 +67,7 @@ pub enum Operate {
     /// Report how long a step of a quorum's job took, and learn where its tasks belong
     Step {
         #[command(flatten)]
-        at: SiteAddress,
+        address: SiteAddress,
         /// Its name at the site
         workload: String,
         /// Rises with each step
@@ -79,7 +79,7 @@ pub enum Operate {
     /// Tell a site that a node has failed, or is back
     Node {
         #[command(flatten)]
-        at: SiteAddress,
+        address: SiteAddress,
         /// One of the site's own
         node: String,
         /// What it now is
@@ -101,14 +101,14 @@ pub enum Operate {
     /// Say why a workload is short: each rule that refused, with its numbers
     Why {
         #[command(flatten)]
-        at: SiteAddress,
+        address: SiteAddress,
         /// Its name at the site
         workload: String,
     },
     /// List the nodes that a site's workloads hold, and where to reach them
     Assignments {
         #[command(flatten)]
-        at: SiteAddress,
+        address: SiteAddress,
         /// Only this one's
         workload: Option<String>,
         /// List them again after each change
@@ -118,7 +118,7 @@ pub enum Operate {
     /// List the leases that a site has granted or holds
     Leases {
         #[command(flatten)]
-        at: SiteAddress,
+        address: SiteAddress,
         /// List them again after each change
         #[arg(long)]
         watch: bool,
@@ -126,7 +126,7 @@ pub enum Operate {
     /// Show the node-hours lent to and borrowed from each peer
     Accounts {
         #[command(flatten)]
-        at: SiteAddress,
+        address: SiteAddress,
         /// Give the result as CSV
         #[arg(long, conflicts_with = "json")]
         csv: bool,
@@ -134,7 +134,7 @@ pub enum Operate {
     /// Show what a site decided, and why
     Audit {
         #[command(flatten)]
-        at: SiteAddress,
+        address: SiteAddress,
         /// Only lines about this node, workload or peer
         about: Option<String>,
         /// The most lines, from the newest back
@@ -145,13 +145,19 @@ pub enum Operate {
         before: Option<u64>,
     },
     /// Take nodes out of service, or a site out of the federation
-    Drain(Target),
+    Drain {
+        #[command(flatten)]
+        target: Target,
+        /// Why; `status` shows it until `resume`
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
     /// Undo `drain`, or lift a node's quarantine
     Resume(Target),
     /// Drop a dead peer; its leases still run out first
     Forget {
         #[command(flatten)]
-        at: SiteAddress,
+        address: SiteAddress,
         /// The other site
         peer: String,
     },

@@ -91,6 +91,9 @@ pub struct ServeSite {
     /// Decide and log, but run no hook, and trade only with sites that do the same
     #[arg(long)]
     pub observe_only: bool,
+    /// The data folder replaces one that was lost: learn from every peer what it holds, or shut it out
+    #[arg(long, conflicts_with = "observe_only")]
+    pub recover: bool,
     /// Let `sublet validate` drive it
     #[arg(long)]
     pub testbed: bool,

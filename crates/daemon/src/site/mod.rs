@@ -55,6 +55,8 @@ pub struct SiteOptions {
     /// Whether the market bids for its short workloads.
     pub bids: bool,
     pub observe_only: bool,
+    /// The data folder replaces one that was lost.
+    pub recover: bool,
     pub testbed: bool,
     pub speedup: Option<f64>,
 }
@@ -129,7 +131,8 @@ pub struct SiteDaemon {
 
 impl SiteDaemon {
     pub async fn start(options: SiteOptions, stop: CancellationToken) -> Result<Self, Error> {
-        let hangups = signal(SignalKind::hangup()).map_err(|it| Error::Halted(it.to_string()))?;
+        let hangups =
+            signal(SignalKind::hangup()).map_err(|error| Error::Halted(error.to_string()))?;
         let config = options.read_config()?;
         let listener = options.network.clone().bind(&Identity::Site(options.name.clone())).await?;
         let address = listener.advertised(options.advertise.as_ref())?;
@@ -142,6 +145,8 @@ impl SiteDaemon {
             observe_only: options.observe_only,
             testbed: options.testbed,
             speedup: options.speedup,
+            is_findable: !options.registries.is_empty(),
+            recover: options.recover,
         };
         let (ledger, first) = Ledger::open(config, records, start)
             .map_err(|error| Error::at(&options.data, error))?;

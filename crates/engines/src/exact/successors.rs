@@ -7,6 +7,7 @@ use super::rates::Rates;
 use crate::counts::{Change, Counts};
 use crate::federation::Pool;
 use crate::settle::Observer;
+use crate::view::Avoidance;
 
 /// The most partial outcomes followed for one event, where lenders are drawn by lot.
 const MOST_DRAWS: usize = 100_000;
@@ -29,6 +30,8 @@ struct Fork {
     /// The workloads that took a node from another, if that costs them more.
     takers: Option<Vec<usize>>,
 }
+
+impl Avoidance for Fork {}
 
 impl Observer for Fork {
     fn gained(&mut self, workload: usize, _site: usize, busy: bool) {

@@ -7,12 +7,13 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use fixedbitset::FixedBitSet;
-use sublet_policy::{Draws, Sampler, Seed, cycle_seed, draw_lot, has_cycles};
+use sublet_policy::{Draws, Sampler, Seed, cycle_seed, draw_weighted, has_cycles};
 
 use super::meter::Meter;
 use super::{Micros, span};
 use crate::federation::Pool;
 use crate::settle::Observer;
+use crate::view::Avoidance;
 
 /// What can come to its end, in the order in which they do at one instant.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -245,7 +246,7 @@ pub(super) struct Follower<'a, 'b> {
     pub meter: &'b mut Meter,
 }
 
-impl Observer for Follower<'_, '_> {
+impl Avoidance for Follower<'_, '_> {
     #[inline]
     fn accepts(&self, workload: usize, site: usize) -> bool {
         self.nodes.holders[workload].avoided.is_empty()
@@ -257,7 +258,9 @@ impl Observer for Follower<'_, '_> {
         self.nodes.holders[workload].avoided.is_empty()
             || self.nodes.to_give_up(victim, site, Some(workload)).is_some()
     }
+}
 
+impl Observer for Follower<'_, '_> {
     fn gained(&mut self, workload: usize, site: usize, busy: bool) {
         let (nodes, now) = (&mut *self.nodes, self.meter.now);
         let node = nodes
@@ -295,6 +298,6 @@ impl Observer for Follower<'_, '_> {
 
     fn draw_lot(&mut self, workload: usize, idle: &[u32]) -> Option<usize> {
         let holder = &self.nodes.holders[workload];
-        Some(draw_lot(idle, holder.seed.lot(holder.draws.upcoming())))
+        Some(draw_weighted(idle, holder.seed.lot(holder.draws.upcoming())))
     }
 }

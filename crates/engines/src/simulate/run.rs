@@ -172,6 +172,7 @@ impl<'a> Run<'a> {
     fn trade(&mut self, clears: bool) {
         let Some(mut trading) = self.trading.take() else { return };
         self.events += super::pace::CLEARING_EVENTS as u64;
+        trading.report_late_arrivals(&self.counts, self.meter.now);
         trading.report(&self.counts, self.meter.now);
         if clears {
             trading.clear();

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use sublet_market::{Exchange, Holding, Limit, Offer, Position, Shortage};
-use sublet_policy::{lendable, rules_limit_buyer, rules_limit_offer};
+use sublet_market::{Exchange, Holding, Offer, Position};
+use sublet_policy::{self as policy, lendable};
 
 use super::{Micros, micros};
 use crate::counts::Counts;
-use crate::federation::{Federation, Workload};
+use crate::federation::Federation;
 
 /// In place of a time limit, which would make a run depend on the machine.
 const MOST_SEARCH_STEPS: u32 = 100_000;
@@ -22,25 +22,9 @@ pub(super) struct Trading {
 }
 
 fn offer(counts: &Counts<'_>, seller: usize) -> Option<Offer> {
-    let (pool, policy) = (counts.pool.sites[seller].pool, counts.policy(seller));
-    let (reserve_price, spare) =
-        (pool.policy.reserve_price?, lendable(policy, counts.supply[seller]));
-    let buyers = || counts.pool.workloads.iter().enumerate().filter(|(_, it)| it.home != seller);
-    let facts = |(at, buyer): (usize, &Workload<'_>)| counts.facts(seller, at, buyer.home);
-    let limit = |it @ (_, buyer): (usize, &Workload<'_>)| {
-        Some(Limit {
-            nodes: rules_limit_buyer(policy, spare, || facts(it))?,
-            buyer: counts.pool.sites[buyer.home].name.into(),
-            workload: Some(buyer.name.into()),
-        })
-    };
-    Some(Offer {
-        pool: pool.name.clone(),
-        nodes: rules_limit_offer(policy, spare, buyers().map(facts)),
-        limits: buyers().filter_map(limit).collect(),
-        reserve_price,
-        resells: !counts.short.ones().any(|it| counts.pool.workloads[it].home == seller),
-    })
+    let (pool, spare) = (counts.pool, lendable(counts.policy(seller), counts.supply[seller]));
+    let buyers = (0..pool.workloads.len()).filter(|buyer| pool.workloads[*buyer].home != seller);
+    policy::offer(&counts.view(seller, &()), &pool.sites[seller].pool.name, spare, buyers)
 }
 
 impl Trading {
@@ -56,10 +40,24 @@ impl Trading {
 
     /// Whether a node has become ready, or one that was bought has come or gone, since the last report.
     pub fn has_news(&self, pools: &[Counts<'_>], now: Micros) -> bool {
-        self.next_arrival.is_some_and(|it| it < now)
-            || self.arrivals.iter().any(|(&[pool, buyer, seller], nodes)| {
-                pools[pool].holding(buyer, seller) as usize != nodes.len()
-            })
+        self.next_arrival.is_some_and(|arrival| arrival < now) || self.has_moved(pools)
+    }
+
+    fn has_moved(&self, pools: &[Counts<'_>]) -> bool {
+        self.arrivals.iter().any(|(&[pool, buyer, seller], nodes)| {
+            pools[pool].holding(buyer, seller) as usize != nodes.len()
+        })
+    }
+
+    /// A daemon tells of a node when it arrives. Here that is put off until the next event, so it
+    /// must be made up for before a bid that was delivered in time is refunded.
+    pub fn report_late_arrivals(&mut self, pools: &[Counts<'_>], now: Micros) {
+        while let Some(arrival) = self.next_arrival.filter(|arrival| *arrival < now)
+            && !self.has_moved(pools)
+            && self.exchange.tickets().iter().any(|ticket| ticket.until <= now)
+        {
+            self.report(pools, arrival + 1);
+        }
     }
 
     pub fn report(&mut self, pools: &[Counts<'_>], now: Micros) {
@@ -67,41 +65,15 @@ impl Trading {
         let mut earlier = std::mem::take(&mut self.arrivals);
         for (place, counts) in pools.iter().enumerate() {
             let (sites, pool) = (&counts.pool.sites, || counts.pool.sites[0].pool.name.clone());
-            for (at, site) in sites.iter().enumerate() {
-                positions.entry(site.name).or_default().offers.extend(offer(counts, at));
+            for (index, site) in sites.iter().enumerate() {
+                positions.entry(site.name).or_default().offers.extend(offer(counts, index));
             }
-            for (at, workload) in counts.pool.workloads.iter().enumerate() {
-                let (home, nodes) =
-                    (&sites[workload.home], counts.demand[at].saturating_sub(counts.held[at]));
-                let nodes = if counts.has_room(at) { nodes } else { 0 };
-                let idle_at_home = if workload.fits(workload.home) {
-                    counts.supply[workload.home].idle
-                } else {
-                    0
-                };
-                if nodes > 0 || counts.borrowed[at] > 0 {
-                    let takes = |it: &&usize| {
-                        workload.fits(**it)
-                            && counts.policy(**it).donate_threshold <= workload.priority
-                    };
-                    let sellers = home
-                        .lenders
-                        .iter()
-                        .filter(takes)
-                        .map(|it| sites[*it].name.to_owned())
-                        .collect();
-                    positions.entry(home.name).or_default().shortages.push(Shortage {
-                        workload: workload.name.into(),
-                        pool: pool(),
-                        nodes,
-                        surplus: counts.held[at].saturating_sub(counts.demand[at]),
-                        idle_at_home,
-                        penalty: workload.penalty,
-                        sellers,
-                    });
-                }
+            for (index, workload) in counts.pool.workloads.iter().enumerate() {
+                let (home, view) = (&sites[workload.home], counts.view(workload.home, &()));
+                let shortage = policy::shortage(&view, index, &home.pool.name, workload.penalty);
+                positions.entry(home.name).or_default().shortages.extend(shortage);
                 for (site, seller) in
-                    sites.iter().enumerate().filter(|(site, _)| counts.bought(at, *site) > 0)
+                    sites.iter().enumerate().filter(|(site, _)| counts.bought(index, *site) > 0)
                 {
                     let holding = Holding {
                         buyer: home.name.into(),
@@ -109,15 +81,16 @@ impl Trading {
                         seller: seller.name.into(),
                         pool: pool(),
                     };
-                    let mut nodes = earlier.remove(&[place, at, site]).unwrap_or_default();
+                    let mut nodes = earlier.remove(&[place, index, site]).unwrap_or_default();
                     let moving = micros(workload.spec.costs.move_time(true, false));
-                    nodes.resize(counts.holding(at, site) as usize, now.saturating_add(moving));
-                    let ready = nodes.iter().filter(|it| **it < now).count() as u32;
+                    nodes.resize(counts.holding(index, site) as usize, now.saturating_add(moving));
+                    let ready = nodes.iter().filter(|ready| **ready < now).count() as u32;
                     let offers = &mut positions.entry(seller.name).or_default().offers;
-                    if let Some(offer) = offers.iter_mut().find(|it| it.pool == holding.pool) {
+                    if let Some(offer) = offers.iter_mut().find(|offer| offer.pool == holding.pool)
+                    {
                         offer.nodes += nodes.len() as u32 - ready;
                     }
-                    self.arrivals.insert([place, at, site], nodes);
+                    self.arrivals.insert([place, index, site], nodes);
                     [home.name, seller.name].into_iter().for_each(|name| {
                         _ = positions
                             .entry(name)
@@ -128,7 +101,8 @@ impl Trading {
                 }
             }
         }
-        self.next_arrival = self.arrivals.values().flatten().copied().filter(|it| *it >= now).min();
+        self.next_arrival =
+            self.arrivals.values().flatten().copied().filter(|ready| *ready >= now).min();
         self.exchange.advance(now);
         positions.into_iter().for_each(|(site, position)| self.exchange.report(site, position));
     }
@@ -143,15 +117,18 @@ impl Trading {
     pub fn issue(&self, counts: &mut Counts<'_>) {
         let pool = counts.pool;
         counts.tickets.fill(0);
-        for ticket in
-            self.exchange.tickets().iter().filter(|it| it.holding.pool == pool.sites[0].pool.name)
+        for ticket in self
+            .exchange
+            .tickets()
+            .iter()
+            .filter(|ticket| ticket.holding.pool == pool.sites[0].pool.name)
         {
-            let buyer = pool.workloads.iter().position(|it| {
-                it.name == ticket.holding.workload
-                    && pool.sites[it.home].name == ticket.holding.buyer
+            let buyer = pool.workloads.iter().position(|workload| {
+                workload.name == ticket.holding.workload
+                    && pool.sites[workload.home].name == ticket.holding.buyer
             });
             if let Some((buyer, seller)) =
-                buyer.zip(pool.sites.iter().position(|it| it.name == ticket.holding.seller))
+                buyer.zip(pool.sites.iter().position(|site| site.name == ticket.holding.seller))
             {
                 let cell = counts.cell(buyer, seller);
                 counts.tickets[cell] += ticket.nodes;

@@ -1,6 +1,6 @@
 //! Ways in which lease brokers are known to go wrong, one by one.
 
-use sublet_ledger::{Answer, Call, Event, micros};
+use sublet_ledger::{Answer, Borrowed, BorrowedLease, Call, Event, micros};
 
 use crate::world::World;
 use crate::{federation, three_sites};
@@ -85,14 +85,14 @@ fn the_owner_waits_out_the_whole_grace_and_the_borrower_half() {
 fn a_clock_step_of_an_hour_changes_no_lease() {
     for step in [-3_600_000_000, 3_600_000_000] {
         let mut world = east_borrows(1, "");
-        let before = world.node("west", "west-1").clone();
+        let before = world.lent("west");
         for site in ["east", "west"] {
             world.step_wall_clock(site, step);
             world.kill(site);
             world.start(site);
         }
         world.run(50.0);
-        assert_eq!((world.node("west", "west-1"), world.usable("east").len()), (&before, 1));
+        assert_eq!((world.lent("west"), world.usable("east").len()), (before, 1));
         // Requests are numbered from the wall clock, and must still count as new.
         world.demand(&[("east/w", 0), ("east/w", 1)]);
         assert_eq!(world.holding("east/w"), (0, 1));
@@ -110,7 +110,7 @@ fn a_grant_that_arrives_after_its_term_is_not_used() {
     world.run(1.6);
     let lease = world.ledger("east").borrowed().next().unwrap();
     assert!(lease.suspended);
-    assert!(!sublet_ledger::Borrowed { ready: true, ..lease.clone() }.is_valid(world.now));
+    assert!(!BorrowedLease { state: Borrowed::Ready, ..lease.clone() }.is_valid(world.now));
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn a_grant_that_arrives_after_its_own_recall_is_not_used() {
     assert_eq!((world.count("lend"), world.count("close")), (1, 1));
     world.run(20.0);
     assert_eq!((world.count("borrow"), world.holding("east/w")), (0, (0, 0)));
-    assert!(world.node("west", "west-1").ready);
+    assert!(world.node("west", "west-1").is_usable());
 }
 
 #[test]
@@ -180,12 +180,13 @@ fn a_restarted_lender_leaves_no_workload_short() {
 
 #[test]
 fn a_late_joiner_leaves_no_workload_short() {
-    let mut world = World::stopped(&three_sites([0, 0, 1], PLAIN), 1);
+    let mut world = World::stopped(&three_sites([0, 0, 1], PLAIN));
     world.start("east");
     world.demand(&[("east/w", 1)]);
     world.run(500.0);
     world.start("west");
     world.introduce("west");
+    world.start("north");
     world.run(1.0);
     assert_eq!(world.why("east/w"), ["east: idle", "west: unreported"]);
     world.demand(&[("west/w", 0)]);
@@ -204,10 +205,12 @@ fn a_late_renewal_of_a_reassigned_node_is_refused_and_other_leases_stand() {
         _ => Some(0),
     }));
     world.run(67.0);
-    let reassigned = world.node("west", "west-1").guest().unwrap().clone();
-    assert_eq!(&*reassigned.site, "north");
+    let reassigned = world.lent("west").into_iter().find(|lease| &*lease.node == "west-1").unwrap();
+    assert_eq!(&*reassigned.guest.site, "north");
     world.run(20.0);
-    assert_eq!(world.node("west", "west-1").guest(), Some(&reassigned));
+    assert!(
+        world.lent("west").iter().any(|lease| lease.token == reassigned.token && lease.is_held())
+    );
     assert_eq!((world.usable("east"), world.count("renew")), (vec!["west-2".to_owned()], 0));
 }
 
@@ -292,7 +295,10 @@ fn an_owner_plans_at_once_but_moves_in_only_when_its_guest_has_stopped() {
     world.cut("east", "west");
     world.demand(&[("west/w", 2)]);
     world.run(100.0);
-    assert_eq!((world.holding("west/w"), world.node("west", "west-1").ready), ((1, 1), false));
+    assert_eq!(
+        (world.holding("west/w"), world.node("west", "west-1").is_usable()),
+        ((1, 1), false)
+    );
     world.run(20.0);
-    assert!(world.node("west", "west-1").ready);
+    assert!(world.node("west", "west-1").is_usable());
 }

@@ -1,14 +1,30 @@
 //! Real ledgers in a simulated world of clocks, disks, networks and machines.
 
-mod checker;
+mod blame;
 mod faults;
 mod hooks;
 mod leases;
 mod market;
+mod notice;
 mod operation;
-mod random;
+mod recovery;
 mod settling;
+mod stuck;
 mod world;
+
+use std::ops::Range;
+
+/// As in the daemon. A long simulation spends much of its time allocating.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// `SUBLET_SEED` replays one seed, and `SUBLET_SEEDS` says how many to run, from `SUBLET_FIRST_SEED`.
+fn seeds(usual: u64) -> Range<u64> {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    let first = number("SUBLET_FIRST_SEED").unwrap_or(0);
+    let many = first..first + number("SUBLET_SEEDS").unwrap_or(usual);
+    number("SUBLET_SEED").map_or(many, |seed| seed..seed + 1)
+}
 
 /// East, north and west, each with one workload `w`. Terms last 100 s, and the grace 16 s.
 /// `more` holds each site's other keys.

@@ -6,16 +6,24 @@ use sublet_market::{Holding, Ticket};
 use crate::federation;
 use crate::world::World;
 
+fn with_tickets_by_hand(keys: [&str; 3]) -> World {
+    let mut world = federation([0, 0, 3], keys);
+    world.kill_market();
+    world
+}
+
 fn seller(keys: &str) -> World {
     let west = format!("policy.reserve_price = 1\n{keys}\n[market]");
-    federation([0, 0, 3], ["", "", &west])
+    with_tickets_by_hand(["", "", &west])
 }
 
 fn sell_to_east(world: &mut World, nodes: u32) {
     let [buyer, workload, seller, pool] = ["east", "w", "west", "default"].map(String::from);
     let holding = Holding { buyer, workload, seller, pool };
     let tickets = vec![Ticket { holding, nodes, until: 1_000_000_000 }];
-    ["west", "east"].iter().for_each(|it| world.command(it, Command::SetTickets(tickets.clone())));
+    ["west", "east"]
+        .iter()
+        .for_each(|site| world.command(site, Command::SetTickets(tickets.clone())));
     world.run(0.0);
 }
 
@@ -30,8 +38,10 @@ fn an_offer_says_whom_the_policy_would_give_fewer_nodes() {
         let mut world = seller(keys);
         world.demand(&[("east/w", 3)]);
         let offers = world.ledger("west").position().offers;
-        let limits =
-            offers[0].limits.iter().map(|it| (&*it.buyer, it.workload.as_deref(), it.nodes));
+        let limits = offers[0]
+            .limits
+            .iter()
+            .map(|limit| (&*limit.buyer, limit.workload.as_deref(), limit.nodes));
         assert_eq!(limits.collect::<Vec<_>>(), expected, "{keys}");
     }
 }
@@ -69,7 +79,42 @@ fn a_rule_on_the_owners_totals_limits_the_offer_and_lets_a_rival_outbid_the_hold
         world.demand(&[("north/w", 3)]);
         world.run(30.0);
         let offer = world.ledger("west").position().offers.remove(0);
-        let rival = offer.limits.iter().find(|it| it.buyer == "north").map(|it| it.nodes);
+        let rival =
+            offer.limits.iter().find(|limit| limit.buyer == "north").map(|limit| limit.nodes);
         assert_eq!((offer.nodes, rival), (0, Some(2)), "{keys}");
     }
+}
+
+#[test]
+fn a_buyer_neither_bids_for_nor_collects_more_than_its_policy_lets_it_borrow() {
+    for (key, bids_for, sellers) in [
+        ("max_borrow = 2", 2, vec!["north", "west"]),
+        ("borrow_if = 'peer.name != \"west\"'", 3, vec!["north"]),
+    ] {
+        let mut world = with_tickets_by_hand([
+            &format!("policy.{key}"),
+            "",
+            "policy.reserve_price = 1\n[market]",
+        ]);
+        world.demand(&[("east/w", 3)]);
+        let shortage = world.ledger("east").position().shortages.remove(0);
+        assert_eq!(
+            (shortage.nodes, shortage.sellers.iter().map(String::as_str).collect()),
+            (bids_for, sellers.clone())
+        );
+        sell_to_east(&mut world, 3);
+        world.run(20.0);
+        assert_eq!(world.count("lend"), if sellers.contains(&"west") { 2 } else { 0 }, "{key}");
+    }
+}
+
+#[test]
+fn a_buyer_that_reboots_does_not_tell_the_market_that_its_nodes_are_gone() {
+    let mut world = seller("");
+    sell_to_east(&mut world, 2);
+    world.run(20.0);
+    world.cut("east", "west");
+    world.crash("east", 0, true);
+    world.start("east");
+    assert_eq!(world.ledger("east").position().holdings.into_values().collect::<Vec<_>>(), [2]);
 }

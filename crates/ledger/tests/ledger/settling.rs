@@ -3,26 +3,25 @@
 use std::collections::BTreeMap;
 
 use rayon::prelude::*;
-use sublet_evaluator::replay::{Action, Holding, Script};
+use sublet_engines::replay::{Action, Holding, Script};
 use sublet_ledger::{Command, Decision, Micros, Name, micros};
 use sublet_policy::Seed;
-use sublet_scenario::Loader;
+use sublet_virtual::World;
+use sublet_virtual::faults::{Features, Shape};
 
-use crate::random::{Shape, pick, seeds};
-use crate::world::World;
-
-const FAILURES: &str = "failures = { up = { exponential = 1500 }, down = { exponential = 200 } }";
+use crate::seeds;
 
 fn holdings(world: &World) -> Vec<Holding> {
     let mut holdings = Vec::new();
-    for ledger in world.sites.iter().flat_map(|site| &site.ledger) {
-        for view in ledger.workloads() {
+    for ledger in world.ledgers() {
+        for workload in ledger.workloads() {
             let mut lenders = BTreeMap::new();
-            for lease in ledger.borrowed().filter(|lease| lease.workload == view.name) {
+            for lease in ledger.borrowed().filter(|lease| lease.workload == workload.rank.workload)
+            {
                 *lenders.entry(world.index(&lease.lender)).or_default() += 1;
             }
-            let (local, borrowed) = (view.local, view.borrowed);
-            holdings.push(Holding { demand: view.demand.unwrap(), local, borrowed, lenders });
+            let (local, borrowed) = (workload.local, workload.borrowed);
+            holdings.push(Holding { demand: workload.demand(), local, borrowed, lenders });
         }
     }
     holdings
@@ -45,7 +44,8 @@ enum Difference {
 
 /// The sites of each two such decisions that follow one another at one instant.
 fn coinciding<'a>(log: &'a [(Micros, Name, Decision)], actions: &[&str]) -> Vec<[&'a Name; 2]> {
-    let chosen: Vec<_> = log.iter().filter(|(.., it)| actions.contains(&&*it.action)).collect();
+    let chosen: Vec<_> =
+        log.iter().filter(|(.., decision)| actions.contains(&&*decision.action)).collect();
     let pairs = chosen.windows(2).filter(|pair| pair[0].0 == pair[1].0);
     pairs.map(|pair| [&pair[0].1, &pair[1].1]).collect()
 }
@@ -57,8 +57,8 @@ fn crosses(log: &[(Micros, Name, Decision)]) -> bool {
 
 fn outruns_a_recall(log: &[(Micros, Name, Decision)]) -> bool {
     let lent_to_another = |(time, owner, recall): &(Micros, Name, Decision)| {
-        let is_next = |(at, site, it): &(Micros, Name, Decision)| {
-            (at, site, &*it.action) == (time, owner, "lend") && it.peer != recall.peer
+        let is_next = |(when, site, next): &(Micros, Name, Decision)| {
+            (when, site, &*next.action) == (time, owner, "lend") && next.peer != recall.peer
         };
         recall.action == "recall" && log.iter().any(is_next)
     };
@@ -66,7 +66,7 @@ fn outruns_a_recall(log: &[(Micros, Name, Decision)]) -> bool {
 }
 
 fn is_up_to_rules(text: &str, log: &[(Micros, Name, Decision)]) -> bool {
-    let asks = log.iter().filter(|(.., it)| it.action == "ask").count();
+    let asks = log.iter().filter(|(.., decision)| decision.action == "ask").count();
     let lender_has_rule = text.contains("lend_if") || text.contains("keep");
     (asks > 1 && (lender_has_rule || text.contains("borrow_if")))
         || (asks > 0 && lender_has_rule && text.contains("proportional"))
@@ -75,21 +75,20 @@ fn is_up_to_rules(text: &str, log: &[(Micros, Name, Decision)]) -> bool {
 /// Plays a random scenario until the two first differ. Gives the events that agreed.
 fn compare(seed: u64, counts_only: bool, verbose: bool) -> (usize, Option<Difference>) {
     let dice = &mut Seed(seed).of("settling").stream();
-    let (lease, failures) = if counts_only { (1e9, "") } else { (200.0, FAILURES) };
-    let mut shape = Shape::draw(dice, lease, |dice| pick(dice, &["", "", failures]).to_owned());
-    shape.rich = seed % 2 == 1;
-    let text = shape.with_policies(dice, "");
-    let scenario = Loader::new().parse(&text, "random.toml").unwrap();
+    let features = Features { failures: !counts_only, rules: seed % 2 == 1, ..Features::default() };
+    let (text, scenario) =
+        Shape::draw(dice, features, if counts_only { 1e9 } else { 200.0 }).scenario(dice);
     let script = Script::new(&scenario, seed, 1500.0, 0.01).unwrap();
     let times: Vec<f64> = script.steps.iter().map(|step| step.time + 0.001).collect();
     let replay = script.replay(&scenario, &times).unwrap();
 
-    let mut world = World::new(&text);
+    let mut world = World::new(&scenario, seed);
+    world.start_all();
     for site in &scenario.sites {
         world.command(&site.name, Command::Reset { seed, speedup: 1.0 });
     }
-    world.run(0.0);
-    for (at, (step, expected)) in script.steps.iter().zip(&replay.holdings).enumerate() {
+    world.advance(0);
+    for (agreed, (step, expected)) in script.steps.iter().zip(&replay.holdings).enumerate() {
         let logged = world.log.len();
         world.advance(micros(step.time));
         let command = match step.action.clone() {
@@ -100,7 +99,8 @@ fn compare(seed: u64, counts_only: bool, verbose: bool) -> (usize, Option<Differ
             Action::Tick { .. } => unreachable!("no workload here sizes itself"),
         };
         world.command(&scenario.sites[step.site].name, command);
-        world.run(0.001);
+        world.advance(world.now + 1000);
+        assert_eq!(world.observer.fault, None);
         if holdings(&world) != *expected {
             if verbose {
                 world.log.iter().for_each(|line| println!("{line:?}"));
@@ -114,7 +114,7 @@ fn compare(seed: u64, counts_only: bool, verbose: bool) -> (usize, Option<Differ
                 _ if !counts_only && (raced || crosses(&world.log)) => Difference::OtherOrder,
                 _ => Difference::Unexplained,
             };
-            return (at, Some(difference));
+            return (agreed, Some(difference));
         }
     }
     (script.steps.len(), None)

@@ -62,16 +62,20 @@ pub(in crate::site) fn newest(
     before: u64,
     kept: u32,
 ) -> io::Result<impl Iterator<Item = io::Result<Entry>>> {
-    let last = lines(reader, u64::MAX).next_back().transpose()?.map_or(0, |it| it.sequence);
-    let numbered = |line: &io::Result<Entry>| line.as_ref().ok().map(|it| it.sequence);
-    let earlier = lines(reader, before).rev().skip_while(move |it| numbered(it) >= Some(before));
-    Ok(earlier.take_while(move |it| numbered(it).is_none_or(|it| it + u64::from(kept) > last)))
+    let last = lines(reader, u64::MAX).next_back().transpose()?.map_or(0, |entry| entry.sequence);
+    let numbered = |line: &io::Result<Entry>| line.as_ref().ok().map(|entry| entry.sequence);
+    let earlier =
+        lines(reader, before).rev().skip_while(move |line| numbered(line) >= Some(before));
+    Ok(earlier.take_while(move |line| {
+        numbered(line).is_none_or(|sequence| sequence + u64::from(kept) > last)
+    }))
 }
 
 impl Log {
     pub fn open(reader: &Reader) -> io::Result<Self> {
-        let first = lines(reader, u64::MAX).next().transpose()?.map_or(1, |it| it.sequence);
-        let end = lines(reader, u64::MAX).next_back().transpose()?.map_or(1, |it| it.sequence + 1);
+        let first = lines(reader, u64::MAX).next().transpose()?.map_or(1, |entry| entry.sequence);
+        let end =
+            lines(reader, u64::MAX).next_back().transpose()?.map_or(1, |entry| entry.sequence + 1);
         Ok(Self { lines: first..end, kept: u32::MAX, staged: Vec::new() })
     }
 
@@ -110,7 +114,7 @@ impl Log {
             let pages = reader.range(&key(self.lines.start), &key(oldest)).take(PRUNED_AT_ONCE);
             let mut keys = pages.map(|page| Ok(page?.0)).collect::<io::Result<Vec<_>>>()?;
             // The last of them may run on into the lines that are kept.
-            let first = keys.pop().and_then(|it| it.rsplit_once('/')?.1.parse().ok());
+            let first = keys.pop().and_then(|key| key.rsplit_once('/')?.1.parse().ok());
             self.lines.start = first.unwrap_or(self.lines.start);
             batch.extend(keys.into_iter().map(|key| (key, None)));
         }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use serde_json::Value;
-use sublet_ledger::{Key, Record, prepare_restored};
+use sublet_ledger::{Key, Record};
 
 use super::audit;
 use crate::Error;
@@ -93,7 +93,7 @@ pub(crate) fn restored(key: &str, value: Value) -> serde_json::Result<Vec<u8>> {
         Some(LEDGER) => {
             let mut record: Record = serde_json::from_value(value)?;
             // No site has issued a token in every microsecond.
-            prepare_restored(&mut record, wall_micros());
+            record.mark_restored(wall_micros());
             serde_json::to_vec(&record)
         }
         Some(CLOCK) => serde_json::to_vec(&serde_json::from_value::<Reading>(value)?.detached()),

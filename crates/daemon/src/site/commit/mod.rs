@@ -82,7 +82,7 @@ impl Committer {
     pub fn begin(&mut self, mut first: Stepped) -> Result<(), Error> {
         self.stage(&mut first)
             .and_then(|()| self.journal.commit())
-            .map_err(|it| self.halted(&it))?;
+            .map_err(|error| self.halted(&error))?;
         self.release(first);
         Ok(())
     }
@@ -154,7 +154,7 @@ impl Committer {
         self.metrics.count_decision(action);
         let (node, workload, peer) = (node.as_deref(), workload.as_deref(), peer.as_deref());
         match action.as_str() {
-            "quarantine" | "fault" => {
+            "quarantine" | "fault" | "outage" | "recover" | "await" => {
                 tracing::warn!(action, node, workload, peer, token, "{reason}")
             }
             _ => tracing::info!(action, node, workload, peer, token, "{reason}"),

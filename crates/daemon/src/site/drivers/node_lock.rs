@@ -39,8 +39,9 @@ impl NodeLock {
                 tokio::time::sleep(POLL).await;
             } else {
                 // Ids are reused, so only a process that has this very lock is ever killed.
-                let holds =
-                    |id: &Pid| fs::read_link(format!("/proc/{id}/fd/0")).is_ok_and(|it| it == path);
+                let holds = |id: &Pid| {
+                    fs::read_link(format!("/proc/{id}/fd/0")).is_ok_and(|input| input == path)
+                };
                 let killed = noted
                     .filter(holds)
                     .is_some_and(|id| kill_process_group(id, Signal::KILL).is_ok());
@@ -69,7 +70,7 @@ impl NodeLock {
 
 fn has_ended(process: Pid) -> bool {
     let state = fs::read_to_string(format!("/proc/{process}/stat"));
-    let is_zombie =
-        state.is_ok_and(|it| it.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('Z')));
+    let is_zombie = state
+        .is_ok_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('Z')));
     is_zombie || test_kill_process(process) == Err(rustix::io::Errno::SRCH)
 }

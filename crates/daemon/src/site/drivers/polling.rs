@@ -24,7 +24,8 @@ pub(in crate::site) async fn keep(site: Arc<Site>) {
     while let Ok(config) = site.engine.read(|ledger: &Ledger| ledger.config().site.clone()).await {
         let (every, mut before) =
             (Duration::from_secs_f64(config.daemon.poll_every), std::mem::take(&mut tasks));
-        for workload in config.workloads.iter().filter(|it| it.demand_command.is_some()) {
+        for workload in config.workloads.iter().filter(|workload| workload.demand_command.is_some())
+        {
             let key = (
                 workload.name.clone(),
                 workload.pool.clone(),
@@ -88,5 +89,5 @@ async fn poll(site: &Site, workload: &Workload) -> Result<(), String> {
     site.obey::<()>(Caller::nobody(Trace::new()), report)
         .await
         .map(drop)
-        .map_err(|it| format!("is refused: {}", it.message()))
+        .map_err(|status| format!("is refused: {}", status.message()))
 }

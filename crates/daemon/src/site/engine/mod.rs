@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::time::Duration;
 
-use sublet_ledger::{Event, Ledger, Micros, Rejection, Reply};
+use sublet_ledger::{CommandError, Event, Ledger, Micros, Reply};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tokio::task::JoinHandle;
 use tonic::{Code, Status};
@@ -32,7 +32,7 @@ const IDLE_BEAT: Micros = 10 * HEARTBEAT;
 /// A sleeping thread wakes up to this late, which at a speed-up of 200 is 3% of a 2 s move.
 const OVERSLEEP: Micros = 300;
 
-type Look = Box<dyn FnOnce(&Ledger, Option<Result<Reply, Rejection>>) -> Respond + Send>;
+type Look = Box<dyn FnOnce(&Ledger, Option<Result<Reply, CommandError>>) -> Respond + Send>;
 
 struct Job {
     event: Event,
@@ -77,21 +77,23 @@ pub(super) fn stopped() -> Status {
     call_error(Code::Unavailable, "STOPPING", "the daemon is stopping; the call is safe to repeat")
 }
 
-pub(super) fn rejected(rejection: Rejection) -> Status {
-    let message = rejection.to_string();
-    match rejection {
-        Rejection::Unknown { .. } => call_error(Code::NotFound, "UNKNOWN_NAME", message),
-        Rejection::TooMuchDemand(_) => invalid("nodes", message),
-        Rejection::OwnName(_) => call_error(Code::FailedPrecondition, "OWN_NAME", message),
-        Rejection::BadReport { field, .. } => invalid(field, message),
-        Rejection::LateReport { .. } => {
+pub(super) fn failed(error: CommandError) -> Status {
+    let message = error.to_string();
+    match error {
+        CommandError::Unknown { .. } => call_error(Code::NotFound, "UNKNOWN_NAME", message),
+        CommandError::TooMuchDemand(_) => invalid("nodes", message),
+        CommandError::OwnName(_) => call_error(Code::FailedPrecondition, "OWN_NAME", message),
+        CommandError::BadReport(report) => invalid(report.field, message),
+        CommandError::LateReport { .. } => {
             call_error(Code::FailedPrecondition, "LATE_REPORT", message)
         }
-        Rejection::NotSized(_) => call_error(Code::FailedPrecondition, "NOT_SIZED", message),
-        Rejection::Unplaced => call_error(Code::FailedPrecondition, "UNPLACED", message),
-        Rejection::NoJobs => call_error(Code::FailedPrecondition, "NO_JOBS", message),
-        Rejection::Agreement(_) => call_error(Code::FailedPrecondition, "BAD_AGREEMENT", message),
-        Rejection::TooManyPeers(_) => {
+        CommandError::NotSized(_) => call_error(Code::FailedPrecondition, "NOT_SIZED", message),
+        CommandError::Unplaced => call_error(Code::FailedPrecondition, "UNPLACED", message),
+        CommandError::NoJobs => call_error(Code::FailedPrecondition, "NO_JOBS", message),
+        CommandError::Agreement(_) => {
+            call_error(Code::FailedPrecondition, "BAD_AGREEMENT", message)
+        }
+        CommandError::TooManyPeers(_) => {
             call_error(Code::ResourceExhausted, "TOO_MANY_SITES", message)
         }
     }
@@ -132,7 +134,7 @@ impl Engine {
             })
         });
         self.send(Job { event, caller, look: Some(look), flush: false, place: None }).await;
-        done.await.map_err(|_| stopped())?.map_err(rejected)
+        done.await.map_err(|_| stopped())?.map_err(failed)
     }
 
     pub async fn read<T: Send + 'static>(

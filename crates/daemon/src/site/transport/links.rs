@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use sublet_client::internal::{endpoint, root_cause, server_name};
 use sublet_client::{Address, Tls};
-use sublet_ledger::{Answer, Availability, Call, Effect, Event, Micros, Name};
+use sublet_ledger::{Answer, Availability, Call, Claims, Effect, Event, Micros, Name};
 use sublet_proto::v1::peer_service_client::PeerServiceClient;
 use sublet_proto::{message, v1};
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio_util::task::AbortOnDropHandle;
-use tonic::Status;
 use tonic::transport::Channel;
+use tonic::{Code, Status};
 
 use super::wire::{self, Wire};
 use crate::server::Trace;
@@ -82,7 +82,10 @@ impl Links {
             lock(&self.links).remove(&peer);
             return;
         };
-        match address.parse().and_then(|it| endpoint(&it, self.tls.as_ref(), &server_name(&peer))) {
+        match address
+            .parse()
+            .and_then(|parsed| endpoint(&parsed, self.tls.as_ref(), &server_name(&peer)))
+        {
             Ok(endpoint) => {
                 // Every pair of sites has a link, so pings at one pace would grow with the square.
                 let pause = PING_PAUSE * lock(&self.links).len().clamp(3, 30) as u32;
@@ -127,7 +130,7 @@ impl Links {
         let link = lock(&self.links)
             .get(&peer)
             .filter(|_| !*self.cut_off.borrow())
-            .map(|it| (it.client.clone(), it.calls.clone()));
+            .map(|link| (link.client.clone(), link.calls.clone()));
         let Some((client, Ok(place))) =
             link.map(|(client, calls)| (client, calls.try_acquire_owned()))
         else {
@@ -241,6 +244,17 @@ async fn exchange(
                 returned: Wire::read(reply.returned)?,
                 availability: Wire::read(reply.availability.unwrap_or_default())?,
             }
+        }
+        Call::Roll { after, is_recovering: recovering } => {
+            let request = message!(v1::ListClaimsRequest { envelope, after, recovering });
+            Answer::Rolled(match client.list_claims(trace.carry(request)).await {
+                Err(status) if status.code() == Code::Unimplemented => None,
+                reply => {
+                    let v1::ListClaimsResponse { claims, has_ever_borrowed, .. } =
+                        reply?.into_inner();
+                    Some(Claims { leases: Wire::read(claims)?, has_ever_borrowed })
+                }
+            })
         }
         Call::Ready(leases) => {
             let request = message!(v1::ConfirmReadyRequest { envelope, leases: leases.write() });

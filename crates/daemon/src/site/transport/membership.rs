@@ -25,7 +25,8 @@ pub(in crate::site) async fn refresh(
     // Registering comes first, so of two sites that join together at least one sees the other.
     let members = registry.sites().await?;
     let connected = |ledger: &Ledger| {
-        ledger.peers().filter(|peer| peer.connected).map(|peer| peer.name).collect::<Vec<_>>()
+        let heard = ledger.peers().iter().filter(|(_, peer)| peer.heard.is_some());
+        heard.map(|(name, _)| name.clone()).collect::<Vec<_>>()
     };
     // A peer that is heard is where it is thought to be, whatever an old entry says.
     let connected = site.engine.read(connected).await.map_err(Error::Refused)?;
@@ -33,7 +34,7 @@ pub(in crate::site) async fn refresh(
         let peer = server::name("name", member.name).map_err(Error::Refused)?.into();
         let address = member.address.parse::<sublet_client::Address>()?.to_string().into();
         if connected.binary_search(&peer).is_err() {
-            site.engine.tell(Trace::new(), Event::Introduced { peer, address }).await;
+            site.engine.tell(Trace::new(), Event::Listed { peer, address }).await;
         }
     }
     Ok(refresh_after(lifetime, Duration::from_secs(60)))

@@ -176,6 +176,22 @@ impl PeerService for Service {
         Ok(Response::new(message!(v1::ConfirmReadyResponse { accepted, disowned })))
     }
 
+    async fn list_claims(
+        &self,
+        request: Request<v1::ListClaimsRequest>,
+    ) -> Outcome<v1::ListClaimsResponse> {
+        let (caller, request) = Caller::of(request)?;
+        let call = Call::Roll { after: request.after, is_recovering: request.recovering };
+        let (Answer::Rolled(Some(claims)), _) = self.ask(caller, request.envelope, call).await?
+        else {
+            return Err(mismatch());
+        };
+        Ok(Response::new(message!(v1::ListClaimsResponse {
+            claims: claims.leases.write(),
+            has_ever_borrowed: claims.has_ever_borrowed,
+        })))
+    }
+
     async fn watch_availability(
         &self,
         request: Request<v1::WatchAvailabilityRequest>,

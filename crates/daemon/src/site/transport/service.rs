@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt};
-use sublet_ledger::{BATCH, Command, Event, Ledger, QueueReport, StepReport};
+use sublet_ledger::{BATCH, Command, Event, Ledger, QueueReport, StepReport, Target};
 use sublet_proto::v1::site_service_server::SiteService;
 use sublet_proto::v1::testbed_service_server::TestbedService;
 use sublet_proto::{message, v1};
-use sublet_scenario::limits;
+use sublet_scenario::{expand_host_list, limits};
 use tonic::codegen::BoxStream;
 use tonic::{Code, Request, Response, Status};
 
@@ -16,10 +16,11 @@ use super::watch::watch;
 use crate::server::{Access, Caller, Outcome, at_most, call_error, invalid};
 use crate::site::Site;
 use crate::site::commit::audit;
-use crate::site::engine::{rejected, stopped};
+use crate::site::engine::{failed, stopped};
 
 const USUAL_DECISIONS: u32 = 100;
 const MOST_DECISIONS: u32 = 10_000;
+const REASON_BYTES: usize = 200;
 const BACKUP_PART_BYTES: usize = 256 << 10;
 
 #[derive(Clone)]
@@ -35,7 +36,7 @@ impl Service {
     fn own_workload(&self, name: &str) -> Result<String, Status> {
         let own = format!("{}/", self.0.name);
         let workload =
-            Some(name.strip_prefix(&own).unwrap_or(name)).filter(|it| !it.starts_with(&own));
+            Some(name.strip_prefix(&own).unwrap_or(name)).filter(|rest| !rest.starts_with(&own));
         workload
             .map(Into::into)
             .ok_or_else(|| invalid("workload", "name it as WORKLOAD or SITE/WORKLOAD"))
@@ -54,7 +55,7 @@ impl Service {
         Ok(self
             .0
             .engine
-            .submit(caller, event, move |it| demand_reply(it, &workload, Vec::new()))
+            .submit(caller, event, move |ledger| demand_reply(ledger, &workload, Vec::new()))
             .await?
             .view)
     }
@@ -67,18 +68,19 @@ impl Service {
     }
 }
 
-fn drain(node: String, whole_site: bool, drained: bool) -> Result<Command, Status> {
-    if node.is_empty() != whole_site {
+fn target(host_list: &str, whole_site: bool) -> Result<Target, Status> {
+    let nodes = expand_host_list(host_list).map_err(|fault| invalid("node", fault))?;
+    if nodes.is_empty() != whole_site {
         return Err(invalid("node", "name a node, or set whole_site, but not both"));
     }
-    Ok(Command::Drain { node: (!whole_site).then_some(node), drained })
+    Ok(if whole_site { Target::Site } else { Target::Nodes(nodes) })
 }
 
 fn demand_reply(ledger: &Ledger, workload: &str, busy: Vec<String>) -> v1::SetDemandResponse {
     message!(v1::SetDemandResponse {
         unknown_nodes: ledger.unknown_nodes(busy),
         workload: views::full_name(&ledger.site().name, workload),
-        status: ledger.workload(workload).as_ref().map(views::workload),
+        status: ledger.workload(workload).ok().map(views::workload),
     })
 }
 
@@ -101,8 +103,10 @@ impl SiteService for Service {
         let command = Command::SetDemand { workload: workload.clone(), nodes: request.nodes, busy };
         let event = Event::Command(command);
         if !request.dry_run {
-            let done =
-                self.0.engine.submit(caller, event, move |it| demand_reply(it, &workload, named));
+            let done = self
+                .0
+                .engine
+                .submit(caller, event, move |ledger| demand_reply(ledger, &workload, named));
             return Ok(Response::new(done.await?.view));
         }
         let turn = self.0.searches.clone().acquire_owned().await;
@@ -114,7 +118,7 @@ impl SiteService for Service {
                 output.decisions.into_iter().take(BATCH).map(views::decision).collect();
             output.reply.transpose().map(|_| Response::new(reply))
         };
-        tokio::task::spawn_blocking(rehearse).await.map_err(|_| stopped())?.map_err(rejected)
+        tokio::task::spawn_blocking(rehearse).await.map_err(|_| stopped())?.map_err(failed)
     }
 
     async fn report_queue(
@@ -141,7 +145,7 @@ impl SiteService for Service {
             Caller::of(request)?;
         let communicate = at_most("links", links, limits::LINKS)?
             .into_iter()
-            .map(|it| ([it.from, it.to], it.seconds))
+            .map(|link| ([link.from, link.to], link.seconds))
             .collect();
         let report = StepReport { step, compute, communicate };
         let reply = self
@@ -175,9 +179,9 @@ impl SiteService for Service {
     ) -> Outcome<v1::ExplainShortageResponse> {
         let (_, request) = self.admit(request, Access::Read)?;
         let explain = move |ledger: &Ledger| {
-            ledger.workload_named(&request.workload).map(|name| views::shortage(ledger, &name))
+            ledger.workload(&request.workload).map(|workload| views::shortage(ledger, workload))
         };
-        self.0.engine.read(explain).await?.map(Response::new).map_err(rejected)
+        self.0.engine.read(explain).await?.map(Response::new).map_err(failed)
     }
 
     async fn watch_assignments(
@@ -187,10 +191,12 @@ impl SiteService for Service {
         let (_, request) = self.admit(request, Access::Read)?;
         let named = move |ledger: &Ledger| {
             (!request.workload.is_empty())
-                .then(|| ledger.workload_named(&request.workload))
+                .then(|| {
+                    ledger.workload(&request.workload).map(|found| found.rank.workload.clone())
+                })
                 .transpose()
         };
-        let only = self.0.engine.read(named).await?.map_err(rejected)?;
+        let only = self.0.engine.read(named).await?.map_err(failed)?;
         let states = watch(&self.0, move |ledger| views::assignments(ledger, only.as_ref()))?;
         let replies =
             states.map_ok(|assignments| message!(v1::WatchAssignmentsResponse { assignments }));
@@ -241,15 +247,15 @@ impl SiteService for Service {
                 ));
             }
         };
-        let kept = self.0.engine.read(|it| it.config().site.daemon.audit_entries).await?;
+        let kept = self.0.engine.read(|ledger| ledger.config().site.daemon.audit_entries).await?;
         self.0.engine.read_store(|_| ()).await?;
         let turn = self.0.searches.clone().acquire_owned().await;
         let (reader, own) = (self.0.audit.clone(), views::full_name(&self.0.name, &request.about));
         let search = move || {
             let (_turn, about) = (turn, request.about.as_str());
             let before = if request.before == 0 { u64::MAX } else { request.before };
-            let is_wanted = |it: &v1::Decision| {
-                let names = [&it.node, &it.workload, &it.peer];
+            let is_wanted = |decision: &v1::Decision| {
+                let names = [&decision.node, &decision.workload, &decision.peer];
                 about.is_empty()
                     || names.into_iter().flatten().any(|name| name == about || *name == own)
             };
@@ -267,12 +273,21 @@ impl SiteService for Service {
 
     async fn drain(&self, request: Request<v1::DrainRequest>) -> Outcome<v1::DrainResponse> {
         let (caller, request) = self.admit(request, Access::Operate)?;
-        self.0.obey(caller, drain(request.node, request.whole_site, true)?).await
+        let target = target(&request.node, request.whole_site)?;
+        let reason = request.reason.trim();
+        if reason.len() > REASON_BYTES || reason.contains(char::is_control) {
+            return Err(invalid(
+                "reason",
+                format!("give one line of at most {REASON_BYTES} bytes"),
+            ));
+        }
+        self.0.obey(caller, Command::Drain(target, reason.into())).await
     }
 
     async fn resume(&self, request: Request<v1::ResumeRequest>) -> Outcome<v1::ResumeResponse> {
         let (caller, request) = self.admit(request, Access::Operate)?;
-        self.0.obey(caller, drain(request.node, request.whole_site, false)?).await
+        let target = target(&request.node, request.whole_site)?;
+        self.0.obey(caller, Command::Resume(target)).await
     }
 
     async fn forget_peer(

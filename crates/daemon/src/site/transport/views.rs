@@ -1,6 +1,6 @@
 //! The ledger as `SiteService` shows it.
 
-use sublet_ledger::{Decision, Holder, Ledger, Micros, Name, WorkloadView, seconds};
+use sublet_ledger::{Borrowed, Decision, Ledger, Lent, Micros, Name, Workload, seconds};
 use sublet_proto::{message, v1};
 
 use super::wire::Wire;
@@ -11,16 +11,32 @@ pub(super) fn full_name(site: &str, workload: &str) -> String {
     format!("{site}/{workload}")
 }
 
-pub(super) fn workload(view: &WorkloadView) -> v1::WorkloadStatus {
+pub(super) fn workload(workload: &Workload) -> v1::WorkloadStatus {
+    let tasks = workload.spec.quorum.iter().flat_map(|quorum| quorum.tasks.iter().cloned());
     message!(v1::WorkloadStatus {
-        demand: view.demand.unwrap_or(0),
-        local: view.local,
-        borrowed: view.borrowed,
-        short: view.short,
-        reported: view.demand.is_some(),
-        pool: view.pool.to_string(),
-        priority: view.priority,
-        tasks: view.tasks.clone(),
+        demand: workload.demand(),
+        local: workload.local,
+        borrowed: workload.borrowed,
+        short: workload.short(),
+        reported: workload.report.nodes.is_some(),
+        pool: workload.pool.to_string(),
+        priority: workload.rank.priority,
+        tasks: tasks.zip(workload.mapping.placement().unwrap_or_default()).collect(),
+    })
+}
+
+fn if_given(reason: &Name) -> Option<String> {
+    (!reason.is_empty()).then(|| reason.to_string())
+}
+
+pub(super) fn outages(ledger: &Ledger) -> impl Iterator<Item = v1::Outage> {
+    ledger.outages().map(|(cause, fault)| {
+        message!(v1::Outage {
+            pool: cause.pool.to_string(),
+            hook: cause.hook.name().to_owned(),
+            workload: cause.workload.as_ref().map(|(site, name)| full_name(site, name)),
+            fault: fault.to_string(),
+        })
     })
 }
 
@@ -35,22 +51,26 @@ pub(super) fn status(
             name: node.name.to_string(),
             pool: node.pool.to_string(),
             state: node.state().to_owned(),
-            holder: node.user(&site.name).map(|user| full_name(&user.site, &user.workload)),
+            holder: node.holder.as_ref().map(|user| full_name(&user.site, &user.workload)),
             token: node.token,
-            ready: node.ready,
-            fault: node.quarantine.clone(),
+            ready: node.is_usable(),
+            fault: node.fault().map(ToString::to_string),
+            drain_reason: node.drained.as_ref().and_then(if_given),
         })
     });
     let pools = ledger.lendable().map(|(name, spare)| {
         let lendable = *spare.as_ref().unwrap_or(&0);
         (name.to_string(), message!(v1::PoolStatus { lendable, refusal: spare.err().write() }))
     });
-    let peers = ledger.peers().map(|peer| {
-        let address = peer.address.unwrap_or_default().to_string();
-        let (connected, lendable) = (peer.connected, peer.lendable);
-        (peer.name.to_string(), message!(v1::PeerStatus { address, connected, lendable }))
+    let peers = ledger.peers().iter().map(|(name, peer)| {
+        let address = peer.contact.address.as_deref().unwrap_or_default().to_owned();
+        let offers = peer.heard.iter().flat_map(|heard| &heard.offers);
+        let lendable = offers.fold(0, |sum, offer| offer.lendable.saturating_add(sum));
+        let connected = peer.heard.is_some();
+        (name.to_string(), message!(v1::PeerStatus { address, connected, lendable }))
     });
-    let workloads = ledger.workloads().map(|it| (full_name(&site.name, &it.name), workload(&it)));
+    let workloads =
+        ledger.workloads().map(|own| (full_name(&site.name, &own.rank.workload), workload(own)));
     message!(v1::GetStatusResponse {
         site: site.name.to_string(),
         workloads: workloads.collect(),
@@ -60,6 +80,9 @@ pub(super) fn status(
         version: env!("CARGO_PKG_VERSION").to_owned(),
         config_version: site.config_version,
         drained: site.drained,
+        drain_reason: if_given(&site.drain_reason),
+        outages: outages(ledger).collect(),
+        awaited_peers: ledger.awaited_peers().map(ToString::to_string).collect(),
         observe_only: site.observing,
         testbed: options.testbed,
         market: options.market.as_ref().map(ToString::to_string),
@@ -68,35 +91,36 @@ pub(super) fn status(
     })
 }
 
-pub(super) fn shortage(ledger: &Ledger, name: &Name) -> v1::ExplainShortageResponse {
-    let reasons = ledger.why(name).into_iter().map(|why| {
-        let (rule, detail) = (why.reason.rule.to_string(), why.reason.detail.to_string());
-        message!(v1::Hindrance { site: why.site.to_string(), rule, detail })
+pub(super) fn shortage(ledger: &Ledger, short: &Workload) -> v1::ExplainShortageResponse {
+    let reasons = ledger.why(short).into_iter().map(|(site, refusal)| {
+        let (rule, detail) = (refusal.rule().to_owned(), refusal.to_string());
+        message!(v1::Hindrance { site: site.to_string(), rule, detail })
     });
     message!(v1::ExplainShortageResponse {
-        workload: full_name(&ledger.site().name, name),
-        status: ledger.workload(name).as_ref().map(workload),
+        workload: full_name(ledger.name(), &short.rank.workload),
+        status: Some(workload(short)),
         reasons: reasons.collect(),
-        notes: ledger.sizing_notes(name),
+        notes: ledger.sizing_notes(short),
     })
 }
 
 pub(super) fn assignments(ledger: &Ledger, only: Option<&Name>) -> Vec<v1::Assignment> {
-    let (site, chosen) = (&ledger.site().name, |name: &Name| only.is_none_or(|only| only == name));
-    let home = ledger.nodes().filter_map(|node| match &node.holder {
-        Some(Holder::Home(workload)) if chosen(workload) => Some(message!(v1::Assignment {
+    let (site, chosen) = (ledger.name(), |name: &Name| only.is_none_or(|only| only == name));
+    let home = ledger.nodes().filter_map(|node| {
+        let workload = node.home_workload(site).filter(|name| chosen(name))?;
+        let (address, attributes) = ledger.machine(node);
+        Some(message!(v1::Assignment {
             workload: full_name(site, workload),
             owner: site.to_string(),
             node: node.name.to_string(),
             pool: node.pool.to_string(),
             token: node.token,
-            ready: node.ready,
-            address: ledger.address(node).to_string(),
-            attributes: (*ledger.attributes(node)).clone(),
-        })),
-        _ => None,
+            ready: node.is_usable(),
+            address: address.to_string(),
+            attributes: (*attributes).clone(),
+        }))
     });
-    let held = ledger.borrowed().filter(|lease| lease.leaving.is_none() && chosen(&lease.workload));
+    let held = ledger.borrowed().filter(|lease| lease.is_held() && chosen(&lease.workload));
     let borrowed = held.map(|lease| {
         message!(v1::Assignment {
             workload: full_name(site, &lease.workload),
@@ -112,32 +136,33 @@ pub(super) fn assignments(ledger: &Ledger, only: Option<&Name>) -> Vec<v1::Assig
     home.chain(borrowed).collect()
 }
 
-/// Each with the end of its term, which changes only when it is renewed.
-pub(super) fn leases(ledger: &Ledger) -> Vec<(v1::Lease, Micros)> {
-    let site = &ledger.site().name;
-    let lent = ledger.lent().filter_map(|node| {
-        let lease = node.lease()?;
-        let state = match node.guest() {
-            None => "recalled",
-            Some(_) if node.ready => "active",
-            Some(_) => "preparing",
+/// Each with the end of its term and the time by which its guest must be gone. Unlike the time that
+/// is left, these change only with the lease.
+pub(super) fn leases(ledger: &Ledger) -> Vec<(v1::Lease, [Micros; 2])> {
+    let site = ledger.name();
+    let lent = ledger.lent().map(|lease| {
+        let state = match lease.state {
+            Lent::Preparing => "preparing",
+            Lent::Announcing | Lent::Active => "active",
+            Lent::Recalling(_) | Lent::Ending(_) => "recalled",
         };
         let view = message!(v1::Lease {
             owner: site.to_string(),
-            node: node.name.to_string(),
-            pool: node.pool.to_string(),
-            holder: full_name(&lease.site, &lease.workload),
+            node: lease.node.to_string(),
+            pool: lease.pool.to_string(),
+            holder: full_name(&lease.guest.site, &lease.guest.workload),
             token: lease.token,
             state: state.to_owned(),
+            notice_seconds: seconds(lease.notice),
         });
-        Some((view, lease.term_end))
+        (view, [lease.term_end, lease.expires])
     });
     let borrowed = ledger.borrowed().map(|lease| {
-        let state = match lease.leaving {
-            Some(_) => "returning",
-            None if lease.suspended => "suspended",
-            None if lease.is_usable(ledger.now()) => "active",
-            None => "preparing",
+        let state = match lease.state {
+            Borrowed::Detaching { .. } | Borrowed::Returning { .. } => "returning",
+            _ if lease.suspended => "suspended",
+            _ if lease.is_usable(ledger.now()) => "active",
+            _ => "preparing",
         };
         let view = message!(v1::Lease {
             owner: lease.lender.to_string(),
@@ -146,15 +171,17 @@ pub(super) fn leases(ledger: &Ledger) -> Vec<(v1::Lease, Micros)> {
             holder: full_name(site, &lease.workload),
             token: lease.token,
             state: state.to_owned(),
+            notice_seconds: seconds(lease.notice),
         });
-        (view, lease.renew_at)
+        (view, [lease.renew_at, ledger.must_leave_by(lease)])
     });
     lent.chain(borrowed).collect()
 }
 
-pub(super) fn with_time_left(leases: Vec<(v1::Lease, Micros)>, now: Micros) -> Vec<v1::Lease> {
-    let timed = |(mut lease, end): (v1::Lease, Micros)| {
-        lease.seconds_left = seconds(end.saturating_sub(now));
+pub(super) fn with_time_left(leases: Vec<(v1::Lease, [Micros; 2])>, now: Micros) -> Vec<v1::Lease> {
+    let timed = |(mut lease, ends): (v1::Lease, [Micros; 2])| {
+        [lease.seconds_left, lease.seconds_until_gone] =
+            ends.map(|end| seconds(end.saturating_sub(now)));
         lease
     };
     leases.into_iter().map(timed).collect()
@@ -162,28 +189,30 @@ pub(super) fn with_time_left(leases: Vec<(v1::Lease, Micros)>, now: Micros) -> V
 
 pub(super) fn accounts(ledger: &Ledger) -> v1::GetAccountsResponse {
     let site = ledger.site();
-    let workloads = ledger.workload_accounts().map(|account| {
+    let (now, speedup) = (ledger.now(), site.speedup);
+    let workloads = ledger.workloads().map(|workload| {
+        let meters = ledger.usage().meters(&workload.rank.workload);
         message!(v1::WorkloadAccount {
-            workload: full_name(&site.name, &account.workload),
-            short_node_seconds: account.short_seconds,
-            extra_cost: account.extra_cost,
-            borrowed_node_seconds: account.borrowed_seconds,
+            workload: full_name(&site.name, &workload.rank.workload),
+            short_node_seconds: meters.short.read(now, speedup),
+            extra_cost: meters.extra.read(now, speedup),
+            borrowed_node_seconds: meters.borrowed.read(now, speedup),
         })
     });
-    let holders = ledger.holder_accounts().map(|account| {
+    let holders = ledger.usage().tallies().iter().map(|(account, tally)| {
         message!(v1::HolderAccount {
             workload: full_name(&account.site, &account.workload),
             pool: account.pool.to_string(),
-            node_seconds: account.node_seconds,
-            moves: account.moves,
-            moves_ended: account.moves_ended,
-            move_seconds: account.move_seconds,
+            node_seconds: tally.held.read(now, speedup),
+            moves: tally.moves,
+            moves_ended: tally.moves_ended,
+            move_seconds: tally.move_seconds,
         })
     });
-    let peers = ledger.peer_accounts().into_iter().map(|account| {
+    let peers = ledger.peer_accounts().into_iter().map(|((peer, pool), account)| {
         message!(v1::PeerAccount {
-            peer: account.peer.to_string(),
-            pool: account.pool.to_string(),
+            peer: peer.to_string(),
+            pool: pool.to_string(),
             lent_node_seconds: account.lent_seconds,
             borrowed_node_seconds: account.borrowed_seconds,
             counted_node_seconds: account.counted_seconds,

@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 
 use sublet_ledger::{
-    Availability, BATCH, Borrow, Grant, LeaseRef, Name, Offer, Reason, Recall, Renewal, Serial,
-    Term, Token, Want, Wants, micros,
+    Availability, BATCH, Borrow, Claim, Grant, LeaseRef, Micros, Name, Offer, Recall, Refusal,
+    Renewal, Serial, Term, Token, Want, Wants, micros,
 };
 use sublet_proto::{message, v1};
 use sublet_scenario::{is_address, is_name, is_node_name, limits, quote};
@@ -41,13 +41,17 @@ fn texts(names: &[Name]) -> Vec<String> {
 fn node_names(all: Vec<String>) -> Result<Vec<Name>, Status> {
     at_most("avoided", all, BATCH)?
         .into_iter()
-        .map(|it| checked("avoided", it, is_node_name))
+        .map(|node| checked("avoided", node, is_node_name))
         .collect()
 }
 
 /// Words for people, cut short and made safe for a terminal or a log.
 fn words(text: &str) -> Name {
     text[..text.floor_char_boundary(REASON_BYTES)].replace(char::is_control, " ").into()
+}
+
+fn span(micros_told: Micros) -> Micros {
+    micros_told.min(micros(limits::LONGEST_TIME))
 }
 
 fn part<T: Wire<Form: Default>>(form: Option<T::Form>) -> Result<T, Status> {
@@ -113,15 +117,15 @@ impl Wire for Serial {
     }
 }
 
-impl Wire for Reason {
+impl Wire for Refusal {
     type Form = v1::Reason;
 
     fn write(self) -> v1::Reason {
-        message!(v1::Reason { rule: self.rule.to_string(), detail: self.detail.to_string() })
+        message!(v1::Reason { rule: self.rule().to_owned(), detail: self.to_string() })
     }
 
     fn read(form: v1::Reason) -> Result<Self, Status> {
-        Ok(Self { rule: name("rule", form.rule)?, detail: words(&form.detail) })
+        Ok(Self::Told { rule: name("rule", form.rule)?, detail: words(&form.detail) })
     }
 }
 
@@ -204,7 +208,7 @@ impl Wire for Offer {
             only_sells: form.only_sells,
             barred: at_most("barred", form.barred, BATCH)?
                 .into_iter()
-                .map(|it| name("barred", it))
+                .map(|workload| name("barred", workload))
                 .collect::<Result<_, _>>()?,
         })
     }
@@ -238,15 +242,17 @@ impl Wire for Term {
     type Form = v1::Term;
 
     fn write(self) -> v1::Term {
-        message!(v1::Term { remaining_micros: self.remaining, grace_micros: self.grace })
+        message!(v1::Term {
+            remaining_micros: self.remaining,
+            grace_micros: self.grace,
+            notice_micros: self.notice
+        })
     }
 
     fn read(form: v1::Term) -> Result<Self, Status> {
-        let longest = micros(limits::LONGEST_TIME);
-        Ok(Self {
-            remaining: form.remaining_micros.min(longest),
-            grace: form.grace_micros.min(longest),
-        })
+        let [remaining, grace, notice] =
+            [form.remaining_micros, form.grace_micros, form.notice_micros].map(span);
+        Ok(Self { remaining, grace, notice })
     }
 }
 
@@ -263,6 +269,7 @@ impl Wire for Borrow {
             draws: self.draws,
             avoided: texts(&self.avoided),
             observing: self.observing,
+            notice_micros: self.notice,
             wants: Some(self.wants.write()),
         })
     }
@@ -277,6 +284,7 @@ impl Wire for Borrow {
             draws: at_most("draws", form.draws, BATCH)?,
             avoided: node_names(form.avoided)?,
             observing: form.observing,
+            notice: span(form.notice_micros),
             wants: part(form.wants)?,
         })
     }
@@ -323,6 +331,24 @@ impl Wire for LeaseRef {
 
     fn read(form: v1::LeaseRef) -> Result<Self, Status> {
         Ok(Self { token: form.token, request: part(form.request)? })
+    }
+}
+
+impl Wire for Claim {
+    type Form = v1::Claim;
+
+    fn write(self) -> v1::Claim {
+        let (node, workload) = (self.node.to_string(), self.workload.to_string());
+        message!(v1::Claim { token: self.token, node, workload, remaining_micros: self.remaining })
+    }
+
+    fn read(form: v1::Claim) -> Result<Self, Status> {
+        Ok(Self {
+            token: form.token,
+            node: checked("node", form.node, is_node_name)?,
+            workload: name("workload", form.workload)?,
+            remaining: span(form.remaining_micros),
+        })
     }
 }
 

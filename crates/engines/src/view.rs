@@ -1,0 +1,135 @@
+//! One site's pool as the policy's decisions see it.
+
+use sublet_policy::{self as policy, Borrower, Home, LenderFacts, PoolView, Source, Supply};
+use sublet_scenario::{Facts, Policy, WorkloadFacts};
+
+use crate::counts::Counts;
+
+/// Which nodes a quorum has left, and will not take again. Counts alone, `()`, know of none.
+pub(crate) trait Avoidance {
+    /// False if the workload avoids every node that the victim holds at the site.
+    fn accepts_from(&self, _workload: usize, _site: usize, _victim: usize) -> bool {
+        true
+    }
+    /// False if the workload avoids every idle node of the site.
+    fn accepts(&self, _workload: usize, _site: usize) -> bool {
+        true
+    }
+}
+
+impl Avoidance for () {}
+
+pub(crate) struct SiteView<'c, 'a, A> {
+    counts: &'c Counts<'a>,
+    site: usize,
+    policy: &'a Policy,
+    avoidance: &'c A,
+}
+
+impl<'a> Counts<'a> {
+    #[inline]
+    pub fn view<'c, A>(&'c self, site: usize, avoidance: &'c A) -> SiteView<'c, 'a, A> {
+        SiteView { counts: self, site, policy: self.policy(site), avoidance }
+    }
+
+    #[inline]
+    pub fn home_view<'c, A>(&'c self, workload: usize, avoidance: &'c A) -> SiteView<'c, 'a, A> {
+        self.view(self.pool.workloads[workload].home, avoidance)
+    }
+}
+
+impl<'a, A: Avoidance> PoolView<'a> for SiteView<'_, 'a, A> {
+    type Workload = usize;
+    type Lender = usize;
+
+    #[inline]
+    fn policy(&self) -> &'a Policy {
+        self.policy
+    }
+
+    #[inline]
+    fn supply(&self) -> Supply {
+        self.counts.supply[self.site]
+    }
+
+    #[inline]
+    fn priority(&self, workload: usize) -> u32 {
+        self.counts.pool.workloads[workload].priority
+    }
+
+    #[inline]
+    fn workload(&self, workload: usize) -> WorkloadFacts<'a> {
+        self.counts.workload_at(self.site, workload)
+    }
+
+    fn facts(&self, workload: usize) -> Facts<'a> {
+        self.counts.facts(self.site, workload, self.counts.pool.workloads[workload].home)
+    }
+
+    #[inline]
+    fn home(&self, workload: usize) -> Option<Home> {
+        let Self { counts, site, .. } = *self;
+        counts.pool.workloads[workload].fits(site).then(|| Home {
+            idle: if self.avoidance.accepts(workload, site) { self.supply().idle } else { 0 },
+            weakest_guest: counts.guests[site].maximum().map(|guest| self.priority(guest)),
+            weakest_local: counts.locals[site].maximum().map(|local| self.priority(local)),
+        })
+    }
+
+    #[inline]
+    fn victims(&self, taker: usize, among: Source) -> impl Iterator<Item = usize> {
+        let Self { counts, site, avoidance, .. } = *self;
+        let holders = if among == Source::WeakestGuest { &counts.guests } else { &counts.locals };
+        holders[site].ones().rev().filter(move |victim| {
+            counts.ready(*victim, site) > 0 && avoidance.accepts_from(taker, site, *victim)
+        })
+    }
+
+    #[inline]
+    fn strongest_short(&self) -> Option<u32> {
+        let mut short = self.counts.short.ones().map(|index| &self.counts.pool.workloads[index]);
+        short.find(|own| own.home == self.site && own.fits(self.site)).map(|own| own.priority)
+    }
+
+    #[inline]
+    fn sold(&self, guest: usize) -> u32 {
+        self.counts.bought(guest, self.site)
+    }
+
+    #[inline]
+    fn borrower(&self, workload: usize) -> Borrower {
+        Borrower {
+            borrowed: self.counts.borrowed[workload],
+            site_borrowed: self.counts.site_borrowed[self.site],
+            decayed: self.counts.decayed[self.site],
+            ..self.counts.pool.workloads[workload].borrower()
+        }
+    }
+
+    #[inline]
+    fn lenders(&self, workload: usize) -> impl Iterator<Item = usize> {
+        let pool = self.counts.pool;
+        let workload = &pool.workloads[workload];
+        pool.sites[self.site].lenders.iter().copied().filter(|lender| workload.fits(*lender))
+    }
+
+    #[inline]
+    fn lender(&self, lender: usize) -> LenderFacts<'a> {
+        LenderFacts {
+            name: self.counts.pool.sites[lender].name,
+            idle: self.counts.supply[lender].idle,
+            donate_threshold: self.counts.policy(lender).donate_threshold,
+        }
+    }
+
+    fn facts_toward(&self, workload: usize, lender: usize) -> Facts<'a> {
+        self.counts.facts(self.site, workload, lender)
+    }
+
+    #[inline]
+    fn would_lend(&self, lender: usize, workload: usize) -> bool {
+        self.counts.supply[lender].idle > 0
+            && policy::lend(&self.counts.view(lender, &()), workload).is_ok()
+            && self.avoidance.accepts(workload, lender)
+    }
+}

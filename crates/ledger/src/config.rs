@@ -1,0 +1,75 @@
+//! What a ledger is opened with.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use sublet_scenario::{Costs, Scenario, Site};
+
+use crate::{Micros, Name};
+
+/// A site's part of a scenario.
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub site: Arc<Site>,
+    /// For guests that the file does not describe.
+    pub costs: Costs,
+    /// By site and workload, for those whose costs differ.
+    pub own_costs: Arc<BTreeMap<(Name, Name), Costs>>,
+    pub finish_moves: bool,
+    /// The other sites that the file describes, or that this one lends to by name.
+    pub named_peers: BTreeSet<Name>,
+}
+
+impl Config {
+    pub fn new(scenario: &Scenario, site: &Site) -> Self {
+        let mut own_costs = BTreeMap::new();
+        for home in &scenario.sites {
+            for workload in home.workloads.iter().filter(|other| other.costs != scenario.costs) {
+                let key = (home.name.as_str().into(), workload.name.as_str().into());
+                own_costs.insert(key, workload.costs.clone());
+            }
+        }
+        let guests = site.pools.iter().flat_map(|pool| &pool.policy.lend_to).flatten();
+        let named = scenario.sites.iter().map(|other| &other.name).chain(guests);
+        Self {
+            site: Arc::new(site.clone()),
+            costs: scenario.costs.clone(),
+            own_costs: Arc::new(own_costs),
+            finish_moves: scenario.finish_moves,
+            named_peers: named
+                .filter(|name| **name != site.name)
+                .map(|name| (**name).into())
+                .collect(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Start {
+    pub now: Micros,
+    /// An unknown time has passed that the clock did not count.
+    pub rebooted: bool,
+    /// Above that of every earlier run, even one whose records are lost.
+    pub incarnation: u64,
+    pub observe_only: bool,
+    /// Whether a testbed may drive the site. If so, it keeps the pace that it was last given.
+    pub testbed: bool,
+    pub speedup: Option<f64>,
+    /// Whether sites that it has no record of can find it, as they do through a registry.
+    pub is_findable: bool,
+    /// The operator knows that records were lost before these began. It is acted on once.
+    pub recover: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum OpenError {
+    #[error("it belongs to the site `{0}`; give each site a data folder of its own")]
+    OtherSite(Name),
+    #[error("its records are of real hand-overs; give --observe-only a data folder of its own")]
+    NotObserving,
+    #[error(
+        "the pool `{0}` has left the file with nodes that its hooks have yet to release; \
+         put it back, and take it out again with `sublet reload`"
+    )]
+    PoolInUse(Name),
+}

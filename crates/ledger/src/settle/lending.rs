@@ -1,0 +1,284 @@
+//! Granting and renewing leases, and offering what is spare.
+//!
+//! Spare nodes are held for the waiting guests of highest rank. Offers are worked out afresh in
+//! every step, so a lost one leaves nothing behind.
+
+use std::collections::BTreeMap;
+
+use sublet_policy::{self as policy, PoolView, rank};
+
+use super::PoolState;
+use crate::stored::Account;
+use crate::{
+    Answer, Borrow, Decision, Grant, Ledger, Lent, LentLease, Name, Offer, Rank, Refusal, Renewal,
+    Token, Want, micros,
+};
+
+const MOST_ACCOUNTS: usize = 50_000;
+
+impl PoolState<'_> {
+    /// The priority that a site's guest gets, of what it claims.
+    pub fn capped(&self, site: &Name, claimed: u32) -> Result<u32, Refusal> {
+        let threshold = self.policy().donate_threshold;
+        policy::lends_to(self.policy(), site)?;
+        policy::lends_to_priority(threshold, claimed)?;
+        match self.ledger.config.site.daemon.priority_caps.get(&**site) {
+            Some(&cap) if cap < threshold => Err(Refusal::Capped { cap, threshold }),
+            cap => Ok(cap.map_or(claimed, |cap| claimed.min(*cap))),
+        }
+    }
+
+    /// Whether this workload may have a spare node, and at what rank.
+    fn admit(&self, site: &Name, want: &Want) -> Result<Rank, Refusal> {
+        let spare = &self.stock.spare;
+        if !spare.is_empty() && spare.iter().all(|(_, node)| want.avoided.contains(node)) {
+            return Err(Refusal::Avoided);
+        }
+        let guest = rank(self.capped(site, want.priority)?, site.clone(), want.workload.clone());
+        self.ledger.blame.may_lend(
+            &self.pool.name,
+            Some((site, &want.workload)),
+            self.ledger.now(),
+        )?;
+        policy::admit(self, &guest)?;
+        Ok(guest)
+    }
+
+    /// The other sites' workloads that wait for this pool, in rank order, and for how many nodes.
+    fn waiting(&self) -> BTreeMap<Rank, u32> {
+        let mut waiting = BTreeMap::new();
+        for (site, customer) in self.ledger.offers.customers() {
+            let wants = customer.wants.iter().flat_map(|wants| &wants.list);
+            let wants = wants.filter(|want| want.pool == self.pool.name);
+            waiting
+                .extend(wants.filter_map(|want| Some((self.admit(site, want).ok()?, want.nodes))));
+        }
+        waiting
+    }
+
+    /// `held` gives the spare nodes that are held for each site.
+    fn offer(
+        &self,
+        site: &Name,
+        spare: &Result<u32, Refusal>,
+        held: &BTreeMap<Name, u32>,
+    ) -> Offer {
+        let (ledger, name, now) = (self.ledger, &self.pool.name, self.ledger.now());
+        let for_others: u32 =
+            held.iter().filter(|(other, _)| *other != site).map(|(_, nodes)| nodes).sum();
+        let spare = self.capped(site, u32::MAX).and_then(|_| match spare.clone()? - for_others {
+            0 => Err(Refusal::Offered(for_others)),
+            spare => Ok(spare),
+        });
+        let (customer, mut lendable) =
+            (ledger.offers.customers().get(site), *spare.as_ref().unwrap_or(&0));
+        let mut under_way = ledger
+            .borrower
+            .returns()
+            .under_way(site, now)
+            .chain(ledger.owner.recalls().under_way(site, now));
+        if under_way.next().is_some() {
+            // The site is about to gain or lose nodes, and must settle on that first.
+            let mut before = customer.iter().flat_map(|customer| &customer.published.offers);
+            lendable = lendable
+                .min(before.find(|offer| offer.pool == *name).map_or(0, |offer| offer.lendable));
+        }
+        let kept_out = customer.iter().flat_map(|customer| customer.kept_out.values());
+        let barred = kept_out.filter(|want| want.pool == *name && self.admit(site, want).is_err());
+        let (lent, lent_seconds) = ledger.usage.lent_to(&ledger.context, site, name);
+        Offer {
+            pool: name.clone(),
+            idle: self.supply().idle - for_others,
+            lendable,
+            donate_threshold: self.policy().donate_threshold,
+            refusal: spare.err(),
+            lent,
+            lent_seconds,
+            machine: self.pool.attributes.clone(),
+            barred: barred.map(|want| want.workload.clone()).collect(),
+            only_sells: self.policy().reserve_price.is_some(),
+        }
+    }
+}
+
+impl Ledger {
+    pub(crate) fn make_offers(&mut self) {
+        self.offers.end_holds(self.now());
+        let mut all: Vec<_> =
+            self.peers().keys().map(|site| (site.clone(), Vec::new(), 0)).collect();
+        for view in self.pools.keys().map(|pool| self.view(pool)) {
+            let (spare, mut held) = (view.spare(), BTreeMap::new());
+            if let Ok(mut left) = spare {
+                for (guest, wanted) in view.waiting() {
+                    *held.entry(guest.site).or_default() += wanted.min(left);
+                    left = left.saturating_sub(wanted);
+                }
+            }
+            for (site, offers, total_held) in &mut all {
+                let offer = offers.push_mut(view.offer(site, &spare, &held));
+                *total_held += offer.lendable.min(*held.get(site).unwrap_or(&0));
+            }
+        }
+        for (site, offers, held) in all {
+            self.offers.publish(&mut self.context, &site, offers, held);
+        }
+    }
+
+    pub(crate) fn answer_borrow(&mut self, site: &Name, borrow: &Borrow) -> Answer {
+        self.offers.note_request(site, borrow);
+        let (mut tokens, mut refusal) = (Vec::new(), Some(Refusal::Repeated));
+        if self.peers.is_new_request(&mut self.context, site, borrow.id, borrow.floor) {
+            refusal = self.grant(site, borrow, &mut tokens).err();
+            if let Some(refusal) = &refusal {
+                let reason =
+                    format!("it gets {} of {} nodes: {refusal}", tokens.len(), borrow.draws.len());
+                self.context.log(
+                    Decision::new("refuse", reason).peer(site).workload(site, &borrow.workload),
+                );
+            }
+        } else {
+            let earlier =
+                self.lent().filter(|lease| lease.request == borrow.id && lease.guest.site == *site);
+            tokens.extend(earlier.filter(|lease| lease.is_held()).map(|lease| lease.token));
+        }
+        let grant = |token: &Token| {
+            let lease = &self.owner.leases()[token];
+            let (pool, node) = (&self.pools[&lease.pool], lease.node.clone());
+            Grant {
+                token: *token,
+                address: pool.address(&node),
+                node,
+                term: lease.promise(&self.context, pool),
+            }
+        };
+        Answer::Granted {
+            request: borrow.id,
+            grants: tokens.iter().map(grant).collect(),
+            attributes: self
+                .pools
+                .get(&borrow.pool)
+                .map(|pool| pool.attributes.clone())
+                .unwrap_or_default(),
+            refusal: refusal.filter(|_| tokens.len() < borrow.draws.len()),
+            availability: Default::default(),
+        }
+    }
+
+    /// Lends as many of the nodes as the policy allows, and says why not more.
+    fn grant(
+        &mut self,
+        site: &Name,
+        borrow: &Borrow,
+        tokens: &mut Vec<Token>,
+    ) -> Result<(), Refusal> {
+        let Borrow { pool, workload, priority, avoided, .. } = borrow.clone();
+        let account =
+            Account { site: site.clone(), pool: pool.clone(), workload: workload.clone() };
+        if borrow.observing != self.site().observing {
+            return Err(Refusal::Observing);
+        } else if self.usage.tallies().len() >= MOST_ACCOUNTS
+            && !self.usage.tallies().contains_key(&account)
+        {
+            return Err(Refusal::TooManyGuests(MOST_ACCOUNTS));
+        } else if !self.pools.contains_key(&pool) {
+            return Err(Refusal::NoPool(pool));
+        }
+        let (want, mut ahead) = (Want { pool, workload, priority, nodes: 0, avoided }, None);
+        for &draw in &borrow.draws {
+            let view = self.view(&want.pool);
+            let spare = view.capped(site, priority).and_then(|_| view.spare())?;
+            let guest = match view.admit(site, &want) {
+                Ok(guest) => guest,
+                Err(refusal) => {
+                    self.offers.keep_out(site, want);
+                    return Err(refusal);
+                }
+            };
+            // Only a rule can let others in, or shut them out, as the loans are made.
+            ahead.take_if(|_| view.policy().has_rules());
+            let is_outranked = spare
+                <= *ahead.get_or_insert_with(|| {
+                    let others = view
+                        .waiting()
+                        .into_iter()
+                        .filter(|(other, _)| *other < guest && other.site != *site);
+                    others.fold(0, |sum, (_, nodes)| nodes.saturating_add(sum))
+                });
+            let node = view.stock.spare.iter().find(|(_, node)| !want.avoided.contains(node));
+            let (_, node) =
+                node.filter(|_| !is_outranked).cloned().ok_or(Refusal::Offered(spare))?;
+            let reason = format!(
+                "it asked at priority {}, with {} idle",
+                guest.priority,
+                view.supply().idle
+            );
+            let token = self.hand_over(&node, &guest, reason, false);
+            let pool = &self.pools[&want.pool];
+            let mut lease = LentLease {
+                token,
+                node,
+                pool: want.pool.clone(),
+                guest,
+                state: Lent::Preparing,
+                request: borrow.id,
+                draw,
+                term: 0,
+                term_end: self.now(),
+                grace: micros(self.config.site.daemon.grace),
+                notice: borrow.notice.min(micros(pool.spec.hooks.notice)),
+                expires: 0,
+            };
+            lease.start_term(&self.context, pool);
+            self.owner.put(&mut self.context, token, Some(lease));
+            tokens.push(token);
+        }
+        Ok(())
+    }
+
+    /// Decides at the end of a term. An earlier or repeated request only learns the present term.
+    pub(crate) fn answer_renew(&mut self, site: &Name, tokens: &[Token]) -> Answer {
+        // Of the terms that have ended, the oldest lease goes first, whoever asks first. Ending one
+        // gives no new reason to end an older one, so the search never has to go back.
+        let mut searched = 0;
+        let renew = |&token| {
+            while self
+                .owner
+                .lease_of(site, token)
+                .and_then(|lease| self.why_decline(lease))
+                .is_some()
+                && let Some((lease, refusal)) = (self.owner.leases().range(searched.min(token)..))
+                    .find_map(|(_, lease)| Some((lease.clone(), self.why_decline(lease)?)))
+            {
+                searched = lease.token;
+                self.vacate(&lease.node, &format!("its term ended, and {refusal}"));
+                self.settle_at_home();
+            }
+            Renewal { token, outcome: self.renew(site, token) }
+        };
+        Answer::Renewed(tokens.iter().map(renew).collect())
+    }
+
+    fn renew(&mut self, site: &Name, token: Token) -> Result<crate::Term, Name> {
+        let lease =
+            self.owner.lease_of(site, token).ok_or("its owner has no such lease any more")?;
+        lease.state.end_reason().cloned().map_or(Ok(()), Err)?;
+        let pool = &self.pools[&lease.pool];
+        // A term that is over is never just confirmed: that would stretch the borrower's grace.
+        if lease.term_end <= self.now() {
+            self.owner.renew(&mut self.context, token, pool);
+        }
+        Ok(self.owner.leases()[&token].promise(&self.context, pool))
+    }
+
+    fn why_decline(&self, lease: &LentLease) -> Option<Refusal> {
+        let view =
+            (lease.is_held() && lease.term_end <= self.now()).then(|| self.view(&lease.pool))?;
+        match () {
+            () if view.pool.lists(&lease.node) == Some(false) => Some(Refusal::Unlisted),
+            () if !self.is_movable(&lease.node) => {
+                policy::lends_to(view.policy(), &lease.guest.site).err().map(Into::into)
+            }
+            () => policy::renew(&view, &lease.guest).err().map(Into::into),
+        }
+    }
+}

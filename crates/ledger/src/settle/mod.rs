@@ -1,0 +1,123 @@
+//! Moving nodes until no rule applies. What to do is `sublet-policy`'s decision, over a `PoolState`.
+//! This carries it out in all the parts that it touches.
+
+mod borrowed;
+mod borrowing;
+mod home;
+mod lending;
+mod machines;
+mod market;
+mod nodes;
+mod recovery;
+mod view;
+
+use sublet_scenario::limits;
+use sublet_sizing::Held;
+pub(crate) use view::PoolState;
+
+use crate::{Ledger, Name};
+
+impl Ledger {
+    /// Everything that needs nothing but the site's own state.
+    pub(crate) fn settle(&mut self) {
+        self.follow_roll_call();
+        self.follow_jobs();
+        self.follow_quorums();
+        self.settle_at_home();
+        while self.follow_quorums() {
+            self.settle_at_home();
+        }
+    }
+
+    pub(crate) fn workload_names(&self) -> Vec<Name> {
+        self.demand.workloads().keys().cloned().collect()
+    }
+
+    pub(crate) fn node_names(&self) -> Vec<Name> {
+        self.inventory.nodes().keys().cloned().collect()
+    }
+
+    pub(crate) fn set_demand(&mut self, name: &Name, nodes: u32) {
+        self.demand.set(&mut self.context, name, nodes);
+        self.review(name);
+    }
+
+    /// Brings a workload's standing and its meters into line with what it holds.
+    pub(crate) fn review(&mut self, name: &Name) {
+        if !self.demand.workloads().contains_key(name) {
+            return;
+        }
+        let (home, away) = (self.inventory.of(name), self.borrower.of(name));
+        let stuck = home.stuck.len() + away.stalled.len();
+        self.demand.set_holdings(
+            name,
+            home.held.len() as u32,
+            away.held.len() as u32,
+            stuck as u32,
+        );
+        let workload = &self.demand.workloads()[name];
+        let extra = workload.spec.costs.extra_rate(workload.facts());
+        self.usage.meter_workload(
+            &mut self.context,
+            name,
+            workload.short(),
+            workload.borrowed,
+            extra,
+        );
+    }
+
+    /// Asks for the nodes that the site's jobs need.
+    pub(crate) fn follow_jobs(&mut self) {
+        self.jobs.store_changes(&mut self.context);
+        let Ok(name) = self.jobs.workload().cloned() else { return };
+        let workload = &self.demand.workloads()[&name];
+        let needed = self.book().used().div_ceil(self.pools[&workload.pool].spec.node_cpus());
+        let nodes = needed.max(workload.report.floor).min(limits::DEMAND);
+        if workload.report.nodes != Some(nodes) {
+            self.set_demand(&name, nodes);
+        }
+    }
+
+    /// Says whether any quorum's demand has changed.
+    fn follow_quorums(&mut self) -> bool {
+        let mut has_changed = false;
+        for name in self.demand.quorums().to_vec() {
+            let held = self.held_nodes(&name);
+            if let Some(unused) = self.demand.follow_quorum(&mut self.context, &name, &held) {
+                self.resize_quorum(&name, &unused);
+                has_changed = true;
+            }
+        }
+        has_changed
+    }
+
+    /// Follows a quorum's mapping, which has left these nodes.
+    pub(crate) fn resize_quorum(&mut self, name: &Name, left: &[String]) {
+        self.set_demand(name, self.demand.workloads()[name].mapping.demand());
+        for (owner, node) in left.iter().filter_map(|node| node.split_once('/')) {
+            let lease =
+                self.borrower.leases_on(&owner.into(), &node.into()).find(|lease| lease.is_held());
+            match lease.map(|lease| lease.id()) {
+                Some(id) => self.leave(&id, "no task runs on it"),
+                None => self.vacate(&node.into(), "no task runs on it"),
+            }
+        }
+    }
+
+    pub(crate) fn held_nodes(&self, workload: &Name) -> Vec<Held> {
+        let home = self.inventory.of(workload).held.iter().map(|(_, node)| Held {
+            node: format!("{}/{node}", self.name()),
+            is_home: true,
+            ready: self.inventory.nodes()[node].is_usable(),
+        });
+        let away = self.borrower.of(workload).held.iter().map(|(_, id)| {
+            let lease = &self.borrower.leases()[id];
+            Held {
+                node: format!("{}/{}", lease.lender, lease.node),
+                is_home: false,
+                ready: lease.is_usable(self.now()),
+            }
+        });
+        home.chain(away).collect()
+    }
+}

@@ -1,0 +1,183 @@
+//! Reading a ledger as of its last step.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use sublet_policy::{Home, PoolView, borrowing_room, lends_to_priority, why_not_at_home};
+
+use crate::peers::Peer;
+use crate::settle::PoolState;
+use crate::usage::Usage;
+use crate::{
+    BorrowedLease, Cause, CommandError, Config, Ledger, LentLease, Micros, Name, Node, PeerAccount,
+    Refusal, Workload, stored,
+};
+
+impl Ledger {
+    pub fn now(&self) -> Micros {
+        self.context.now
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn site(&self) -> &stored::Site {
+        &self.context.site
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.context.site.name
+    }
+
+    pub fn nodes(&self) -> impl ExactSizeIterator<Item = &Node> {
+        self.inventory.nodes().values()
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.inventory.nodes().get(name)
+    }
+
+    /// Its address, and what it is.
+    pub fn machine(&self, node: &Node) -> (Name, Arc<BTreeMap<String, String>>) {
+        let pool = &self.pools[&node.pool];
+        (pool.address(&node.name), pool.attributes.clone())
+    }
+
+    /// The leases under which a borrower may be using a node, oldest first.
+    pub fn lent(&self) -> impl Iterator<Item = &LentLease> {
+        self.owner.leases().values()
+    }
+
+    pub fn borrowed(&self) -> impl Iterator<Item = &BorrowedLease> {
+        self.borrower.leases().values()
+    }
+
+    pub fn workloads(&self) -> impl Iterator<Item = &Workload> {
+        self.demand.workloads().values()
+    }
+
+    /// Takes `shop` or `east/shop`.
+    pub fn workload(&self, name: &str) -> Result<&Workload, CommandError> {
+        self.demand.find(self.name(), name)
+    }
+
+    pub fn sizing_notes(&self, workload: &Workload) -> Vec<String> {
+        workload.sizing_notes(&self.context)
+    }
+
+    pub fn peers(&self) -> &BTreeMap<Name, Peer> {
+        self.peers.known()
+    }
+
+    pub fn usage(&self) -> &Usage {
+        &self.usage
+    }
+
+    /// By peer and pool.
+    pub fn peer_accounts(&self) -> BTreeMap<(Name, Name), PeerAccount> {
+        self.usage.peer_accounts(&self.context)
+    }
+
+    pub fn book(&self) -> &sublet_brokering::Book {
+        self.jobs.book()
+    }
+
+    pub fn takes_jobs(&self) -> bool {
+        self.jobs.workload().is_ok()
+    }
+
+    /// The CPUs of the nodes that the job workload holds, or could take at once.
+    pub fn job_capacity(&self) -> u32 {
+        let Ok(workload) = self.jobs.workload().and_then(|name| self.workload(name)) else {
+            return 0;
+        };
+        let view = self.view(&workload.pool);
+        let idle =
+            self.demand.is_known(&self.context, &workload.pool).map_or(0, |()| view.supply().idle);
+        let is_open = view.may_trade().is_ok() && !self.site().observing;
+        if is_open {
+            (workload.held() + idle).saturating_mul(view.pool.spec.node_cpus())
+        } else {
+            0
+        }
+    }
+
+    pub fn hooks_running(&self) -> usize {
+        self.hooks.running().len()
+    }
+
+    /// The hooks that fail on node after node, each with its latest fault.
+    pub fn outages(&self) -> impl Iterator<Item = (&Cause, &Name)> {
+        self.blame.outages()
+    }
+
+    /// Those that the site neither owns nor has borrowed. A borrowed one may be `OWNER/NODE`.
+    pub fn unknown_nodes(&self, mut names: Vec<String>) -> Vec<String> {
+        names.retain(|name| self.node(name).is_none());
+        let both = |lease: &BorrowedLease| {
+            [lease.node.to_string(), format!("{}/{}", lease.lender, lease.node)]
+        };
+        let borrowed: BTreeSet<String> =
+            self.borrowed().take_while(|_| !names.is_empty()).flat_map(both).collect();
+        names.retain(|name| !borrowed.contains(name));
+        names
+    }
+
+    /// How many nodes each pool would lend now, or why none.
+    pub fn lendable(&self) -> impl Iterator<Item = (&Name, Result<u32, Refusal>)> {
+        self.pools.keys().map(|name| (name, self.view(name).spare()))
+    }
+
+    /// Every refusal that keeps a workload short, with its site: at home, then at each lender.
+    pub fn why(&self, workload: &Workload) -> Vec<(Name, Refusal)> {
+        if workload.short() == 0 {
+            return Vec::new();
+        }
+        let view = self.view(&workload.pool).without_requests();
+        let may_borrow = (view.may_trade())
+            .and_then(|()| Ok(borrowing_room(view.policy(), view.borrower(&workload.rank))?))
+            .and(self.peers().keys().next().ok_or(Refusal::NoPeers));
+        let at_home = why_not_here(view, workload).into_iter().chain(may_borrow.clone().err());
+        let lenders = self.peers().keys().filter(|_| may_borrow.is_ok());
+        let elsewhere =
+            lenders.map(|lender| (lender.clone(), why_not_from(view, workload, lender)));
+        at_home.map(|refusal| (self.name().clone(), refusal)).chain(elsewhere).collect()
+    }
+}
+
+fn why_not_here(view: PoolState<'_>, workload: &Workload) -> Vec<Refusal> {
+    let (rank, supply) = (&workload.rank, view.supply());
+    let Some(home) = view.home(rank) else {
+        return workload.fits(&rank.site, &view.pool.attributes).err().into_iter().collect();
+    };
+    // That it cannot take a node from itself goes without saying.
+    let weakest_local =
+        view.standing.locals.iter().rfind(|local| *local != rank).map(|local| local.priority);
+    let home = Home { weakest_local, idle: supply.idle, ..home };
+    let mut refusals: Vec<Refusal> = why_not_at_home(view.policy(), rank.priority, home, supply.up)
+        .into_iter()
+        .map(Into::into)
+        .collect();
+    if refusals.is_empty() && sublet_policy::serve(&view, rank).is_none() {
+        refusals.push(if supply.idle == 0 { Refusal::Shielded } else { Refusal::Avoided });
+    }
+    refusals
+}
+
+fn why_not_from(view: PoolState<'_>, workload: &Workload, lender: &Name) -> Refusal {
+    let refusal = view.would_take(workload, lender).and_then(|offer| {
+        lends_to_priority(offer.donate_threshold, workload.rank.priority)?;
+        Ok(match offer.barred.contains(&workload.rank.workload) {
+            true if workload.avoided(lender).len() >= offer.idle.max(1) as usize => {
+                Refusal::Avoided
+            }
+            true if offer.only_sells && view.ledger.owed(workload, lender) <= Some(0) => {
+                sublet_policy::Refusal::Unsold.into()
+            }
+            true => Refusal::Barred,
+            false => offer.refusal.clone().unwrap_or(Refusal::Asking),
+        })
+    });
+    refusal.unwrap_or_else(|refusal| refusal)
+}
