@@ -240,6 +240,28 @@ fn a_validation_runs_the_market_and_a_renewed_node_does_not_move() {
 }
 
 #[test]
+fn the_model_buys_all_that_max_borrow_and_borrow_if_allow_as_the_daemons_do() {
+    let lab = Lab::new(
+        "market = { clear_every = '1m', bid_duration = '5m', deliver_within = '30s' }
+        demand = { high.nodes = [4], low.nodes = [1] }
+        site = [
+          { name = 'east', nodes = 1, workload = [{ name = 'shop', demand = 'high', penalty = 5 }] },
+          { name = 'north', nodes = 4, policy.reserve_price = 36, workload = [{ name = 'mail', demand = 'low' }] },
+          { name = 'west', nodes = 4, policy.reserve_price = 72, workload = [{ name = 'mail', demand = 'low' }] },
+        ]",
+    );
+    for (limit, north, west) in
+        [("max_borrow=2", 2.0, 0.0), ("borrow_if=peer.name!='north'", 0.0, 3.0)]
+    {
+        let run = lab.json(&format!("predict --max-events 20000 --set site.east.policy.{limit}"));
+        for (site, expected) in [("north", north), ("west", west)] {
+            let lent = run["sites"][site]["lent"].as_f64().unwrap();
+            assert!((lent - expected).abs() < 0.05, "with {limit}, {site} lent {lent}");
+        }
+    }
+}
+
+#[test]
 fn a_testbed_has_its_market_which_keeps_its_pace_through_a_kill() {
     let lab = Lab::new(THRIFTY);
     let _testbed = lab.testbed("--processes --brokers 0");
