@@ -1,6 +1,8 @@
 //! Sites that lose their data or their peers, with leases standing.
 
-use crate::lab::{Daemon, Lab, eventually};
+use rustix::process::Signal;
+
+use crate::lab::{Daemon, Lab, eventually, signal};
 use crate::{PAIR, column};
 
 impl Lab {
@@ -39,6 +41,37 @@ fn an_owner_without_its_records_gets_its_node_back_only_once_the_guest_has_stopp
         eventually("the owner has both", || lab.ready_at(&pair.west).len() == 2);
         let tokens = column(&lab.status(&pair.west)["nodes"], "token");
         assert!(tokens.iter().all(|token| token.as_u64() > Some(1 << 32)), "{tokens:?}");
+    }
+}
+
+#[test]
+fn a_new_folder_asks_the_guests_that_the_registry_lists_though_its_old_name_is_still_there() {
+    for moves in [false, true] {
+        let lab = Lab::new(&PAIR.replace("nodes = 1", "nodes = 0"));
+        let registry =
+            lab.serve(if moves { "registry --lifetime 8s" } else { "registry --lifetime 5m" });
+        let more = format!("--registry {}", registry.address);
+        let (east, mut west) = (lab.site("east", &more), lab.site("west", &more));
+        lab.tell(&west, "demand mail 0");
+        lab.tell(&east, "demand shop 1");
+        lab.await_borrowed(&east, 1);
+        west.kill();
+        std::fs::remove_dir_all(lab.path("west")).unwrap();
+        if moves {
+            // East goes on dialling the old address.
+            let west = lab.site("west", &more);
+            lab.tell(&west, "demand mail 2");
+            eventually("the owner uses the node", || {
+                lab.ready_at(&west).contains(&"west-1".to_owned())
+            });
+            assert_eq!(lab.ready_at(&east), [""; 0]);
+        } else {
+            signal(&east.child, Signal::STOP);
+            lab.restart(&mut west);
+            eventually("it waits for the guest", || {
+                lab.status(&west)["awaited_peers"][0] == "east"
+            });
+        }
     }
 }
 

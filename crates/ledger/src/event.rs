@@ -22,6 +22,8 @@ pub enum Event {
         peer: Name,
         address: Name,
     },
+    /// A registry still lists another data folder under this site's name, so its peers are not known yet.
+    NameTaken,
     /// A peer has said where it is.
     Introduced {
         peer: Name,

@@ -59,7 +59,7 @@ impl Ledger {
         }
     }
 
-    /// Each start of an open roll call listens afresh, since no peer could call while the site was down.
+    /// An open roll call listens afresh after any time in which peers could not find the site.
     pub(crate) fn listen_for_peers(&mut self, listens: bool) {
         if let Some(roll) = &mut self.context.site.roll_call {
             roll.listens_until = self.context.now + if listens { LISTENING } else { 0 };

@@ -150,6 +150,7 @@ impl Ledger {
                     self.take_answer(&peer, sent, answer);
                 }
             }
+            Event::NameTaken => self.listen_for_peers(true),
             Event::Heard { peer, availability } => self.note_availability(&peer, availability),
             Event::Lost { peer } => self.lose_lender(&peer),
             Event::Unwatched { peer } => self.offers.drop_wants(&peer),
