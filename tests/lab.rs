@@ -156,13 +156,7 @@ impl Daemon {
 
     /// The page that Prometheus would scrape.
     pub fn metrics(&self) -> String {
-        use std::io::{Read, Write};
-        let mut socket =
-            std::net::TcpStream::connect(self.announced["metrics"].as_str().unwrap()).unwrap();
-        socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
-        let mut page = String::new();
-        socket.read_to_string(&mut page).unwrap();
-        page
+        fetch(self.announced["metrics"].as_str().unwrap(), "localhost", "/metrics")
     }
 
     /// Gives its exit code.
@@ -280,10 +274,10 @@ workload = [{ name = 'mail', priority = 2 }]
 ";
 
 /// The whole reply to an HTTP request.
-pub fn fetch(address: &str, host: &str) -> String {
+pub fn fetch(address: &str, host: &str, path: &str) -> String {
     use std::io::{Read, Write};
     let (mut stream, mut reply) = (std::net::TcpStream::connect(address).unwrap(), String::new());
-    write!(stream, "GET / HTTP/1.0\r\nHost: {host}\r\n\r\n").unwrap();
+    write!(stream, "GET {path} HTTP/1.0\r\nHost: {host}\r\n\r\n").unwrap();
     stream.read_to_string(&mut reply).unwrap();
     reply
 }

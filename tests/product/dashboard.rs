@@ -16,10 +16,10 @@ fn the_page_shows_loans_and_shortages_and_warns_when_costs_part() {
         lab.serve(&format!("dashboard --window 4 --registry {}", pair.registry.address));
     let shows = |parts: &[&str]| {
         eventually(&format!("the page shows {parts:?}"), || {
-            let page = fetch(&dashboard.address, "localhost");
+            let page = fetch(&dashboard.address, "localhost", "/");
             parts.iter().all(|part| page.contains(part))
         });
-        fetch(&dashboard.address, "localhost")
+        fetch(&dashboard.address, "localhost", "/")
     };
     lab.tell(&pair.east, "demand shop 0");
     let page = shows(&["predicted range", "Nothing is lent"]);
@@ -28,6 +28,6 @@ fn the_page_shows_loans_and_shortages_and_warns_when_costs_part() {
     shows(&["west → east", "west-2: east/shop", "lacks 1 of 4", "has left the predicted range"]);
     pair.west.kill();
     shows(&["does not answer</small>", "cannot hear west"]);
-    assert!(fetch(&dashboard.address, "elsewhere.example").starts_with("HTTP/1.0 403"));
+    assert!(fetch(&dashboard.address, "elsewhere.example", "/").starts_with("HTTP/1.0 403"));
     lab.fails("serve dashboard --listen 0.0.0.0:0 --registry 127.0.0.1:1", 2, &["--insecure"]);
 }

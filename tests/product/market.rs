@@ -98,7 +98,7 @@ fn a_won_bundle_arrives_as_leases_and_the_owner_keeps_its_veto() {
         "dashboard --registry {} --market {}",
         pair.registry.address, market.address
     ));
-    assert!(crate::lab::fetch(&page.address, &page.address).contains("<td>delivered</td>"));
+    assert!(crate::lab::fetch(&page.address, &page.address, "/").contains("<td>delivered</td>"));
 
     lab.tell(&pair.west, "drain west-1");
     lab.await_states(&market, &["cut-short"]);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fixedbitset::FixedBitSet;
 use sublet_policy::{self as policy, Borrower, lenders_in_order, lends_to, rank};
-use sublet_scenario::{Demand, Policy, Renew, Scenario, WorkloadFacts};
+use sublet_scenario::{Demand, Scenario, WorkloadFacts};
 
 use crate::Error;
 
@@ -229,15 +229,7 @@ impl<'a> Pool<'a> {
             self.usable_sites(workload).into_iter().skip(1).for_each(|lender| lends[lender] = true);
         }
         let declines = |(index, site): (usize, &Site<'_>)| {
-            let usual = &site.pool.policy;
-            // Short of a rule or a limit that moves, only a short workload of its own makes it decline.
-            let may = |variant: &Policy| {
-                variant.rules.renew_if.is_some()
-                    || variant.max_imbalance.is_some()
-                    || variant.max_lend != usual.max_lend
-                    || (hosts[index] && variant.renew != Renew::Always)
-            };
-            lends[index] && usual.variants().any(may)
+            lends[index] && policy::may_ever_decline(&site.pool.policy, hosts[index])
         };
         self.sites.iter().enumerate().map(declines).collect()
     }

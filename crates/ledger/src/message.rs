@@ -139,6 +139,8 @@ pub struct Wants {
     pub list: Vec<Want>,
 }
 
+/// A workload tells every lender the same number, whatever each would give it. So one that waits in
+/// vain at all of them still uses up its part of its site's `max_borrow`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Want {
     pub pool: Name,
@@ -175,8 +177,8 @@ pub struct Offer {
     pub lent_seconds: f64,
     /// What each node is.
     pub machine: Arc<BTreeMap<String, String>>,
-    /// The site's workloads that have asked, and that a rule keeps out now or that avoid all its spare nodes.
-    pub barred: Vec<Name>,
+    /// The site's workloads that have asked and are kept out now, each with the refusal.
+    pub barred: BTreeMap<Name, Refusal>,
     /// It lends only what a market has sold.
     pub only_sells: bool,
 }

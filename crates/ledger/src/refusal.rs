@@ -17,7 +17,7 @@ pub enum Refusal {
     Adopting(u32),
     #[error("its data folder is new or restored, and it is asking its peers what they hold")]
     Recovering,
-    #[error("its {} hook is failing for this workload, or for all", .0.name())]
+    #[error("its {} hook has failed on node after node", .0.name())]
     Outage(Hook),
     #[error("its workload {0} has not reported its demand, so a node that looks idle may be busy")]
     Unreported(Name),
@@ -51,8 +51,9 @@ pub enum Refusal {
     NoPeers,
     #[error("its machines do not meet the workload's need for {0}")]
     Unfit(Name),
+    /// A lender of the first release does not say which rule it is.
     #[error(
-        "it keeps the workload out, by lend_if, keep or max_imbalance, or since a hook fails for it"
+        "it keeps the workload out, by a rule, since it only sells, or since its nodes are avoided"
     )]
     Barred,
     #[error("each node that it could take is shielded by `keep`, or is still being set up")]

@@ -20,7 +20,8 @@ pub fn lend<'a, V: PoolView<'a>>(view: &V, guest: V::Workload) -> Result<(), Ref
     admit(view, guest)
 }
 
-/// The part of [`lend`] that depends on who the guest is.
+/// The part of [`lend`] that depends on who the guest is. A new limit on one guest belongs in
+/// [`crate::offer`] too, or a market will sell what this then refuses.
 #[inline]
 pub fn admit<'a, V: PoolView<'a>>(view: &V, guest: V::Workload) -> Result<(), Refusal> {
     let policy = view.policy();
@@ -32,6 +33,7 @@ pub fn admit<'a, V: PoolView<'a>>(view: &V, guest: V::Workload) -> Result<(), Re
 }
 
 /// Whether a guest's lease gets another term. The owner's own need does not end one that was sold.
+/// A new reason to decline belongs in [`may_ever_decline`] too.
 #[inline]
 pub fn renew<'a, V: PoolView<'a>>(view: &V, guest: V::Workload) -> Result<(), Refusal> {
     let (policy, holder) = (view.policy(), view.workload(guest));
@@ -39,6 +41,16 @@ pub fn renew<'a, V: PoolView<'a>>(view: &V, guest: V::Workload) -> Result<(), Re
     let strongest_short = view.strongest_short().filter(|_| view.sold(guest) < holder.held);
     may_renew(policy, holder.priority, strongest_short, view.supply().lent)?;
     rules_let_renew(policy, || view.facts(guest))
+}
+
+/// Whether [`renew`] can ever refuse. If not, the engines leave the ends of terms out.
+pub fn may_ever_decline(policy: &Policy, has_own_workloads: bool) -> bool {
+    policy.variants().any(|variant| {
+        variant.rules.renew_if.is_some()
+            || variant.max_imbalance.is_some()
+            || variant.max_lend != policy.max_lend
+            || (has_own_workloads && variant.renew != Renew::Always)
+    })
 }
 
 /// Whether the owner would ever lend to this guest, whatever the counts.

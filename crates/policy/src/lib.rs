@@ -25,7 +25,9 @@ pub use borrow::{
     may_ask, may_ever_borrow, would_ask,
 };
 pub use home::{Home, HomeNode, Source, come_home, may_come_home, serve, why_not_at_home};
-pub use lend::{Supply, admit, lend, lendable, lends_to, lends_to_priority, may_lend, renew};
+pub use lend::{
+    Supply, admit, lend, lendable, lends_to, lends_to_priority, may_ever_decline, may_lend, renew,
+};
 pub use refusal::Refusal;
 pub use sale::{Limit, Offer, Shortage, offer, shortage};
 pub use seed::{Draws, Sampler, Seed};

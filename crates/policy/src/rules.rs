@@ -71,7 +71,7 @@ pub fn rules_let_lose<'a>(
     facts: impl FnOnce() -> Facts<'a>,
 ) -> Result<(), Refusal> {
     kept(policy, facts, |after| {
-        after.workload.held -= 1;
+        after.workload.held = after.workload.held.saturating_sub(1);
         after.site.lent -= u32::from(is_guest);
     })
 }

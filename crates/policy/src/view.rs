@@ -38,7 +38,8 @@ pub trait PoolView<'a> {
     fn lender(&self, lender: Self::Lender) -> LenderFacts<'a>;
     /// What a rule reads, with the lender as the peer.
     fn facts_toward(&self, workload: Self::Workload, lender: Self::Lender) -> Facts<'a>;
-    /// The lender's own [`crate::lend`], as far as this site knows it.
+    /// The lender's own [`crate::lend`]. A ledger knows it from the lender's offer, which has a
+    /// count, and names the workloads that have asked and that [`crate::admit`] refuses.
     fn would_lend(&self, lender: Self::Lender, workload: Self::Workload) -> bool;
 }
 

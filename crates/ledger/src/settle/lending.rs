@@ -28,8 +28,8 @@ impl PoolState<'_> {
         }
     }
 
-    /// Whether this workload may have a spare node, and at what rank.
-    fn admit(&self, site: &Name, want: &Want) -> Result<Rank, Refusal> {
+    /// `policy::admit`, and what the site's state adds to it. Gives the guest's rank.
+    fn screen_guest(&self, site: &Name, want: &Want) -> Result<Rank, Refusal> {
         let spare = &self.stock.spare;
         if !spare.is_empty() && spare.iter().all(|(_, node)| want.avoided.contains(node)) {
             return Err(Refusal::Avoided);
@@ -50,8 +50,9 @@ impl PoolState<'_> {
         for (site, customer) in self.ledger.offers.customers() {
             let wants = customer.wants.iter().flat_map(|wants| &wants.list);
             let wants = wants.filter(|want| want.pool == self.pool.name);
-            waiting
-                .extend(wants.filter_map(|want| Some((self.admit(site, want).ok()?, want.nodes))));
+            waiting.extend(
+                wants.filter_map(|want| Some((self.screen_guest(site, want).ok()?, want.nodes))),
+            );
         }
         waiting
     }
@@ -84,7 +85,9 @@ impl PoolState<'_> {
                 .min(before.find(|offer| offer.pool == *name).map_or(0, |offer| offer.lendable));
         }
         let kept_out = customer.iter().flat_map(|customer| customer.kept_out.values());
-        let barred = kept_out.filter(|want| want.pool == *name && self.admit(site, want).is_err());
+        let barred = kept_out.filter(|want| want.pool == *name);
+        let barred = barred
+            .filter_map(|want| Some((want.workload.clone(), self.screen_guest(site, want).err()?)));
         let (lent, lent_seconds) = ledger.usage.lent_to(&ledger.context, site, name);
         Offer {
             pool: name.clone(),
@@ -95,7 +98,7 @@ impl PoolState<'_> {
             lent,
             lent_seconds,
             machine: self.pool.attributes.clone(),
-            barred: barred.map(|want| want.workload.clone()).collect(),
+            barred: barred.collect(),
             only_sells: self.policy().reserve_price.is_some(),
         }
     }
@@ -187,7 +190,7 @@ impl Ledger {
         for &draw in &borrow.draws {
             let view = self.view(&want.pool);
             let spare = view.capped(site, priority).and_then(|_| view.spare())?;
-            let guest = match view.admit(site, &want) {
+            let guest = match view.screen_guest(site, &want) {
                 Ok(guest) => guest,
                 Err(refusal) => {
                     self.offers.keep_out(site, want);

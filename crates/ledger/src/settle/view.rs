@@ -7,6 +7,7 @@ use crate::demand::Standing;
 use crate::inventory::{Reluctance, Stock};
 use crate::owner::Guests;
 use crate::pools::Pool;
+use crate::stored::Account;
 use crate::{Borrow, Ledger, Name, Offer, Rank, Refusal, Serial, Workload};
 
 #[derive(Clone, Copy)]
@@ -182,8 +183,11 @@ impl<'a> PoolView<'a> for PoolState<'a> {
         if rank.site == *self.ledger.name() {
             return self.own(rank).facts();
         }
-        let held = self.guests.held.get(rank).map_or(0, |leases| leases.len() as u32);
         let Rank { site, workload: name, priority } = rank;
+        // Its account counts its nodes whatever priority it had when it got each.
+        let account =
+            Account { site: site.clone(), pool: self.pool.name.clone(), workload: name.clone() };
+        let held = self.ledger.usage.tallies().get(&account).map_or(0, |tally| tally.held.level);
         WorkloadFacts { site, name, priority: *priority, held, demand: 0, borrowed: 0 }
     }
 
@@ -268,6 +272,6 @@ impl<'a> PoolView<'a> for PoolState<'a> {
         lender.offer.lendable > self.taken_from(lender)
             && self.ledger.requests.has_room(lender.name)
             && policy::lends_to_priority(lender.offer.donate_threshold, workload.priority).is_ok()
-            && !lender.offer.barred.contains(&workload.workload)
+            && !lender.offer.barred.contains_key(&workload.workload)
     }
 }

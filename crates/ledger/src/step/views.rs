@@ -168,16 +168,8 @@ fn why_not_here(view: PoolState<'_>, workload: &Workload) -> Vec<Refusal> {
 fn why_not_from(view: PoolState<'_>, workload: &Workload, lender: &Name) -> Refusal {
     let refusal = view.would_take(workload, lender).and_then(|offer| {
         lends_to_priority(offer.donate_threshold, workload.rank.priority)?;
-        Ok(match offer.barred.contains(&workload.rank.workload) {
-            true if workload.avoided(lender).len() >= offer.idle.max(1) as usize => {
-                Refusal::Avoided
-            }
-            true if offer.only_sells && view.ledger.owed(workload, lender) <= Some(0) => {
-                sublet_policy::Refusal::Unsold.into()
-            }
-            true => Refusal::Barred,
-            false => offer.refusal.clone().unwrap_or(Refusal::Asking),
-        })
+        let refusal = offer.barred.get(&workload.rank.workload).or(offer.refusal.as_ref());
+        Ok(refusal.cloned().unwrap_or(Refusal::Asking))
     });
     refusal.unwrap_or_else(|refusal| refusal)
 }

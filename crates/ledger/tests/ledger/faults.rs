@@ -1,8 +1,9 @@
 //! The fault simulation. To replay a failure with its log: `SUBLET_SEED=N cargo test no_faults -- --nocapture`.
 
 use rayon::prelude::*;
+use sublet_policy::Seed;
 use sublet_virtual::Bug;
-use sublet_virtual::faults::{Run, run, run_all};
+use sublet_virtual::faults::{Features, Run, Shape, run, run_all};
 
 use crate::seeds;
 
@@ -29,6 +30,22 @@ fn no_faults_give_a_node_two_users_or_strand_it_or_make_money() {
     assert!(summary.faults.is_empty(), "replay one with SUBLET_SEED");
     for what in EXERCISED.split_whitespace() {
         assert!(summary.counts.contains_key(what), "the faults never led to `{what}`");
+    }
+}
+
+#[test]
+fn random_scenarios_draw_every_policy_key() {
+    // These follow the passing of time, and have tests of their own.
+    let exempt = ["threshold_decay", "cycle", "max_imbalance"];
+    let features = Features { rules: true, market: true, ..Features::default() };
+    let mut dice = Seed(1).stream();
+    let texts: String =
+        (0..50).map(|_| Shape::draw(&mut dice, features, 1.0).scenario(&mut dice).0).collect();
+    let schema = sublet_scenario::json_schema();
+    let definitions = schema.get("definitions").unwrap_or(&schema["$defs"]);
+    for key in definitions["Policy"]["properties"].as_object().unwrap().keys() {
+        let is_drawn = texts.contains(&format!(" {key} = "));
+        assert_ne!(is_drawn, exempt.contains(&key.as_str()), "draw `{key}` in virtual's shape.rs");
     }
 }
 

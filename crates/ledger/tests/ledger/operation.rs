@@ -61,6 +61,28 @@ fn an_owner_caps_the_priority_that_a_peer_claims() {
 }
 
 #[test]
+fn a_borrower_learns_which_of_its_lenders_rules_keeps_it_out() {
+    for (rule, text) in [("lend_if", "workload.held < 1"), ("keep", "site.lent < 2")] {
+        let mut world = federation([0, 0, 3], ["", "", &format!("policy.{rule} = '{text}'")]);
+        world.demand(&[("east/w", 2)]);
+        assert_eq!(world.why("east/w").pop(), Some(format!("west: {rule}")));
+    }
+}
+
+#[test]
+fn a_guest_that_changes_its_priority_is_still_known_by_what_it_holds() {
+    let west = "policy.lend_if = 'workload.held < 1'";
+    let mut world = federation([0, 0, 3], ["", "", west]);
+    world.demand(&[("east/w", 2)]);
+    world.reload(
+        "east",
+        &three_sites([0, 0, 3], ["workload = [{ name = 'w', priority = 5 }]", "", west]),
+    );
+    world.run(1.0);
+    assert_eq!(world.holding("east/w"), (0, 1));
+}
+
+#[test]
 fn a_site_cannot_touch_anothers_lease() {
     use sublet_ledger::Call;
     let mut world = federation([0, 0, 1], PLAIN);

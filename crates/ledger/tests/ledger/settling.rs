@@ -104,7 +104,17 @@ fn compare(seed: u64, counts_only: bool, verbose: bool) -> (usize, Option<Differ
         if holdings(&world) != *expected {
             if verbose {
                 world.log.iter().for_each(|line| println!("{line:?}"));
-                println!("{text}\n{:?}\n{expected:?}", holdings(&world));
+                println!("{text}");
+                let names =
+                    world.ledgers().flat_map(|ledger| ledger.workloads()).map(|own| &own.rank);
+                for (name, (ledger, model)) in names.zip(holdings(&world).iter().zip(expected)) {
+                    if ledger != model {
+                        println!(
+                            "{}/{}\n  ledger: {ledger:?}\n  model:  {model:?}",
+                            name.site, name.workload
+                        );
+                    }
+                }
             }
             let raced = !coinciding(&world.log, &["lend", "refuse"]).is_empty();
             let difference = match crosses(&world.log[logged..]) {

@@ -95,17 +95,22 @@ fn under_load(
 /// The keys that `loaded` sets, over another policy.
 fn rebased(loaded: &UnderLoad, base: &Policy) -> UnderLoad {
     let (mut policy, own) = (base.clone(), &loaded.policy);
+    // Each list is also a pattern, so a new key does not compile until it is in one, or said to be steady.
     macro_rules! keep {
-        ($to:expr, $from:expr; $($key:ident),*) => {$(
-            if loaded.keys.iter().any(|key| key == stringify!($key)) {
+        ($to:expr, $from:expr, $kind:ident; $($key:ident),*; $($steady:ident),*) => {
+            let crate::$kind { $($key: _,)* $($steady: _,)* } = $from;
+            $(if loaded.keys.iter().any(|key| key == stringify!($key)) {
                 $to.$key.clone_from(&$from.$key);
-            }
-        )*};
+            })*
+        };
     }
-    keep!(policy, own; preempt_local, reclaim, borrow_first, repatriate, break_cycles, renew);
-    keep!(policy, own; borrow_threshold, max_borrow);
-    keep!(policy, own; donate_threshold, reserve, donate_below, max_lend);
-    keep!(policy.rules, own.rules; borrow_if, lend_if, renew_if, keep, lender_score, victim_score);
+    keep!(policy, own, Policy;
+        preempt_local, reclaim, borrow_first, repatriate, break_cycles, renew, borrow_threshold,
+        max_borrow, donate_threshold, reserve, donate_below, max_lend;
+        borrow_from, lend_to, lender, lease, reserve_price, max_imbalance, threshold_decay, cycle,
+        under_load, rules);
+    keep!(policy.rules, own.rules, Rules;
+        borrow_if, lend_if, renew_if, keep, lender_score, victim_score;);
     UnderLoad { policy, ..loaded.clone() }
 }
 

@@ -186,16 +186,25 @@ impl Wire for Offer {
             lent: self.lent,
             lent_node_seconds: self.lent_seconds,
             machine: (*self.machine).clone(),
-            barred: texts(&self.barred),
+            barred: self.barred.keys().map(ToString::to_string).collect(),
+            barred_for: self
+                .barred
+                .into_iter()
+                .map(|(workload, why)| (workload.to_string(), why.write()))
+                .collect(),
             only_sells: self.only_sells,
         })
     }
 
-    fn read(form: v1::Offer) -> Result<Self, Status> {
+    fn read(mut form: v1::Offer) -> Result<Self, Status> {
         let most = form.idle.max(form.lendable).max(form.lent) as usize;
         if most > limits::NODES || !(0.0..1e30).contains(&form.lent_node_seconds) {
             return Err(invalid("offers", "its figures are out of range"));
         }
+        let barred = |workload: String| {
+            let why = Option::read(form.barred_for.remove(&workload))?;
+            Ok((name("barred", workload)?, why.unwrap_or(Refusal::Barred)))
+        };
         Ok(Self {
             pool: name("pool", form.pool)?,
             idle: form.idle,
@@ -208,8 +217,8 @@ impl Wire for Offer {
             only_sells: form.only_sells,
             barred: at_most("barred", form.barred, BATCH)?
                 .into_iter()
-                .map(|workload| name("barred", workload))
-                .collect::<Result<_, _>>()?,
+                .map(barred)
+                .collect::<Result<_, Status>>()?,
         })
     }
 }
