@@ -1,6 +1,6 @@
 //! The nodes that a site owns, and which of them are idle or held.
 //!
-//! Invariant: the indexes follow the nodes, since every change goes through `put`.
+//! Invariant: the indexes follow the nodes, since every change goes through `add`, `edit` or `remove`.
 
 mod node;
 
@@ -10,7 +10,7 @@ pub(crate) use node::Delay;
 pub use node::Node;
 
 use crate::context::{count, mark};
-use crate::pools::{Pool, Pools};
+use crate::pools::Pools;
 use crate::{Hook, Name};
 
 /// Why an idle node is not the first to take.
@@ -51,11 +51,16 @@ pub(crate) struct HomeNodes {
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Inventory {
+struct Indexes {
     site: Name,
-    nodes: BTreeMap<Name, Node>,
     stocks: BTreeMap<Name, Stock>,
     workloads: BTreeMap<Name, HomeNodes>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Inventory {
+    nodes: BTreeMap<Name, Node>,
+    indexes: Indexes,
 }
 
 impl Inventory {
@@ -65,13 +70,13 @@ impl Inventory {
         workloads: impl Iterator<Item = &'a Name>,
         nodes: impl IntoIterator<Item = Node>,
     ) -> Self {
-        let mut inventory = Self {
+        let indexes = Indexes {
             site: site.clone(),
-            nodes: BTreeMap::new(),
             stocks: pools.keys().map(|pool| (pool.clone(), Stock::default())).collect(),
             workloads: workloads.map(|name| (name.clone(), HomeNodes::default())).collect(),
         };
-        nodes.into_iter().for_each(|node| _ = inventory.put(pools, &node.name.clone(), Some(node)));
+        let mut inventory = Self { nodes: BTreeMap::new(), indexes };
+        nodes.into_iter().for_each(|node| inventory.add(pools, node));
         inventory
     }
 
@@ -80,28 +85,46 @@ impl Inventory {
     }
 
     pub fn stock(&self, pool: &Name) -> &Stock {
-        &self.stocks[pool]
+        &self.indexes.stocks[pool]
     }
 
     pub fn of(&self, workload: &Name) -> &HomeNodes {
-        &self.workloads[workload]
+        &self.indexes.workloads[workload]
     }
 
-    /// Adds, replaces or removes a node, and gives what it was.
-    pub fn put(&mut self, pools: &Pools, name: &Name, node: Option<Node>) -> Option<Node> {
-        let before = self.nodes.remove(name);
-        for (node, present) in [(&before, false), (&node, true)] {
-            if let Some((node, pool)) =
-                node.as_ref().and_then(|node| Some((node, pools.get(&node.pool)?)))
-            {
-                self.index(pool, node, present);
-            }
+    pub fn add(&mut self, pools: &Pools, node: Node) {
+        self.indexes.mark(pools, &node, true);
+        self.nodes.insert(node.name.clone(), node);
+    }
+
+    pub fn remove(&mut self, pools: &Pools, name: &Name) {
+        self.nodes.remove(name).inspect(|node| self.indexes.mark(pools, node, false));
+    }
+
+    /// Gives the node as it was and as it is, if that differs.
+    pub fn edit(
+        &mut self,
+        pools: &Pools,
+        name: &Name,
+        change: impl FnOnce(&mut Node),
+    ) -> Option<(Node, &Node)> {
+        let node = self.nodes.get_mut(name)?;
+        let before = node.clone();
+        change(node);
+        if !node.is_being_left() {
+            node.delay = Delay::None;
         }
-        self.nodes.extend(node.map(|node| (name.clone(), node)));
-        before
+        (*node != before).then(|| {
+            self.indexes.mark(pools, &before, false);
+            self.indexes.mark(pools, node, true);
+            (before, &*node)
+        })
     }
+}
 
-    fn index(&mut self, pool: &Pool, node: &Node, present: bool) {
+impl Indexes {
+    fn mark(&mut self, pools: &Pools, node: &Node, present: bool) {
+        let Some(pool) = pools.get(&node.pool) else { return };
         let (name, is_idle) = (|| node.name.clone(), node.holder.is_none() && node.in_service());
         if let Some(reporter) = node.busy.as_ref().and_then(|name| self.workloads.get_mut(name)) {
             mark(&mut reporter.busy, name(), present);

@@ -64,7 +64,7 @@ impl Ledger {
             node.hand_over != HandOver::Absent && pool.spec.elastic && pool.has_hook(Hook::Destroy);
         let is_empty = node.is_released() || node.is_unadopted() || !pool.has_hook(Hook::Release);
         if node.retired && is_empty && node.leaving_guests == 0 && !costs_money {
-            self.inventory.put(&self.pools, name, None);
+            self.inventory.remove(&self.pools, name);
             return self.context.store(Key::Node(name.clone()));
         }
         let Some(hook) = hook else { return };

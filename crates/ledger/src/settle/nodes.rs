@@ -12,30 +12,26 @@ use crate::{Decision, Key, Ledger, Name, Node, Rank, Subject, Token, User, micro
 
 impl Ledger {
     pub(crate) fn edit_node(&mut self, name: &Name, change: impl FnOnce(&mut Node)) {
-        let Some(before) = self.node(name).cloned() else { return };
-        let mut after = before.clone();
-        change(&mut after);
-        if !after.is_being_left() {
-            after.delay = Delay::None;
-        }
-        if after == before {
+        let Some((mut before, after)) = self.inventory.edit(&self.pools, name, change) else {
             return;
-        }
-        let Node { delay, is_fenced, is_check_due, .. } = before;
-        if before != (Node { delay, is_fenced, is_check_due, ..after.clone() }) {
-            self.context.store(Key::Node(name.clone()));
-        }
+        };
         self.context.touched.insert(Subject::Node(name.clone()));
-        self.inventory.put(&self.pools, name, Some(after.clone()));
-        for (node, present) in [(&before, false), (&after, true)] {
-            if let Some(holder) = node.holder.as_ref().filter(|_| before.holder != after.holder) {
+        let (has_changed_hands, mut affected) = (before.holder != after.holder, Vec::new());
+        for (node, present) in [(&before, false), (after, true)] {
+            if let Some(holder) = node.holder.as_ref().filter(|_| has_changed_hands) {
                 self.usage.count_held(&mut self.context, Account::new(holder, &node.pool), present);
             }
-            if before.holder != after.holder || before.delay != after.delay {
-                node.home_workload(&self.context.site.name)
-                    .inspect(|workload| self.review(workload));
+            if has_changed_hands || before.delay != after.delay {
+                affected.extend(node.home_workload(&self.context.site.name).cloned());
             }
         }
+        // A change to these alone needs no write.
+        (before.delay, before.is_fenced, before.is_check_due) =
+            (after.delay, after.is_fenced, after.is_check_due);
+        if before != *after {
+            self.context.store(Key::Node(name.clone()));
+        }
+        affected.iter().for_each(|workload| self.review(workload));
     }
 
     pub(crate) fn touch_every_node(&mut self) {

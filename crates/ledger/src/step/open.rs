@@ -237,7 +237,7 @@ impl Ledger {
                 pool,
                 ..Node::default()
             };
-            self.inventory.put(&self.pools, &name, Some(node));
+            self.inventory.add(&self.pools, node);
             self.context.store(Key::Node(name));
         }
     }
