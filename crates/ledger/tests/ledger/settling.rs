@@ -6,6 +6,7 @@ use rayon::prelude::*;
 use sublet_engines::replay::{Action, Holding, Script};
 use sublet_ledger::{Command, Decision, Micros, Name, micros};
 use sublet_policy::Seed;
+use sublet_scenario::Scenario;
 use sublet_virtual::World;
 use sublet_virtual::faults::{Features, Shape};
 
@@ -72,6 +73,14 @@ fn is_up_to_rules(text: &str, log: &[(Micros, Name, Decision)]) -> bool {
         || (asks > 0 && lender_has_rule && text.contains("proportional"))
 }
 
+/// Whether a site that differs has a `borrow_if`, which the model asks anew after every node.
+fn differs_under_borrow_if(scenario: &Scenario, found: &[Holding], expected: &[Holding]) -> bool {
+    let sites = scenario.sites.iter().flat_map(|site| site.workloads.iter().map(move |_| site));
+    let mut differing =
+        sites.zip(found.iter().zip(expected)).filter(|(_, (one, other))| one != other);
+    differing.any(|(site, _)| site.pools.iter().any(|pool| pool.policy.rules.borrow_if.is_some()))
+}
+
 /// Plays a random scenario until the two first differ. Gives the events that agreed.
 fn compare(seed: u64, counts_only: bool, verbose: bool) -> (usize, Option<Difference>) {
     let dice = &mut Seed(seed).of("settling").stream();
@@ -122,6 +131,9 @@ fn compare(seed: u64, counts_only: bool, verbose: bool) -> (usize, Option<Differ
                 _ if outruns_a_recall(&world.log[logged..]) => Difference::RecalledGuest,
                 _ if is_up_to_rules(&text, &world.log[logged..]) => Difference::Rules,
                 _ if !counts_only && (raced || crosses(&world.log)) => Difference::OtherOrder,
+                _ if differs_under_borrow_if(&scenario, &holdings(&world), expected) => {
+                    Difference::Rules
+                }
                 _ => Difference::Unexplained,
             };
             return (agreed, Some(difference));
