@@ -1,9 +1,11 @@
 //! `cargo xtask bench NAME`: sublet and a peer in turn, on this machine.
 //! `cargo xtask faults`: a long run of the fault simulation.
+//! `cargo xtask validate FILE...`: many validations, none of which should fail.
 
 mod daemons;
 mod evaluators;
 mod lab;
+mod validations;
 
 use std::collections::BTreeMap;
 
@@ -50,6 +52,21 @@ enum Task {
         #[arg(long, default_value_t = 0)]
         first: u64,
     },
+    /// Validate each scenario with many seeds, and count the false alarms
+    Validate {
+        #[arg(required = true)]
+        files: Vec<std::path::PathBuf>,
+        #[arg(long, default_value_t = 50)]
+        seeds: u64,
+        #[arg(long, default_value_t = 1)]
+        first: u64,
+        /// Keep every core busy meanwhile
+        #[arg(long)]
+        busy: bool,
+        /// For `sublet validate`
+        #[arg(last = true)]
+        flags: Vec<String>,
+    },
     /// The peer of `place`
     #[command(hide = true)]
     ServeNothing,
@@ -60,6 +77,10 @@ async fn main() -> Result<()> {
     match Task::parse() {
         Task::Bench { name, rounds, json } => bench(name, rounds, json).await,
         Task::Faults { seeds, first } => faults(first..first.saturating_add(seeds)),
+        Task::Validate { files, seeds, first, busy, flags } => {
+            lab::build()?;
+            validations::false_alarms(&files, first..first.saturating_add(seeds), busy, &flags)
+        }
         Task::ServeNothing => daemons::serve_nothing().await,
     }
 }

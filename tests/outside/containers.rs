@@ -18,7 +18,8 @@ fn containers_pass_validation_and_lose_nothing_when_each_is_killed() {
     let run = lab.json("validate --testbed --duration 3000 --speedup 100");
     assert!(run["measured"]["remote"].as_f64() > Some(0.0), "{run}");
 
-    lab.json("validate --testbed --duration 1 --speedup 1 --tolerance 100");
+    // It leaves the sites at the pace of real time, so that their leases outlast this test.
+    lab.json("validate --testbed --duration 1 --speedup 1");
     for (site, demand) in
         [("west", "grid 0"), ("north", "grid 0"), ("north", "search 10"), ("east", "shop 11")]
     {

@@ -2,6 +2,8 @@
 
 use crate::lab::{Lab, eventually, fetch};
 
+const PARTED: &str = "has parted from the model";
+
 #[test]
 fn the_page_shows_loans_and_shortages_and_warns_when_costs_part() {
     let lab = Lab::new(
@@ -22,10 +24,14 @@ fn the_page_shows_loans_and_shortages_and_warns_when_costs_part() {
         fetch(&dashboard.address, "localhost", "/")
     };
     lab.tell(&pair.east, "demand shop 0");
-    let page = shows(&["predicted range", "Nothing is lent"]);
-    assert!(!page.contains("has left the predicted range") && !page.contains("<b>R&D"), "{page}");
+    let page = shows(&["the model, on this demand", "Nothing is lent"]);
+    assert!(!page.contains(PARTED) && !page.contains("<b>R&D"), "{page}");
     lab.tell(&pair.east, "demand shop 4");
-    shows(&["west → east", "west-2: east/shop", "lacks 1 of 4", "has left the predicted range"]);
+    // The scenario expects no demand at all, but the cost is what the model makes of this one.
+    let page = shows(&["west → east", "west-2: east/shop", "lacks 1 of 4", "class=\"big\">1.000"]);
+    assert!(!page.contains(PARTED), "{page}");
+    lab.tell(&pair.west, "drain west-1");
+    shows(&["lacks 2 of 4", PARTED]);
     pair.west.kill();
     shows(&["does not answer</small>", "cannot hear west"]);
     assert!(fetch(&dashboard.address, "elsewhere.example", "/").starts_with("HTTP/1.0 403"));

@@ -194,7 +194,7 @@ fn a_buyer_that_an_owner_vetoes_does_not_keep_its_nodes_from_others() {
                 { name = 'north', nodes = 0, workload = [{ name = 'lab', demand = 'some' }] },
                 { name = 'west', nodes = 1, workload = [{ name = 'mail', demand = 'none' }] }]",
     );
-    let run = lab.json("validate --duration 200 --speedup 50 --tolerance 0.3 --max-events 100000");
+    let run = lab.json("validate --duration 200 --speedup 50 --max-events 100000");
     for figures in ["measured", "replayed"] {
         assert!(run[figures]["workloads"]["north/lab"]["borrowed"].as_f64() > Some(0.6), "{run}");
     }
@@ -229,7 +229,7 @@ const THRIFTY: &str = "market = { clear_every = 20, bid_duration = 40, allowance
 #[test]
 fn a_validation_runs_the_market_and_a_renewed_node_does_not_move() {
     let lab = Lab::new(THRIFTY);
-    let run = lab.json("validate --duration 400 --speedup 50 --tolerance 0.3 --max-events 100000");
+    let run = lab.json("validate --duration 400 --speedup 50 --max-events 100000");
     let [live, model] = ["measured", "replayed"].map(|kind| &run[kind]["workloads"]["east/shop"]);
     for figures in [live, model] {
         let [borrowed, moves] =

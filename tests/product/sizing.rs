@@ -165,7 +165,7 @@ fn a_quorum_does_not_take_back_a_bad_node_from_a_weaker_workload() {
         policy.preempt_local = true
         workload = [{ name = 'filler', demand = 'all' }, { name = 'job', priority = 9, quorum = { tasks = ['a'], compute = 10, node.free = 0.5, credit = 1, noise = 0, disturbances = [{ step = 1, node = 'east/east-1', free = 0.1 }, { step = 1, node = 'east/east-3', free = 0.1 }] } }]",
     );
-    let run = lab.json("validate --duration 900 --speedup 200 --tolerance 10 --max-events 100000");
+    let run = lab.json("validate --duration 900 --speedup 200 --max-events 100000");
     let used = column(&run["jobs"]["east/job"]["placements"], "nodes");
     assert_eq!((used.last(), used.len() <= 3), (Some(&json!(["east/east-2"])), true), "{used:?}");
 }
@@ -194,9 +194,8 @@ fn an_elastic_pool_creates_and_destroys_its_nodes_up_to_its_maximum() {
 fn a_live_job_leaves_a_loaded_node_and_a_slow_link_and_finishes_sooner() {
     let job = "site.daejeon.workload.heart.quorum";
     let short = QUORUM.replace("step = 50", "step = 5").replace("step = 100", "step = 20");
-    let run = Lab::new(&short).json(&format!(
-        "validate --set {job}.steps=40 --duration 2400 --speedup 300 --tolerance 10"
-    ));
+    let run = Lab::new(&short)
+        .json(&format!("validate --set {job}.steps=40 --duration 2400 --speedup 300"));
     let run = &run["jobs"]["daejeon/heart"];
     let used = column(&run["placements"], "nodes");
     assert_eq!(
@@ -217,7 +216,7 @@ fn a_live_job_leaves_a_loaded_node_and_a_slow_link_and_finishes_sooner() {
 #[test]
 fn a_live_queue_runs_the_jobs_that_the_simulator_does() {
     let run = Lab::new(include_str!("../../scenarios/queue.toml"))
-        .json("validate --duration 2400 --speedup 400 --precision 0.2 --tolerance 10");
+        .json("validate --duration 2400 --speedup 200 --precision 0.2 --max-events 100000");
     let [measured, replayed] = ["measured", "replayed"]
         .map(|kind| run[kind]["workloads"]["campus/grid"]["queue"]["run"].as_f64().unwrap());
     assert!((measured / replayed - 1.0).abs() < 0.15, "{measured} against {replayed}");

@@ -63,6 +63,17 @@ fn a_validation_prices_its_faults_and_mends_them() {
 }
 
 #[test]
+fn a_validation_that_kills_its_own_daemons_takes_them_away() {
+    let lab = Lab::new(
+        "demand.turns = { nodes = [0, 1], dwell = 100, transitions = [[0, 1], [1, 0]] }
+        site = [{ name = 'east', nodes = 1, workload = [{ name = 'shop', demand = 'turns' }] }]",
+    );
+    let run = lab.json("validate --duration 400 --speedup 100 --fault kill:east@50+170");
+    let unheard = run["faults"]["unheard"].as_f64().unwrap() * 400.0;
+    assert!((95.0..105.0).contains(&unheard) && !lab.path(".sublet").exists(), "{run}");
+}
+
+#[test]
 fn a_compose_file_keeps_users_text_as_text() {
     let ran = Lab::new(CONTENDED).run("testbed compose --set name=$HOME:#");
     assert!(

@@ -11,6 +11,7 @@ mod serve;
 mod study;
 mod sweep;
 mod testbed;
+mod validate;
 
 use std::process::ExitCode;
 
@@ -46,7 +47,7 @@ async fn run(command: Command, output: Output) -> Result<(), Failure> {
         Command::Study(Study::Compare(args)) => study::compare(&args, output),
         Command::Study(Study::Sweep(args)) => sweep::run(&args, output).await,
         Command::Study(Study::Advise(args)) => study::advise(&args, output),
-        Command::Validate(args) => plan::validate(args, output).await,
+        Command::Validate(args) => validate::validate(args, output).await,
         Command::Serve(daemon) => serve::run(daemon, output).await,
         Command::Testbed(command) => testbed::run(command, output).await,
         Command::Health(args) => serve::health(args, output).await,

@@ -7,9 +7,9 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use sublet_scenario::{Loader, Scenario, format_seconds};
-use sublet_testbed::{Daemons, Launch, Progress};
+use sublet_testbed::Progress;
 
-use crate::args::{Engine, Grid, Method, Predict, Source, Validate};
+use crate::args::{Engine, Grid, Method, Predict, Source};
 use crate::failure::Failure;
 use crate::output::{Output, warn};
 
@@ -73,7 +73,8 @@ impl Method {
         (options.check_transitions, options.time_limit) =
             (self.check_transitions, self.time_limit.map(Duration::from_secs_f64));
         options.max_states = self.max_states.map_or(options.max_states, |most| most as usize);
-        (options.precision, options.seed, options.alone) = (self.precision, self.seed, self.alone);
+        (options.precision, options.seed, options.alone) =
+            (self.precision, self.seed.unwrap_or(options.seed), self.alone);
         Ok(options)
     }
 }
@@ -144,10 +145,16 @@ pub fn predict(args: &Predict, sensitivity: bool, output: Output) -> Result<(), 
     )
 }
 
-fn show_progress(bar: &ProgressBar, progress: Progress) {
+pub fn show_progress(bar: &ProgressBar, progress: Progress) {
     match progress {
         Progress::Predicting => {}
         Progress::Starting => bar.set_message("Starting the daemons"),
+        Progress::SlowingTo { speedup } => bar.suspend(|| {
+            _ = writeln!(
+                std::io::stderr(),
+                "The machine fell behind, so the load is played again at a speed-up of {speedup}"
+            );
+        }),
         Progress::Playing { done, of } => {
             if bar.length().is_none() {
                 if !std::io::stderr().is_terminal() {
@@ -165,54 +172,6 @@ fn show_progress(bar: &ProgressBar, progress: Progress) {
             bar.set_message(format!("{} left", format_seconds((of - done).ceil())));
         }
     }
-}
-
-pub async fn validate(args: Validate, output: Output) -> Result<(), Failure> {
-    let Predict { mut source, method, artifacts } = args.predict;
-    let testbed = args.testbed.then(|| crate::testbed::standing(&source.file)).transpose()?;
-    source.settings.splice(..0, testbed.iter().flat_map(|testbed| testbed.settings.clone()));
-    let (scenario, prediction) = (source.load()?, method.prepare()?);
-    artifacts.check()?;
-    let daemons = match (testbed, args.registry) {
-        (Some(testbed), _) => Daemons::Standing { testbed: testbed.into(), faults: args.faults },
-        (_, Some(registry)) => Daemons::Running { registry, tls: args.certificates.load()? },
-        _ => Daemons::Launch(Launch {
-            program: std::env::current_exe().map_err(Failure::failed)?,
-            file: source.file.clone(),
-            settings: source.settings.clone(),
-        }),
-    };
-    let Validate { duration, speedup, tolerance, .. } = args;
-    let options = sublet_testbed::Options { duration, speedup, tolerance, prediction };
-    let interrupted = futures_util::FutureExt::shared(crate::interruption()?);
-    let play = async |scenario: &Scenario, daemons: &Daemons| {
-        let bar = spinner();
-        let outcome = sublet_testbed::validate(
-            scenario,
-            daemons,
-            &options,
-            |progress| show_progress(&bar, progress),
-            interrupted.clone(),
-        )
-        .await;
-        bar.finish_and_clear();
-        outcome?.ok_or(Failure::silent(130))
-    };
-    let mut run =
-        sublet_testbed::validate_with_baseline(&source.for_study(), &scenario, &daemons, play)
-            .await?;
-    run.warnings.extend(run.predicted.warnings.clone());
-    warn(&run.warnings);
-    run.warnings.splice(..0, scenario.warnings.clone());
-    let report = sublet_report::validation(&scenario, &source.name(), &run, method.seed);
-    artifacts.write(&report, &run.warnings)?;
-    output.show(&stamped(&run, Some(method.seed), &scenario), || &report)?;
-    if output.json {
-        run.failures
-            .iter()
-            .for_each(|failure| _ = writeln!(std::io::stderr(), "failed: {failure}"));
-    }
-    if run.passed { Ok(()) } else { Err(Failure::silent(1)) }
 }
 
 pub async fn grid(args: Grid, output: Output) -> Result<(), Failure> {

@@ -153,7 +153,7 @@ async fn site(args: ServeSite, output: Output) -> Result<(), Failure> {
         let fault = "--observe-only hands over no node, so it cannot trade; leave out --market";
         return Err(Failure::input(fault));
     }
-    let (stop, _throwaway) = (args.daemon.prepare()?, args.daemon.throwaway(&args.data));
+    let (stop, throwaway) = (args.daemon.prepare()?, args.daemon.throwaway(&args.data));
     let who = format!("The site {}", args.name);
     let options = SiteOptions {
         loader: crate::plan::loader(&args.settings),
@@ -161,6 +161,7 @@ async fn site(args: ServeSite, output: Output) -> Result<(), Failure> {
         file: args.file,
         name: args.name,
         data: args.data,
+        throwaway: throwaway.is_some(),
         advertise: args.advertise,
         market: args.market,
         bids: args.bid,

@@ -138,7 +138,13 @@ async fn run_live(
     let program = std::env::current_exe().map_err(Failure::failed)?;
     let daemons = Daemons::Launch(Launch { program, file: source.file, settings: source.settings });
     let args::Sweep { duration, speedup, tolerance, runs, .. } = *args;
-    let options = sublet_testbed::Options { duration, speedup, tolerance, prediction: options };
+    let options = sublet_testbed::Options {
+        duration,
+        speedup,
+        tolerance: Some(tolerance),
+        prediction: options,
+        ..Default::default()
+    };
     let live =
         sublet_testbed::validate_repeatedly(&scenario, &daemons, &options, runs, interrupted);
     live.await?.ok_or(Failure::silent(130))

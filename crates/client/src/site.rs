@@ -114,6 +114,12 @@ impl Site {
         self.driven(TestbedServiceClient::new(self.channel.clone()).set_cut_off(request).await)
     }
 
+    /// Has such a daemon emulate a network.
+    #[doc(hidden)]
+    pub async fn set_network(&self, request: v1::SetNetworkRequest) -> Result<(), Error> {
+        self.driven(TestbedServiceClient::new(self.channel.clone()).set_network(request).await)
+    }
+
     fn driven<T>(&self, reply: Result<T, Status>) -> Result<(), Error> {
         reply
             .map(drop)

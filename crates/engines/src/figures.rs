@@ -178,8 +178,8 @@ pub struct WorkloadUsage {
     pub rent: f64,
     pub extra: f64,
     pub work: WorkRates,
-    /// Time spent setting nodes up, if it was measured. Otherwise moves take the scenario's times.
-    pub moving: Option<f64>,
+    /// The time by which its moves took longer than the scenario says. In the model they never do.
+    pub overrun: f64,
 }
 
 /// What a federation had and did, in the scenario's order of sites and workloads.
@@ -206,6 +206,27 @@ impl Usage {
                 / seconds;
     }
 
+    /// For an estimate made of differences, which may come out just below zero.
+    pub fn raise_to_zero(&mut self) {
+        let counts = self.workloads.iter_mut().flat_map(|usage| {
+            let WorkloadUsage {
+                short,
+                borrowed,
+                local_moves,
+                remote_moves,
+                busy_moves,
+                rent,
+                extra,
+                ..
+            } = usage;
+            [short, borrowed, local_moves, remote_moves, busy_moves, rent, extra]
+        });
+        counts
+            .chain(&mut self.lent)
+            .chain(&mut self.running)
+            .for_each(|count| *count = count.max(0.0));
+    }
+
     /// Nothing yet, for this scenario.
     pub fn zero(scenario: &Scenario) -> Self {
         let workloads = scenario.sites.iter().map(|site| site.workloads.len()).sum();
@@ -216,13 +237,15 @@ impl Usage {
         }
     }
 
-    pub(crate) fn add(&mut self, other: &Self, weight: f64) {
+    /// Adds a multiple of another.
+    pub fn add(&mut self, other: &Self, weight: f64) {
         for (sum, other) in self.workloads.iter_mut().zip(&other.workloads) {
             sum.short += weight * other.short;
             sum.borrowed += weight * other.borrowed;
             sum.local_moves += weight * other.local_moves;
             sum.remote_moves += weight * other.remote_moves;
             sum.busy_moves += weight * other.busy_moves;
+            sum.overrun += weight * other.overrun;
             sum.rent += weight * other.rent;
             sum.extra += weight * other.extra;
             sum.work.add(&other.work, weight);
@@ -234,7 +257,8 @@ impl Usage {
         }
     }
 
-    pub(crate) fn costs(&self, scenario: &Scenario) -> Costs {
+    /// Prices it, in all.
+    pub fn costs(&self, scenario: &Scenario) -> Costs {
         let mut costs = Costs::default();
         let workloads = scenario.sites.iter().flat_map(|site| &site.workloads);
         for (workload, usage) in workloads.zip(&self.workloads) {
@@ -306,7 +330,7 @@ impl WorkloadUsage {
 
     fn costs(&self, workload: &Workload) -> Costs {
         let (violation, remote, extra) = (workload.penalty * self.short, self.rent, self.extra);
-        let reallocation = workload.penalty * self.moving.unwrap_or(self.nominal_moving(workload));
+        let reallocation = workload.penalty * (self.nominal_moving(workload) + self.overrun);
         Costs {
             violation,
             remote,

@@ -25,6 +25,7 @@ pub use together::predict_together;
 pub mod replay {
     pub use crate::figures::{Usage, WorkloadUsage};
     pub use crate::simulate::estimate;
+    pub use crate::simulate::runs::{Runs, events_per_second};
     pub use crate::simulate::script::{Action, Holding, Replay, Script, Step, total_range};
     pub use crate::simulate::sized::Work;
 }

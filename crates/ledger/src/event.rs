@@ -111,6 +111,46 @@ pub struct Decision {
     pub reason: String,
 }
 
+/// What a line of the audit log means, for the programs that read it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Gist {
+    Demand(u32),
+    NodeUp(bool),
+    Renewal,
+    /// A home workload took a node from a guest.
+    Reclaim,
+    /// A lease ended with its term: declined, or unheard.
+    Expiry,
+    Reset,
+}
+
+/// The words of reasons by which `Gist` knows them. Older logs have them too.
+pub(crate) const NEEDS: &str = "it needs ";
+pub(crate) const TAKES_IT: &str = " takes it: ";
+pub(crate) const ITS_TERM: &str = "its term ";
+
+impl Gist {
+    pub fn of(action: &str, reason: &str) -> Option<Self> {
+        Some(match action {
+            "demand" => Self::Demand(reason.strip_prefix(NEEDS)?.parse().ok()?),
+            "up" | "down" => Self::NodeUp(action == "up"),
+            "renew" => Self::Renewal,
+            "recall" | "close" if reason.starts_with(ITS_TERM) => Self::Expiry,
+            "recall" if reason.contains(TAKES_IT) => Self::Reclaim,
+            "reset" => Self::Reset,
+            _ => return None,
+        })
+    }
+}
+
+impl Output {
+    /// Whether a node, a lease or a demand has changed.
+    pub fn is_news(&self) -> bool {
+        let mut keys = self.writes.iter().map(|(key, _)| key);
+        keys.any(|key| matches!(key, Key::Node(_) | Key::Borrowed(..) | Key::Demand(_)))
+    }
+}
+
 impl Decision {
     pub(crate) fn new(action: &str, reason: impl Into<String>) -> Self {
         Self { action: action.to_owned(), reason: reason.into(), ..Self::default() }

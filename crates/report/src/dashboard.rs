@@ -115,7 +115,7 @@ fn card<'a>(now: &'a Snapshot, name: &'a str, view: Result<&'a SiteView, &'a Str
 
 fn chart(now: &Snapshot) -> Option<Chart> {
     let last = now.costs.len().checked_sub(1).filter(|last| *last > 1)?;
-    let highs = now.costs.last().and_then(|cost| cost.range).map(|[_, high]| high);
+    let highs = now.costs.iter().filter_map(|cost| Some(cost.replayed?[1]));
     let top = now
         .costs
         .iter()
@@ -132,7 +132,7 @@ fn chart(now: &Snapshot) -> Option<Chart> {
         now.costs
             .iter()
             .enumerate()
-            .filter_map(move |(index, cost)| Some(point(index, cost.range?[side])))
+            .filter_map(move |(index, cost)| Some(point(index, cost.replayed?[side])))
     };
     Some(Chart {
         line: now

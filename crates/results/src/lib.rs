@@ -5,12 +5,16 @@
 
 mod faults;
 mod grid;
+mod record;
 mod standing;
 mod validation;
 mod watch;
 
-pub use faults::{Fault, FaultKind, Harm};
+pub use faults::Harm;
 pub use grid::{BrokerRun, Failover, GridRun, Requests, Slice};
+pub use record::{Happening, Record, Tenure};
 pub use standing::{Role, ServiceStatus, TestbedStatus};
-pub use validation::{Delay, JobRun, QueueRun, Sample, Validation};
+pub use validation::{
+    Check, Delay, Exercised, JobRun, LongRun, QueueRun, RunSummary, Sample, Validation,
+};
 pub use watch::{Cost, SiteView, Snapshot};

@@ -4,24 +4,30 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use sublet_evaluator::replay::Holding;
-use sublet_evaluator::{Figures, Prediction};
-use sublet_proto::v1;
+use sublet_evaluator::{Costs, Figures, Prediction};
+use sublet_scenario::Stage;
 use sublet_sizing::{Step, Yardsticks};
 
-use crate::Harm;
+use crate::{Harm, Record};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Validation {
     pub passed: bool,
     pub error: f64,
     pub tolerance: f64,
+    pub checks: Vec<Check>,
     /// Why it did not pass.
     pub failures: Vec<String>,
+    /// It did not pass, but right daemons could have done the same on a machine as slow as this was.
+    pub fell_behind: bool,
     pub warnings: Vec<String>,
+    pub run: Stage,
     pub measured: Figures,
     pub replayed: Figures,
     pub predicted: Prediction,
-    /// Holds the total of 99.9% of the model's runs of this length. `None` for a recording.
+    pub long_run: LongRun,
+    pub exercised: Exercised,
+    /// Holds the total of 99.9% of the model's runs of this length. `None` for a recording, and in virtual time.
     pub range: Option<[f64; 2]>,
     pub duration: f64,
     pub speedup: f64,
@@ -34,14 +40,74 @@ pub struct Validation {
     pub queues: BTreeMap<String, QueueRun>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub jobs: BTreeMap<String, JobRun>,
-    /// With faults, these decide the verdict, and `error` does not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub faults: Option<Harm>,
+    /// Every run of the experiment. The other fields are those of the first that failed, or else the first.
+    pub runs: Vec<RunSummary>,
+    #[serde(skip)]
+    pub seed: u64,
     #[serde(skip)]
     pub samples: Vec<Sample>,
 }
 
-/// From when an event was due until its daemon had it on disk and said so.
+impl Validation {
+    /// Adds a later run of the same experiment.
+    #[must_use]
+    pub fn followed_by(mut self, mut next: Self) -> Self {
+        self.runs.append(&mut next.runs);
+        let is_worse = !next.passed && (self.passed || (self.fell_behind && !next.fell_behind));
+        if is_worse { Self { runs: self.runs, ..next } } else { self }
+    }
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub passed: bool,
+    pub detail: String,
+}
+
+/// What the real ledgers cost in virtual time.
+#[derive(Debug, Clone, Serialize)]
+pub struct LongRun {
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// Of the total, at 95%.
+    pub interval: [f64; 2],
+    /// Those that the ledgers played.
+    pub runs: usize,
+    pub events: usize,
+    /// The part of the costs that is due to the experiment's network.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub distance: Option<Costs>,
+}
+
+/// How often a run put each thing to the test.
+#[derive(Debug, Clone, Serialize)]
+pub struct Exercised {
+    pub borrows: usize,
+    /// The times that a workload went short, and neither its home nor a lender had a node for it.
+    pub refusals: usize,
+    pub reclaims: usize,
+    pub renewals: usize,
+    pub expiries: usize,
+    /// The policy keys of the file that made no difference on this load, as in `--set`.
+    pub unused_keys: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct RunSummary {
+    pub seed: u64,
+    pub passed: bool,
+    pub error: f64,
+    /// These two are totals.
+    pub replayed: f64,
+    pub measured: f64,
+    #[serde(skip)]
+    pub record: Record,
+}
+
+/// From when an event was due until its daemon had acknowledged it.
 #[derive(Debug, Clone, Copy, Serialize)]
 pub struct Delay {
     pub mean_ms: f64,
@@ -54,7 +120,7 @@ pub struct Delay {
 #[derive(Debug, Clone)]
 pub struct Sample {
     pub time: f64,
-    pub live: Vec<v1::WorkloadStatus>,
+    pub live: Vec<Holding>,
     pub replayed: Vec<Holding>,
 }
 

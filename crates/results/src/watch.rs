@@ -9,6 +9,10 @@ pub struct SiteView {
     pub leases: Vec<v1::Lease>,
     pub shortages: Vec<v1::ExplainShortageResponse>,
     pub accounts: v1::GetAccountsResponse,
+    /// When those were read, in seconds on the wall clock.
+    pub read_at: f64,
+    /// The latest lines of its audit log.
+    pub decisions: Vec<v1::Decision>,
 }
 
 /// The cost per second over a stretch that ends now.
@@ -17,16 +21,22 @@ pub struct Cost {
     /// In model seconds.
     pub span: f64,
     pub measured: Costs,
-    /// Holds the totals of 99.9% of the model's stretches of this length.
-    pub range: Option<[f64; 2]>,
+    /// The part of the total that no policy can change.
+    pub fixed: f64,
+    /// The model's total on the demand that the sites saw: the least and the most, over its random terms.
+    pub replayed: Option<[f64; 2]>,
 }
 
 impl Cost {
-    /// As in a validation, delays get a little room beyond the range, which may be one point.
+    /// The share by which delays, and leases that began before the replay did, may move the cost.
+    const LEEWAY: f64 = 0.1;
+
     pub fn has_parted(&self) -> bool {
-        let total = self.measured.total;
-        self.range
-            .is_some_and(|[low, high]| total < 0.95 * low - 1e-9 || total > 1.05 * high + 1e-9)
+        let total = self.measured.total - self.fixed;
+        self.replayed.map(|range| range.map(|end| end - self.fixed)).is_some_and(|[low, high]| {
+            !((1.0 - Self::LEEWAY) * low - 1e-9..=(1.0 + Self::LEEWAY) * high + 1e-9)
+                .contains(&total)
+        })
     }
 }
 
@@ -38,7 +48,7 @@ pub struct Snapshot {
     pub sites: Vec<(String, Result<SiteView, String>)>,
     pub brokers: Vec<v1::Broker>,
     pub predicted: Option<f64>,
-    /// Why there is no cost, or no range.
+    /// Why there is no cost, or no replay.
     pub remark: Option<String>,
     /// The last is the present one.
     pub costs: Vec<Cost>,

@@ -140,6 +140,20 @@ impl Item {
         }
     }
 
+    /// Takes out a key of the table at these steps.
+    pub fn remove(&mut self, steps: &[&str], key: &str) {
+        match (&mut self.value, steps) {
+            (Value::Table(entries), []) => entries.retain(|(name, _)| name != key),
+            (Value::Table(entries), [step, rest @ ..]) => (entries.iter_mut())
+                .filter(|(name, _)| name == step)
+                .for_each(|(_, item)| item.remove(rest, key)),
+            (Value::List(items), [step, rest @ ..]) => (items.iter_mut())
+                .filter(|item| item.name() == Some(step))
+                .for_each(|item| item.remove(rest, key)),
+            _ => {}
+        }
+    }
+
     pub fn get(&self, key: &str) -> Option<&Self> {
         let Value::Table(entries) = &self.value else { return None };
         entries.iter().find(|(name, _)| name == key).map(|(_, item)| item)

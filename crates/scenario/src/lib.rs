@@ -25,6 +25,10 @@ mod agreement;
 mod costs;
 mod document;
 mod error;
+#[expect(missing_docs, reason = "it is not offered")]
+mod experiment;
+#[expect(missing_docs, reason = "it is not offered")]
+mod fault;
 mod grid;
 mod hostlist;
 pub mod limits;
@@ -34,6 +38,8 @@ mod market;
 mod model;
 mod operation;
 mod policy;
+#[expect(missing_docs, reason = "it is not offered")]
+mod policy_keys;
 mod read;
 mod rule;
 mod schema;
@@ -68,9 +74,12 @@ pub use trace::{Recorded, Recording, Recordings, read_arrivals};
 #[doc(hidden)]
 pub use {
     error::{quote, suggest},
+    experiment::{Experiment, Stage, Wire, WiredPair, Wiring},
+    fault::{Fault, FaultKind},
     hostlist::expand as expand_host_list,
     loader::{read_scenario, read_text},
     model::{is_address, is_name, is_node_name},
+    policy_keys::PolicyKey,
     rule::{Facts, PeerFacts, SiteFacts, WorkloadFacts},
     schema::json_schema,
 };

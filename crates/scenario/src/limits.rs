@@ -58,3 +58,11 @@ pub const JOBS: u64 = 1_000_000_000;
 pub const TASKS: usize = 256;
 /// Links between those tasks, or in the network.
 pub const LINKS: usize = 4096;
+/// Runs of one experiment: its seeds times its repeats.
+pub const RUNS: usize = 1_000;
+/// Faults in one run.
+pub const FAULTS: usize = 1_000;
+/// The share by which a testbed's clock runs fast or slow.
+pub const SKEW: f64 = 0.5;
+/// Seconds of delay, or of jitter, between two sites of an experiment.
+pub const TRANSIT: f64 = 86_400.0;

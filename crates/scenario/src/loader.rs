@@ -62,10 +62,7 @@ impl Loader {
     /// The first fault in the text, an override or a recording.
     pub fn parse(&self, text: &str, path: impl AsRef<Path>) -> Result<Scenario, Error> {
         let path = path.as_ref();
-        let mut document = Item::parse(text, &path.display().to_string())?;
-        for setting in &self.settings {
-            document.set(setting)?;
-        }
+        let document = self.document(text, path)?;
         let root = read::Field::root(&document);
         let mut scenario = read::scenario(&root, self.for_daemon)?;
         if self.for_daemon {
@@ -79,6 +76,18 @@ impl Loader {
             Some([mean, variance]) => scenario.with_load(mean, variance),
             None => scenario,
         })
+    }
+
+    /// Each key of the file's policy tables, with what would hold without it.
+    #[doc(hidden)]
+    pub fn policy_keys(&self, text: &str, path: &Path) -> Result<Vec<crate::PolicyKey>, Error> {
+        crate::policy_keys::list(&self.document(text, path)?)
+    }
+
+    fn document(&self, text: &str, path: &Path) -> Result<Item, Error> {
+        let mut document = Item::parse(text, &path.display().to_string())?;
+        self.settings.iter().try_for_each(|setting| document.set(setting))?;
+        Ok(document)
     }
 }
 

@@ -39,6 +39,10 @@ pub struct Scenario {
     /// What `sublet grid` emulates.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grid: Option<Grid>,
+    /// How `sublet validate` runs it.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "crate::Experiment::is_default")]
+    pub experiment: crate::Experiment,
     /// The recordings that workloads replay. `None` if there are none, or if loaded for a daemon.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recordings: Option<Recordings>,

@@ -5,22 +5,13 @@ use std::time::{Duration, Instant};
 use futures_util::future::try_join_all;
 use sublet_client::Error::Refused;
 use sublet_client::{Address, Market, Registry, Site, Tls, v1};
-use sublet_results::Fault;
 use sublet_scenario::Scenario;
 
-use crate::standing::Testbed;
-use crate::{Error, Launch};
+use crate::Error;
 
 const JOINING: Duration = Duration::from_secs(10);
 const SETTLING: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(20);
-
-#[derive(Debug, Clone)]
-pub enum Daemons {
-    Launch(Launch),
-    Running { registry: Address, tls: Option<Tls> },
-    Standing { testbed: Box<Testbed>, faults: Vec<Fault> },
-}
 
 /// In the scenario's order of sites.
 #[derive(Debug, Clone)]
@@ -113,15 +104,10 @@ impl Federation {
         })
     }
 
-    /// Ends every bid and every demand.
-    pub async fn release(&self, seed: u64, speedup: f64) -> Result<(), Error> {
-        self.reset_market(seed, speedup).await?;
-        self.each(async |site| site.reset_testbed(seed, speedup).await).await.map(drop)
-    }
-
-    /// Gives model time 0, once every node is idle and every site hears every other.
+    /// Ends every bid and every demand. Gives model time 0, once every node is idle and every site hears every other.
     pub async fn reset(&self, seed: u64, speedup: f64) -> Result<Instant, Error> {
-        self.release(seed, speedup).await?;
+        self.reset_market(seed, speedup).await?;
+        self.each(async |site| site.reset_testbed(seed, speedup).await).await?;
         let deadline = Instant::now() + SETTLING;
         while let Some(unready) =
             self.statuses().await?.iter().find_map(|status| self.unready(status))

@@ -1,26 +1,21 @@
 //! Live runs: one load played into real daemons and into the simulator, or into brokers.
 //!
-//! Internal to sublet. Every measured figure comes from the daemons' own accounts, over gRPC.
+//! Internal to sublet. It speaks to the daemons only over gRPC, as their users do.
 
-mod faults;
 mod federation;
 pub mod grid;
 mod health;
-mod measure;
-mod play;
+mod live;
 mod processes;
 mod series;
-mod sized;
 pub mod standing;
 mod validate;
-mod verdict;
 pub mod watch;
 
-pub use federation::Daemons;
 pub use health::{daemon_health, dashboard_health};
 pub use processes::Launch;
 pub use series::{validate_repeatedly, validate_with_baseline};
-pub use validate::{Options, Progress, validate};
+pub use validate::{Daemons, Options, Progress, validate};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -34,6 +29,15 @@ pub enum Error {
     /// The run could not be carried through.
     #[error("{0}")]
     Broken(String),
+}
+
+impl From<sublet_validation::Error> for Error {
+    fn from(error: sublet_validation::Error) -> Self {
+        match error {
+            sublet_validation::Error::Evaluator(error) => Self::Evaluator(error),
+            sublet_validation::Error::Mismatch(message) => Self::Mismatch(message),
+        }
+    }
 }
 
 impl Error {

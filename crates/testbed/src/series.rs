@@ -1,11 +1,11 @@
-//! Validations that take more than one live run.
+//! Validations that are made for more than their verdict.
 
 use sublet_results::Validation;
 use sublet_scenario::Scenario;
 use sublet_studies::Source;
 use sublet_studies::sweep::{Live, Mean};
 
-use crate::{Daemons, Error, Launch, Options, validate};
+use crate::{Daemons, Error, Launch, Options, Progress, validate};
 
 /// Validates `runs` times, each with the next seed. Gives `None` if `interrupted` came first.
 pub async fn validate_repeatedly(
@@ -13,46 +13,55 @@ pub async fn validate_repeatedly(
     daemons: &Daemons,
     options: &Options,
     runs: u16,
-    interrupted: impl Future + Clone,
+    interrupted: impl Future,
 ) -> Result<Option<Live>, Error> {
-    let (mut replayed, mut measured, mut passed) = (Vec::new(), Vec::new(), 0);
-    for number in 0..runs {
-        let mut options = options.clone();
-        options.prediction.seed = options.prediction.seed.wrapping_add(number.into());
-        options.prediction.alone = false;
-        let run = validate(scenario, daemons, &options, |_| (), interrupted.clone()).await?;
-        let Some(run) = run else { return Ok(None) };
-        replayed.push(run.replayed.costs.total);
-        measured.push(run.measured.costs.total);
-        passed += usize::from(run.passed);
-    }
-    let (replayed, measured) = (Mean::of(&replayed), Mean::of(&measured));
-    Ok(Some(Live { replayed, measured, runs: runs.into(), passed }))
+    let mut options = options.clone();
+    let seeds = (0..runs).map(|number| options.prediction.seed.wrapping_add(number.into()));
+    (options.seeds, options.prediction.alone) = (Some(seeds.collect()), false);
+    let all = validate(scenario, daemons, &options, |_| (), interrupted).await?;
+    Ok(all.map(|Validation { runs, .. }| Live {
+        replayed: Mean::of(&runs.iter().map(|run| run.replayed).collect::<Vec<_>>()),
+        measured: Mean::of(&runs.iter().map(|run| run.measured).collect::<Vec<_>>()),
+        runs: runs.len(),
+        passed: runs.iter().filter(|run| run.passed).count(),
+    }))
 }
 
-/// Makes a run with `play`. What a quorum gains by leaving bad nodes shows only beside a run that
-/// stays on them, so if one left any, and the daemons are its own to launch, it plays that run too.
-pub async fn validate_with_baseline<E: From<sublet_scenario::Error>>(
+/// What a quorum gains by leaving bad nodes shows only beside a run that stays on them. So if one left
+/// any, and the daemons are not somebody else's, this plays that run too.
+pub async fn validate_with_baseline(
     source: &Source,
     scenario: &Scenario,
     daemons: &Daemons,
-    play: impl AsyncFn(&Scenario, &Daemons) -> Result<Validation, E>,
-) -> Result<Validation, E> {
-    let mut run = play(scenario, daemons).await?;
+    options: &Options,
+    progress: impl Fn(Progress),
+    interrupted: impl Future + Clone,
+) -> Result<Option<Validation>, Error> {
+    let run = validate(scenario, daemons, options, &progress, interrupted.clone()).await?;
+    let Some(mut run) = run else { return Ok(None) };
     let moved = run.jobs.iter().filter(|(_, job)| job.placements.len() > 1);
     let staying: Vec<String> = moved
         .filter_map(|(name, _)| name.split_once('/'))
         .map(|(site, workload)| format!("site.{site}.workload.{workload}.quorum.reconfigure=false"))
         .collect();
-    if let Daemons::Launch(launch) = daemons
-        && !staying.is_empty()
-    {
-        let settings = [&launch.settings[..], &staying].concat();
-        let daemons = Daemons::Launch(Launch { settings, ..launch.clone() });
-        let mut baseline = play(&source.load_with(&staying)?, &daemons).await?;
+    let daemons = match daemons {
+        _ if staying.is_empty() => return Ok(Some(run)),
+        Daemons::Virtual => Daemons::Virtual,
+        Daemons::Launch(launch) => Daemons::Launch(Launch {
+            settings: [&launch.settings[..], &staying].concat(),
+            ..launch.clone()
+        }),
+        _ => return Ok(Some(run)),
+    };
+    let mut stays = source.load_with(&staying).map_err(sublet_evaluator::Error::Scenario)?;
+    stays.experiment = scenario.experiment.clone();
+    let (seeds, duration) = (Some(vec![run.seed]), Some(run.duration));
+    let options = Options { seeds, duration, keys: Vec::new(), ..options.clone() };
+    let baseline = validate(&stays, &daemons, &options, progress, interrupted).await?;
+    Ok(baseline.map(|mut baseline| {
         for (name, job) in &mut run.jobs {
             job.without_reconfiguration = baseline.jobs.remove(name).map(Box::new);
         }
-    }
-    Ok(run)
+        run
+    }))
 }

@@ -1,42 +1,51 @@
-//! One validation, from prediction to verdict.
+//! An experiment, from its prediction to the verdict of its last run.
 
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
-
-use sublet_client::v1;
-use sublet_evaluator::replay::{Holding, Script, total_range};
-use sublet_evaluator::{Prediction, predict};
-use sublet_results::{Delay, Harm, Sample, Validation};
-use sublet_scenario::{Scenario, format_seconds};
+use sublet_client::{Address, Tls};
+use sublet_results::{Role, Validation};
+use sublet_scenario::{Fault, FaultKind, PolicyKey, Scenario, Stage};
+use sublet_validation::{Forecast, Judge, Observation, Plan, Roster, USUAL_TOLERANCE};
 
 use crate::federation::Federation;
-use crate::measure::{self, Readings};
-use crate::play::{SiteReadings, play};
 use crate::processes::Processes;
-use crate::sized::{self, Emulated};
-use crate::{Daemons, Error, Launch, faults, verdict};
+use crate::standing::{self, Testbed};
+use crate::{Error, Launch, live};
 
-const USUAL_DURATION: f64 = 8000.0;
 const USUAL_SPEEDUP: f64 = 200.0;
-/// Real seconds between events, so that each has settled before the next.
-const GAP: f64 = 0.005;
-/// Likewise, and for the market to have heard of it. News that misses a clearing waits for the next.
-const MARKET_GAP: f64 = 0.03;
-/// Real seconds between a market's clearings, for its nodes to be delivered in good time.
-const CLEARING_GAP: f64 = 0.2;
-const SAMPLES: f64 = 400.0;
-/// Real seconds between samples, at the least.
-const SAMPLE_GAP: f64 = 0.02;
-const LONGEST_RUN: f64 = 366.0 * 86_400.0;
+/// A run that the machine could not keep up with is played again at least this much slower, this often at most.
+const SLOWER: f64 = 3.0;
+const MOST_SLOWINGS: usize = 2;
+/// No pace would bring an error of this many tolerances within one.
+const OUT_OF_REACH: f64 = 1000.0;
+/// Real seconds. It slows down further only within the first, and begins no run over the second unasked.
+const SHORT_REPLAY: f64 = 40.0;
+const LONGEST_REPLAY: f64 = 600.0;
 
 #[derive(Debug, Clone)]
+pub enum Daemons {
+    /// None: the real ledgers run in virtual time.
+    Virtual,
+    /// Started for the experiment, in the way that it asks for.
+    Launch(Launch),
+    Running {
+        registry: Address,
+        tls: Option<Tls>,
+    },
+    Standing(Box<Testbed>),
+}
+
+/// What is given here replaces the scenario's `experiment`.
+#[derive(Debug, Clone, Default)]
 pub struct Options {
     /// In model seconds.
     pub duration: Option<f64>,
-    /// `None` is that of running daemons, if they have one.
+    /// With none here or in the file, that of running daemons, if they have one.
     pub speedup: Option<f64>,
-    pub tolerance: f64,
+    pub tolerance: Option<f64>,
+    /// Each is run once.
+    pub seeds: Option<Vec<u64>>,
+    pub faults: Vec<Fault>,
     pub prediction: sublet_evaluator::Options,
+    pub keys: Vec<PolicyKey>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -48,67 +57,41 @@ pub enum Progress {
         done: f64,
         of: f64,
     },
+    SlowingTo {
+        speedup: f64,
+    },
 }
 
-/// What the model says before any daemon is driven.
-struct Plan {
-    script: Script,
-    duration: f64,
-    speedup: f64,
-    sample_times: Vec<f64>,
-    replay: sublet_evaluator::replay::Replay,
-    predicted: Prediction,
-    range: Option<[f64; 2]>,
-    warnings: Vec<String>,
+/// What a validation has started, and must take away however it ends.
+#[derive(Default)]
+struct Started {
+    processes: Processes,
+    testbed: Option<Testbed>,
+    driven: Option<Federation>,
 }
 
-impl Plan {
-    fn new(mut scenario: Scenario, options: &Options, speedup: f64) -> Result<Self, Error> {
-        let (mut duration, mut warnings) = (options.duration.unwrap_or(USUAL_DURATION), Vec::new());
-        if let Some(recordings) = &mut scenario.recordings {
-            if options.duration > Some(recordings.duration) {
-                warnings.push(format!(
-                    "the recordings end after {}, and so does the run",
-                    format_seconds(recordings.duration)
-                ));
-            }
-            // The prediction, too, is for the part that is played.
-            duration = duration.min(recordings.duration);
-            recordings.duration = duration;
+impl Options {
+    fn applied_to(&self, scenario: &Scenario) -> Scenario {
+        let mut scenario = scenario.clone();
+        let experiment = &mut scenario.experiment;
+        experiment.duration = self.duration.or(experiment.duration);
+        experiment.speedup = self.speedup.or(experiment.speedup);
+        experiment.tolerance = self.tolerance.or(experiment.tolerance);
+        if let Some(seeds) = &self.seeds {
+            (experiment.seeds, experiment.repeats) = (seeds.clone(), 1);
         }
-        if let Some(market) =
-            scenario.market.as_ref().filter(|market| market.clear_every / speedup < CLEARING_GAP)
-        {
-            warnings.push(format!(
-                "at this pace the market has little time between clearings; try --speedup {}",
-                (market.clear_every / CLEARING_GAP).floor().max(1.0)
-            ));
+        if !self.faults.is_empty() {
+            experiment.faults.clone_from(&self.faults);
         }
-        let seed = options.prediction.seed;
-        let gap = if scenario.market.is_some() { MARKET_GAP } else { GAP };
-        let script = Script::new(&scenario, seed, duration, gap * speedup)?;
-        if script.end / speedup > LONGEST_RUN {
-            return Err(Error::Mismatch("the run would take over a year; raise --speedup".into()));
-        }
-        let samples = (duration / speedup / SAMPLE_GAP).clamp(1.0, SAMPLES).floor();
-        let sample_times: Vec<f64> = (0..samples as usize)
-            .map(|index| script.start + duration * (index as f64 + 0.5) / samples)
-            .collect();
-        Ok(Self {
-            replay: script.replay(&scenario, &sample_times)?,
-            predicted: predict(&scenario, &options.prediction)?,
-            range: scenario
-                .recordings
-                .is_none()
-                .then(|| total_range(&scenario, seed, 0.0, duration))
-                .transpose()?,
-            script,
-            duration,
-            speedup,
-            sample_times,
-            warnings,
-        })
+        scenario
     }
+}
+
+/// On a thread of its own, so that a signal is heard meanwhile.
+async fn compute<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, sublet_validation::Error> + Send + 'static,
+) -> Result<T, Error> {
+    Ok(tokio::task::spawn_blocking(work).await.map_err(Error::broken)??)
 }
 
 /// Gives `None` if `interrupted` came first. Daemons that it started are gone when it returns.
@@ -119,20 +102,83 @@ pub async fn validate(
     progress: impl Fn(Progress),
     interrupted: impl Future,
 ) -> Result<Option<Validation>, Error> {
-    let mut processes = Processes::default();
+    let (mut started, mut scenario) = (Started::default(), options.applied_to(scenario));
+    let warning = Plan::fix_duration(&mut scenario, matches!(daemons, Daemons::Virtual))?;
     let outcome = tokio::select! {
-        outcome = run(scenario, daemons, options, &progress, &mut processes) => outcome.map(Some),
+        outcome = run(&scenario, daemons, options, &progress, &mut started) => outcome.map(Some),
         _ = interrupted => Ok(None),
     };
-    processes.stop().await;
-    if let (Daemons::Standing { testbed, faults }, false) =
-        (daemons, matches!(outcome, Ok(Some(_))))
+    started.processes.stop().await;
+    if let Some(testbed) = started.testbed {
+        testbed.down().await?;
+    } else if let Some(federation) =
+        started.driven.filter(|_| !matches!(daemons, Daemons::Launch(_)))
     {
-        for fault in faults {
-            _ = testbed.mend(&fault.service).await;
-        }
+        let testbed =
+            if let Daemons::Standing(testbed) = daemons { Some(&**testbed) } else { None };
+        live::undo(&scenario.experiment, &federation, testbed).await;
     }
-    outcome
+    let mut run = outcome?;
+    run.iter_mut().for_each(|run| run.warnings.extend(warning.clone()));
+    Ok(run)
+}
+
+/// All that the runs of one experiment share.
+#[derive(Clone)]
+struct Case {
+    scenario: Scenario,
+    forecast: Forecast,
+    keys: Vec<PolicyKey>,
+}
+
+impl Case {
+    async fn new(scenario: &Scenario, options: &Options) -> Result<Self, Error> {
+        let (scenario, keys, mut prediction) =
+            (scenario.clone(), options.keys.clone(), options.prediction.clone());
+        prediction.seed = scenario.experiment.seeds.first().copied().unwrap_or(prediction.seed);
+        compute(move || {
+            Ok(Self { forecast: Forecast::new(&scenario, &prediction)?, scenario, keys })
+        })
+        .await
+    }
+
+    async fn judge(
+        &self,
+        verdict: impl FnOnce(&Judge<'_>) -> Result<Validation, sublet_validation::Error>
+        + Send
+        + 'static,
+    ) -> Result<Validation, Error> {
+        let Self { scenario, forecast, keys } = self.clone();
+        let tolerance = scenario.experiment.tolerance.unwrap_or(USUAL_TOLERANCE);
+        compute(move || {
+            verdict(&Judge {
+                roster: &Roster::new(&scenario),
+                forecast: &forecast,
+                keys: &keys,
+                tolerance,
+            })
+        })
+        .await
+    }
+
+    async fn every_run(
+        &self,
+        mut play: impl AsyncFnMut(u64) -> Result<Validation, Error>,
+    ) -> Result<Validation, Error> {
+        let (experiment, mut all) = (&self.scenario.experiment, None::<Validation>);
+        for seed in experiment
+            .seeds
+            .iter()
+            .flat_map(|seed| std::iter::repeat_n(*seed, experiment.repeats as usize))
+        {
+            let run = play(seed).await?;
+            all = Some(match all {
+                Some(earlier) => earlier.followed_by(run),
+                None => run,
+            });
+        }
+        all.ok_or_else(|| Error::Mismatch("the experiment has no run; give it a seed".into()))
+    }
 }
 
 async fn run(
@@ -140,197 +186,143 @@ async fn run(
     daemons: &Daemons,
     options: &Options,
     progress: &impl Fn(Progress),
-    processes: &mut Processes,
+    started: &mut Started,
 ) -> Result<Validation, Error> {
-    let plan = async |speedup: f64| {
-        progress(Progress::Predicting);
-        let (scenario, options) = (scenario.clone(), options.clone());
-        let plan = tokio::task::spawn_blocking(move || Plan::new(scenario, &options, speedup));
-        plan.await.map_err(|error| Error::Broken(error.to_string()))?
+    let running = match daemons {
+        Daemons::Virtual => return run_in_virtual_time(scenario, options, progress).await,
+        Daemons::Launch(_) => Launch::check(scenario).map(|()| None)?,
+        Daemons::Running { registry, tls } => {
+            Some(Federation::find(registry, tls.as_ref(), scenario).await?)
+        }
+        Daemons::Standing(testbed) => Some(find(testbed, scenario).await?),
     };
-    let running = async |registry, tls: Option<_>| {
-        let federation = Federation::find(&registry, tls.as_ref(), scenario).await?;
-        let theirs = federation
+    let mut speedup = scenario.experiment.speedup;
+    if let Some(federation) = running.as_ref().filter(|_| speedup.is_none()) {
+        speedup = federation
             .statuses()
             .await?
             .iter()
             .map(|status| status.speedup)
             .find(|speedup| *speedup != 1.0);
-        Ok::<_, Error>((
-            federation,
-            plan(options.speedup.or(theirs).unwrap_or(USUAL_SPEEDUP)).await?,
-        ))
-    };
-    let (federation, plan) = match daemons {
-        Daemons::Launch(launch) => {
-            Launch::check(scenario)?;
-            let plan = plan(options.speedup.unwrap_or(USUAL_SPEEDUP)).await?;
-            progress(Progress::Starting);
-            let registry = processes.start(launch, scenario).await?;
-            (Federation::find(&registry, None, scenario).await?, plan)
-        }
-        Daemons::Running { registry, tls } => running(registry.clone(), tls.clone()).await?,
-        Daemons::Standing { testbed, .. } => {
-            running(testbed.registry()?, Some(testbed.tls()?)).await?
-        }
-    };
-    let (testbed, list) = match daemons {
-        Daemons::Standing { testbed, faults } => {
-            (Some(testbed), faults::check(faults, testbed, plan.duration)?)
-        }
-        _ => (None, Vec::new()),
-    };
-    let (seed, speedup, duration) = (options.prediction.seed, plan.speedup, plan.duration);
-    let began = federation.reset(seed, speedup).await?;
-    let real_seconds = plan.script.end / plan.speedup;
-    let played = |time: f64| {
-        progress(Progress::Playing {
-            done: real_seconds.min(time / plan.speedup),
-            of: real_seconds,
-        })
-    };
-    let faulty: Vec<_> = list.iter().map(|fault| fault.service.as_str()).collect();
-    let emulated = scenario.sites.iter().map(|site| Emulated::all(site, seed)).collect();
-    let playing = play(
-        (&federation, emulated),
-        &plan.script,
-        &plan.sample_times,
-        speedup,
-        &faulty,
-        began,
-        &played,
-    );
-    let start = began + Duration::from_secs_f64(plan.script.start / speedup);
-    let breaking = async {
-        let Some(testbed) = testbed else { return Ok(()) };
-        faults::inflict(&list, testbed, start, duration, speedup).await
-    };
-    let (by_site, ()) = tokio::try_join!(playing, breaking)?;
-    if let Some(testbed) = testbed.filter(|_| !list.is_empty()) {
-        testbed.await_health().await?;
     }
+    let speedup = speedup.unwrap_or(USUAL_SPEEDUP);
+    let testbed = match daemons {
+        Daemons::Standing(testbed) => Some((**testbed).clone()),
+        Daemons::Launch(launch) => testbed_for(scenario, launch)?,
+        _ => None,
+    };
+    // A slip in the faults or the pace is refused before the prediction, which may take long.
+    progress(Progress::Predicting);
+    let plan = async |seed, speedup| {
+        let scenario = scenario.clone();
+        compute(move || Plan::live(&scenario, seed, speedup)).await
+    };
+    let roster = Roster::new(scenario);
+    live::outages(&roster, &plan(0, speedup).await?, testbed.as_ref())?;
+    let case = Case::new(scenario, options).await?;
 
-    let longest_move = scenario.longest_move() / plan.speedup;
-    let after =
-        accounts_once_moved(&federation, Duration::from_secs_f64(2.0 * longest_move + 1.0)).await?;
-    let mut run = judge(scenario, plan, options.tolerance, &by_site, after)?;
-    if !list.is_empty() {
-        let unheard = faults::unheard_cost(scenario, &by_site, duration, speedup);
-        let cost = run.measured.costs.total + unheard - run.replayed.costs.total;
-        let accounts_agree =
-            faults::accounts_come_to_agree(&federation, scenario, seed, speedup).await?;
-        let failure = "after healing, a lender's and a borrower's accounts differ";
-        (run.passed, run.failures) =
-            (accounts_agree, Vec::from_iter((!accounts_agree).then(|| failure.into())));
-        run.faults = Some(Harm { list, cost, unheard, accounts_agree });
+    progress(Progress::Starting);
+    let federation = match (running, daemons, &testbed) {
+        (Some(federation), ..) => federation,
+        (_, Daemons::Launch(launch), Some(testbed)) => {
+            started.testbed = (!testbed.is_up()).then(|| testbed.clone());
+            testbed.up(&launch.file, std::future::pending()).await?;
+            find(testbed, scenario).await?
+        }
+        (_, Daemons::Launch(launch), None) => {
+            Federation::find(&started.processes.start(launch, scenario).await?, None, scenario)
+                .await?
+        }
+        _ => return Err(Error::broken("there are no daemons to drive")),
+    };
+    started.driven = Some(federation.clone());
+    let in_containers = testbed.as_ref().is_some_and(|testbed| !testbed.processes);
+    let stage = if in_containers { Stage::Containers } else { Stage::Processes };
+    let play = async |seed, speedup| {
+        let plan = plan(seed, speedup).await?;
+        let seen: Observation =
+            live::run(&roster, &plan, &federation, testbed.as_ref(), progress).await?;
+        case.judge(move |judge| Ok(judge.verdict(&plan, stage, &seen))).await
+    };
+    case.every_run(async |seed| {
+        at_a_pace_that_holds(speedup, async |speedup| play(seed, speedup).await, progress).await
+    })
+    .await
+}
+
+async fn run_in_virtual_time(
+    scenario: &Scenario,
+    options: &Options,
+    progress: &impl Fn(Progress),
+) -> Result<Validation, Error> {
+    progress(Progress::Predicting);
+    let case = Case::new(scenario, options).await?;
+    let play = async |seed| {
+        let verdict = move |judge: &Judge<'_>| {
+            let scenario = judge.roster.scenario;
+            judge.virtual_run(&Plan::in_virtual_time(scenario, seed)?, scenario)
+        };
+        case.judge(verdict).await
+    };
+    case.every_run(play).await
+}
+
+async fn find(testbed: &Testbed, scenario: &Scenario) -> Result<Federation, Error> {
+    Federation::find(&testbed.registry()?, Some(&testbed.tls()?), scenario).await
+}
+
+/// Containers, and daemons that are to be killed or paused, need a testbed that stands by itself.
+fn testbed_for(scenario: &Scenario, launch: &Launch) -> Result<Option<Testbed>, Error> {
+    let (experiment, launch) = (&scenario.experiment, launch.clone());
+    let processes = experiment.run != Stage::Containers;
+    if processes && experiment.faults.iter().all(|fault| fault.kind == FaultKind::Cut) {
+        return Ok(None);
+    }
+    let options =
+        standing::Options { launch, processes, brokers: Some(0), first_port: 0, image: None };
+    let mut testbed = Testbed::plan(scenario, &options)?;
+    testbed.services.retain(|service| service.role != Role::Dashboard);
+    Ok(Some(testbed))
+}
+
+/// Plays again, slower, while it is the machine that fails the run.
+async fn at_a_pace_that_holds(
+    first: f64,
+    play: impl AsyncFn(f64) -> Result<Validation, Error>,
+    progress: &impl Fn(Progress),
+) -> Result<Validation, Error> {
+    let mut run = play(first).await?;
+    for _ in 0..MOST_SLOWINGS {
+        let speedup = slower(&run);
+        let is_in_reach = run.faults.is_some() || run.error / OUT_OF_REACH <= run.tolerance;
+        if !(run.fell_behind && is_in_reach && run.duration / speedup <= LONGEST_REPLAY) {
+            break;
+        }
+        progress(Progress::SlowingTo { speedup });
+        run = play(speedup).await?;
+    }
+    if run.speedup != first {
+        let slowed = format!(
+            "the machine fell behind at a speed-up of {first}, so the run was played again at {}",
+            run.speedup
+        );
+        run.warnings.insert(0, slowed);
+    }
+    if run.fell_behind {
+        run.failures = vec![format!(
+            "the machine fell behind, by up to {:.0} ms, which is enough to explain what differs; \
+             try --speedup {} or less, or a quieter machine",
+            run.delay.worst_ms.ceil(),
+            slower(&run)
+        )];
     }
     Ok(run)
 }
 
-async fn accounts_once_moved(
-    federation: &Federation,
-    patience: Duration,
-) -> Result<Vec<v1::GetAccountsResponse>, Error> {
-    let deadline = Instant::now() + patience;
-    loop {
-        let accounts = federation.each(async |site| site.accounts().await).await?;
-        let moving = accounts
-            .iter()
-            .flat_map(|site| &site.holders)
-            .any(|holder| holder.moves_ended < holder.moves);
-        if !moving || Instant::now() > deadline {
-            return Ok(accounts);
-        }
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
-}
-
-fn judge(
-    scenario: &Scenario,
-    plan: Plan,
-    tolerance: f64,
-    by_site: &[SiteReadings],
-    after: Vec<v1::GetAccountsResponse>,
-) -> Result<Validation, Error> {
-    let readings = by_site.iter().zip(after).map(|(site, after)| match &site.accounts[..] {
-        [start, end] if end.clock_seconds > start.clock_seconds => {
-            Ok(Readings { start: start.clone(), end: end.clone(), after })
-        }
-        _ => Err(Error::Broken(format!("the accounts of {} cover no time", after.site))),
-    });
-    let mut usage = measure::usage(scenario, &readings.collect::<Result<Vec<_>, _>>()?);
-    let emulated = scenario.sites.iter().zip(by_site).flat_map(|(site, site_readings)| {
-        site_readings
-            .emulated
-            .iter()
-            .map(|(name, emulated)| (format!("{}/{name}", site.name), emulated.work.clone()))
-    });
-    let work: BTreeMap<String, _> = emulated.collect();
-    for (index, work) in measure::workload_names(scenario)
-        .enumerate()
-        .filter_map(|(index, name)| Some((index, work.get(&name)?)))
-    {
-        usage.add_work(index, work, plan.duration);
-    }
-    let (queues, jobs) = sized::runs(scenario, &work);
-    let (measured, replayed) = (usage.figures(scenario), plan.replay.figures);
-    let mut failures = verdict::differences(&measured, &replayed, tolerance);
-    failures.extend(verdict::work_differences(scenario, &measured, &replayed, tolerance));
-    failures
-        .extend(plan.range.and_then(|range| {
-            verdict::outside(&measured.costs, &replayed.costs, range, tolerance)
-        }));
-
-    let delays: Vec<f64> = by_site.iter().flat_map(|site| site.delays.iter().copied()).collect();
-    let mean = delays.iter().sum::<f64>() / delays.len().max(1) as f64;
-    let delay = Delay {
-        mean_ms: mean * 1000.0,
-        worst_ms: delays.iter().copied().fold(0.0, f64::max) * 1000.0,
-        explains: verdict::share(
-            measure::cost_of_delay(scenario, &usage, mean * plan.speedup),
-            &replayed.costs,
-        ),
-    };
-    let mut warnings = plan.warnings;
-    if measured.sites.values().all(|site| site.borrowed == 0.0) {
-        warnings
-            .push("nothing was borrowed, so this run shows little; try a longer --duration".into());
-    }
-    if delay.explains > tolerance / 2.0 {
-        warnings.push("delays take up much of the tolerance at this pace; lower --speedup".into());
-    }
-
-    let names: Vec<String> = measure::workload_names(scenario).collect();
-    let sample = |(index, (time, replayed)): (usize, (&f64, Vec<Holding>))| {
-        let sites = by_site.iter().filter_map(|site| site.samples.get(index));
-        let all: BTreeMap<_, _> = sites.flat_map(|site| &site.workloads).collect();
-        let live = names.iter().map(|name| all.get(name).copied().cloned().unwrap_or_default());
-        Sample { time: time - plan.script.start, live: live.collect(), replayed }
-    };
-    Ok(Validation {
-        passed: failures.is_empty(),
-        error: verdict::error(&measured.costs, &replayed.costs),
-        tolerance,
-        failures,
-        warnings,
-        measured,
-        replayed,
-        predicted: plan.predicted,
-        range: plan.range,
-        duration: plan.duration,
-        speedup: plan.speedup,
-        events: plan.script.steps.len(),
-        spread_events: plan.script.spread,
-        delay,
-        faults: None,
-        queues,
-        jobs,
-        samples: plan
-            .sample_times
-            .iter()
-            .zip(plan.replay.holdings)
-            .enumerate()
-            .map(sample)
-            .collect(),
-    })
+/// What should bring the error to half the tolerance, as far as a short replay allows. It is round if it can be.
+fn slower(run: &Validation) -> f64 {
+    let affordable = SHORT_REPLAY * run.speedup / run.duration;
+    let factor = (2.0 * run.error / run.tolerance).min(affordable).max(SLOWER);
+    let exact = (run.speedup / factor).max(*sublet_scenario::limits::SPEEDUP.start());
+    if exact >= 2.0 { exact.floor() } else { exact }
 }

@@ -1,4 +1,4 @@
-//! Mistakes that a daemon could make, planted to show that the observer sees them.
+//! Mistakes that a daemon could make, planted to show that the inspector sees them.
 
 use sublet_ledger::{Answer, Config, Key, Term};
 

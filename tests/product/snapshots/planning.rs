@@ -89,7 +89,9 @@ fn plans_auctions_and_economies() {
 #[test]
 fn live_runs() {
     check(STEADY, |transcript| {
-        transcript.show_measured("validate --duration 10 --speedup 20 --tolerance 100");
+        transcript.show_measured("validate --duration 100 --speedup 100");
+        transcript
+            .show("validate --virtual --duration 1000 --delay 20ms --fault cut:east,west@500+100");
         transcript.show_measured("grid --duration 10 --speedup 20");
     });
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum, value_parser};
 use sublet_client::Address;
+use sublet_scenario::limits;
 
 use super::{Certificates, FILE, share, speedup, time};
 
@@ -58,9 +59,9 @@ pub struct Method {
     /// The most states that the exact engine explores in one pool, or that the coalesced one leaves [default: 2000000]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub max_states: Option<u32>,
-    /// The same seed gives the same prediction, and the same load in a live run
-    #[arg(long, default_value_t = 1, value_name = "N")]
-    pub seed: u64,
+    /// The same seed gives the same prediction, and the same load in a live run [default: 1]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
     /// Threads for predicting [default: one for each core]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
@@ -96,26 +97,39 @@ pub struct Predict {
 
 #[derive(Debug, Args)]
 pub struct Validate {
-    /// The model time to play [default: 8000s]
+    /// The model time to play [default: 8000s, or more with --virtual]
     #[arg(long, value_parser = time, value_name = "TIME")]
     pub duration: Option<f64>,
     /// Model seconds in a real second [default: that of running daemons, or else 200]
     #[arg(long, value_parser = speedup, value_name = "N")]
     pub speedup: Option<f64>,
-    /// The largest error that passes
-    #[arg(long, default_value = "0.05", value_parser = share, value_name = "SHARE")]
-    pub tolerance: f64,
+    /// The largest error that passes [default: 0.05]
+    #[arg(long, value_parser = share, value_name = "SHARE")]
+    pub tolerance: Option<f64>,
+    /// Run the real ledgers in virtual time, and start no daemon
+    #[arg(long = "virtual", conflicts_with_all = ["registry", "testbed"])]
+    pub is_virtual: bool,
+    /// How long a message takes between any two sites, one way, in model time
+    #[arg(long, value_parser = delay, value_name = "TIME")]
+    pub delay: Option<f64>,
     /// Drive the daemons in this registry, which must run with --testbed, and start none
     #[arg(long, value_name = "ADDR")]
     pub registry: Option<Address>,
     /// Drive the testbed that `sublet testbed up` started on this file
     #[arg(long, conflicts_with = "registry")]
     pub testbed: bool,
-    /// Kill, pause, restart or cut a site of that testbed, as in cut:east@10m+30m; may repeat
-    #[arg(long = "fault", value_name = "KIND:SITE@TIME[+LENGTH]", requires = "testbed")]
-    pub faults: Vec<sublet_results::Fault>,
+    /// Kill, pause, restart or cut a site, as in kill:east@10m+30m, or cut a pair, as in cut:east,west@10m; may repeat
+    #[arg(long = "fault", value_name = "KIND:SITE@TIME[+LENGTH]")]
+    pub faults: Vec<sublet_scenario::Fault>,
     #[command(flatten)]
     pub certificates: Certificates,
     #[command(flatten)]
     pub predict: Predict,
+}
+
+fn delay(text: &str) -> Result<f64, String> {
+    let seconds = sublet_scenario::parse_seconds(text)?;
+    (seconds <= limits::TRANSIT)
+        .then_some(seconds)
+        .ok_or_else(|| "write a time of up to a day, such as 40ms".into())
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand, value_parser};
-use sublet_results::FaultKind;
+use sublet_scenario::FaultKind;
 
 use super::FILE;
 

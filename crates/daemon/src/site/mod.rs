@@ -48,6 +48,8 @@ pub struct SiteOptions {
     pub loader: Loader,
     pub name: String,
     pub data: PathBuf,
+    /// The data folder goes when the daemon does.
+    pub throwaway: bool,
     pub network: Network,
     pub advertise: Option<Address>,
     pub registries: Vec<Address>,
@@ -137,7 +139,7 @@ impl SiteDaemon {
         let listener = options.network.clone().bind(&Identity::Site(options.name.clone())).await?;
         let address = listener.advertised(options.advertise.as_ref())?;
 
-        let (journal, records) = Journal::open(&options.data)?;
+        let (journal, records) = Journal::open(&options.data, options.throwaway)?;
         let start = Start {
             now: journal.clock.now(),
             rebooted: journal.rebooted,
@@ -152,7 +154,7 @@ impl SiteDaemon {
             .map_err(|error| Error::at(&options.data, error))?;
 
         let (name, metrics) = (ledger.site().name.clone(), Arc::<Metrics>::default());
-        let (engine, inbox) = Engine::new(journal.clock);
+        let (engine, inbox) = Engine::new(journal.clock.clone());
         let links =
             Arc::new(Links::new(name.clone(), address, listener.tls.clone(), engine.clone()));
         let hooks = HookRunner::new(&options, engine.clone(), metrics.clone());

@@ -34,6 +34,8 @@ pub(crate) struct Store {
     database_file: File,
     lock: File,
     commits: u64,
+    /// The folder goes when its daemon does, so commits do not wait for the disk.
+    pub is_throwaway: bool,
 }
 
 /// Reads alongside the one writer.
@@ -144,7 +146,14 @@ impl Store {
             File::open(folder.join(name)).and_then(|file| file.sync_all()).map_err(unusable)?;
         }
         let database_file = File::open(folder.join("db")).map_err(unusable)?;
-        Ok(Self { folder: folder.to_owned(), reader, database_file, lock, commits })
+        Ok(Self {
+            folder: folder.to_owned(),
+            reader,
+            database_file,
+            lock,
+            commits,
+            is_throwaway: false,
+        })
     }
 
     pub fn reader(&self) -> &Reader {
@@ -168,6 +177,9 @@ impl Store {
         self.commits += 1;
         batch.insert(COMMITS_KEY, self.commits.to_string().as_bytes());
         self.reader.0.apply_batch(batch)?;
+        if self.is_throwaway {
+            return Ok(());
+        }
         self.reader.0.flush()?;
         self.database_file.sync_data()?;
         self.lock.write_all_at(&self.commits.to_le_bytes(), 0)

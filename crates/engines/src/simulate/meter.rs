@@ -1,5 +1,7 @@
 //! Adds up, over time, what workloads lack and borrow.
 
+use std::collections::BTreeMap;
+
 use super::sized::Done;
 use super::{Micros, seconds};
 use crate::distribution::Histogram;
@@ -55,6 +57,8 @@ pub(super) struct Meter {
     extra: f64,
     /// Time by cost rate, while it is wanted.
     pub rates: Option<Histogram>,
+    /// Likewise, borrowed nodes by workload and lender.
+    lenders: Option<BTreeMap<(usize, usize), Integral>>,
 }
 
 impl Meter {
@@ -84,7 +88,28 @@ impl Meter {
             accounts[workload.id].penalty = (workload.penalty * per_unit).round() as i64;
         }
         let sites = vec![Default::default(); federation.scenario.sites.len()];
-        Self { accounts, sites, since: 0, now: 0, rate: 0, per_unit, extra: 0.0, rates: None }
+        Self {
+            accounts,
+            sites,
+            since: 0,
+            now: 0,
+            rate: 0,
+            per_unit,
+            extra: 0.0,
+            rates: None,
+            lenders: None,
+        }
+    }
+
+    pub fn follow_lenders(&mut self) {
+        self.lenders = Some(BTreeMap::new());
+    }
+
+    /// Gives the means since the last `take`, which must follow at once.
+    pub fn take_lenders(&mut self) -> BTreeMap<(usize, usize), f64> {
+        let (now, elapsed) = (self.now, (self.now - self.since).max(1) as f64);
+        let all = self.lenders.iter_mut().flatten();
+        all.map(|(pair, nodes)| (*pair, nodes.take(now) / elapsed)).collect()
     }
 
     #[inline]
@@ -135,6 +160,10 @@ impl Meter {
             account.borrowed.change(by, self.now);
             account.rent.change(rent, self.now);
             lent.change(by, self.now);
+            if let Some(lenders) = &mut self.lenders {
+                let pair = (workload.id, pool.sites[change.site].id);
+                lenders.entry(pair).or_default().change(by, self.now);
+            }
         }
     }
 
@@ -173,7 +202,7 @@ impl Meter {
                 borrowed: account.borrowed.take(now) / elapsed as f64,
                 local_moves,
                 remote_moves,
-                moving: None,
+                overrun: 0.0,
                 busy_moves,
                 rent: priced(&mut account.rent),
                 extra: (account.extra[0] + std::mem::take(&mut account.extra[1]) / elapsed as f64)

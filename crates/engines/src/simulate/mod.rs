@@ -8,6 +8,7 @@ mod meter;
 mod nodes;
 mod pace;
 mod run;
+pub(crate) mod runs;
 pub(crate) mod script;
 pub(crate) mod sized;
 mod trade;
@@ -19,7 +20,7 @@ use statrs::statistics::Statistics;
 use sublet_policy::Seed;
 use sublet_scenario::format_seconds;
 
-use self::load::Sources;
+use self::load::{Event, Sources};
 use self::pace::Pace;
 use self::run::Run;
 use crate::distribution::Histogram;
@@ -64,6 +65,12 @@ struct Plan {
 impl Plan {
     fn long_run(length: f64) -> Self {
         Self { warm_up: length / 10.0, length }
+    }
+
+    /// A random start keeps a load with a fixed period from being cut at one phase every time.
+    fn window(self, seed: Seed) -> [Micros; 2] {
+        let start = micros(self.warm_up * (1.0 + seed.stream().random::<f64>()));
+        [start, start + micros(self.length).max(2)]
     }
 }
 
@@ -153,13 +160,16 @@ impl<'a> Simulator<'a> {
     }
 
     fn run(&self, number: usize, plan: Plan) -> Outcome {
+        self.run_from(self.sources.first_demands(), number, plan)
+    }
+
+    fn run_from(&self, opening: impl Iterator<Item = Event>, number: usize, plan: Plan) -> Outcome {
         let seed = self.seed.nth(number as u64);
         let mut load = self.sources.start(number as u64);
         let mut run = Run::new(self.federation, seed);
-        run.open(self.sources.first_demands());
-        // A random start keeps a load with a fixed period from being cut at one phase every time.
-        let start = micros(plan.warm_up * (1.0 + seed.stream().random::<f64>()));
-        let length = micros(plan.length).max(2);
+        run.open(opening);
+        let [start, end] = plan.window(seed);
+        let length = end - start;
         run.play(&mut load, start);
         run.meter.rates = Some(Histogram::default());
         let first = run.play(&mut load, start + length / 2);

@@ -10,6 +10,7 @@ use super::load::Event;
 use super::run::Run;
 use super::{FEWEST_RUNS, Micros, Plan, Simulator, micros, seconds};
 use crate::federation::Federation;
+use crate::figures::Usage;
 use crate::{Error, Figures};
 
 const MOST_STEPS: f64 = 2e6;
@@ -53,7 +54,8 @@ pub struct Script {
     pub gap: f64,
     /// How many events were moved to keep that gap.
     pub spread: usize,
-    seed: u64,
+    /// Of its random terms and choices of lender.
+    pub seed: u64,
 }
 
 /// What one workload needs and has at an instant.
@@ -72,6 +74,10 @@ pub struct Holding {
 pub struct Replay {
     /// From the script's start to its end.
     pub figures: Figures,
+    /// The same, before it is priced.
+    pub usage: Usage,
+    /// By the places of a workload and a lender, the nodes borrowed on average.
+    pub lenders: BTreeMap<(usize, usize), f64>,
     /// For each time asked for, every workload in the scenario's order.
     pub holdings: Vec<Vec<Holding>>,
     /// By a workload's place in the scenario, for those that size themselves.
@@ -108,7 +114,7 @@ impl Spacer<'_> {
     }
 }
 
-fn opening(federation: &Federation<'_>, first_demands: &[Event]) -> Vec<Event> {
+pub(super) fn opening(federation: &Federation<'_>, first_demands: &[Event]) -> Vec<Event> {
     let mut idle: Vec<Vec<u32>> = federation
         .pools
         .iter()
@@ -208,6 +214,73 @@ impl Script {
         })
     }
 
+    /// Keeps the load's times, but for a drift of microseconds. With it an event always comes before
+    /// a term that ends at the same instant, as in the model, even for ledgers that run timers first.
+    pub(super) fn unspaced(
+        federation: &Federation<'_>,
+        seed: Seed,
+        opening: &[Event],
+        load: impl Iterator<Item = (Micros, Event)>,
+        [start, end]: [Micros; 2],
+    ) -> Self {
+        let (mut last, mut placed, mut first) = (0, 1, None);
+        let mut place = |due: Micros| {
+            placed += (due - std::mem::replace(&mut last, due)).saturating_sub(2);
+            placed
+        };
+        let mut steps: Vec<Step> =
+            opening.iter().map(|event| step(federation, 0, *event)).collect();
+        for (due, event) in load {
+            first = first.or_else(|| (due >= start).then(|| place(start)));
+            steps.push(step(federation, place(due), event));
+        }
+        let start = seconds(first.unwrap_or_else(|| place(start)));
+        Self { steps, start, end: seconds(place(end)), gap: 0.0, spread: 0, seed: seed.0 }
+    }
+
+    /// A load that was seen, and not drawn: each time with a site's place and what happened there.
+    /// What the scenario does not know is left out.
+    ///
+    /// # Errors
+    /// If the scenario is incomplete.
+    pub fn of_actions<'a>(
+        scenario: &Scenario,
+        seed: u64,
+        actions: impl Iterator<Item = (f64, usize, &'a Action)>,
+        [start, end]: [f64; 2],
+    ) -> Result<Self, Error> {
+        let federation = Federation::new(scenario)?;
+        let (mut workloads, mut nodes) = (BTreeMap::new(), BTreeMap::new());
+        for (pool, members) in federation.pools.iter().enumerate() {
+            for (index, workload) in members.workloads.iter().enumerate() {
+                workloads.insert((members.sites[workload.home].id, workload.name), (pool, index));
+            }
+            for (index, site) in members.sites.iter().enumerate() {
+                let named = site.pool.nodes.iter().enumerate();
+                nodes.extend(
+                    named.map(|(node, name)| ((site.id, &**name), (pool, index, node, true))),
+                );
+            }
+        }
+        let read = |(time, site, action): (f64, usize, &'a Action)| {
+            let event = match action {
+                Action::Demand { workload, nodes } => {
+                    let (pool, workload) = *workloads.get(&(site, &**workload))?;
+                    Event::Demand { pool, workload, nodes: *nodes }
+                }
+                Action::Node { node, up } => {
+                    let (pool, site, node, was_up) = nodes.get_mut(&(site, &**node))?;
+                    let event = Event::Node { pool: *pool, site: *site, node: *node, up: *up };
+                    (std::mem::replace(was_up, *up) != *up).then_some(event)?
+                }
+                Action::Tick { .. } => return None,
+            };
+            Some(step(&federation, micros(time), event))
+        };
+        let steps = actions.filter(|(time, ..)| *time < end).filter_map(read).collect();
+        Ok(Self { steps, start, end, gap: 0.0, spread: 0, seed })
+    }
+
     /// Simulates this script, and notes the holdings at each of `times`, which must rise.
     ///
     /// # Errors
@@ -226,17 +299,21 @@ impl Script {
         marks.sort_by(|a, b| a.0.total_cmp(&b.0));
         let (mut run, mut holdings) = (Run::new(&federation, Seed(self.seed)), Vec::new());
         run.work = Some(BTreeMap::new());
+        run.meter.follow_lenders();
         for (time, mark) in marks {
             run.advance(micros(time));
             match mark {
                 Mark::Step(event) => run.apply(micros(time), event),
-                Mark::Start => drop(run.meter.take()),
+                Mark::Start => drop((run.meter.take_lenders(), run.meter.take())),
                 Mark::Look => holdings.push(look(&federation, &run)),
             }
         }
         run.advance(micros(self.end));
+        let (lenders, usage) = (run.meter.take_lenders(), run.meter.take());
         Ok(Replay {
-            figures: run.meter.take().figures(scenario),
+            figures: usage.figures(scenario),
+            usage,
+            lenders,
             holdings,
             work: run.work.unwrap_or_default(),
         })

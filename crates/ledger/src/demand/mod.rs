@@ -14,6 +14,7 @@ use sublet_scenario::{Site, WorkloadFacts};
 use sublet_sizing::Mapping;
 
 use crate::context::{Context, mark};
+use crate::event::NEEDS;
 use crate::pools::Pools;
 use crate::stored::Report;
 use crate::{CommandError, Decision, Key, Micros, Name, Rank, Refusal, micros};
@@ -227,7 +228,7 @@ impl Demand {
             self.edit_draws(context, name, Draws::demand_changed);
         }
         if before != Some(nodes) {
-            let decision = Decision::new("demand", format!("it needs {nodes}"));
+            let decision = Decision::new("demand", format!("{NEEDS}{nodes}"));
             context.log(decision.workload(&context.site.name, name));
             context.store(Key::Demand(name.clone()));
         }

@@ -3,6 +3,7 @@
 use sublet_policy::{self as policy, HomeNode, PoolView};
 
 use crate::borrower::LeaseId;
+use crate::event::TAKES_IT;
 use crate::inventory::Reluctance;
 use crate::{Ledger, Name, Rank, Workload};
 
@@ -155,7 +156,7 @@ impl Ledger {
                 true => format!("priority {} is above {priority}", taker.priority),
                 false => "reclaim is \"always\"".into(),
             };
-            self.vacate(&node, &format!("{}/{} takes it: {right}", taker.site, taker.workload));
+            self.vacate(&node, &format!("{}/{}{TAKES_IT}{right}", taker.site, taker.workload));
             reason = format!("{why}, and outranks {site}/{workload}: {right}");
         }
         self.hand_over(&node, &taker, reason, victim.is_some());

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use sublet_policy::{self as policy, PoolView, rank};
 
 use super::PoolState;
+use crate::event::ITS_TERM;
 use crate::stored::Account;
 use crate::{
     Answer, Borrow, Decision, Grant, Ledger, Lent, LentLease, Name, Offer, Rank, Refusal, Renewal,
@@ -253,7 +254,7 @@ impl Ledger {
                     .find_map(|(_, lease)| Some((lease.clone(), self.why_decline(lease)?)))
             {
                 searched = lease.token;
-                self.vacate(&lease.node, &format!("its term ended, and {refusal}"));
+                self.vacate(&lease.node, &format!("{ITS_TERM}ended, and {refusal}"));
                 self.settle_at_home();
             }
             Renewal { token, outcome: self.renew(site, token) }

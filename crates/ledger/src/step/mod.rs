@@ -6,10 +6,12 @@ mod invariants;
 mod open;
 mod views;
 
+pub use self::views::Assignment;
 use crate::borrower::{Borrower, Requests};
 use crate::context::{Context, Timer};
 use crate::demand::{Demand, Jobs};
 use crate::entitlement::Entitlement;
+use crate::event::ITS_TERM;
 use crate::hooks::HookQueue;
 use crate::inventory::Inventory;
 use crate::machine::Blame;
@@ -104,9 +106,10 @@ impl Ledger {
             && let Some((due, timer)) = self.context.timers.pop_first()
         {
             match timer {
-                Timer::Expiry(token) => {
-                    self.close_lease(token, "its term and the whole grace passed without a word")
-                }
+                Timer::Expiry(token) => self.close_lease(
+                    token,
+                    &format!("{ITS_TERM}and the whole grace passed without a word"),
+                ),
                 Timer::Delay(node, token, delay) => self.note_delay(&node, token, delay),
                 Timer::Moved(node, token) => self.finish_emulated_move(&node, token),
                 Timer::Borrowed(lender, token) => self.tend_borrowed(&(lender, token)),

@@ -10,8 +10,18 @@ use crate::settle::PoolState;
 use crate::usage::Usage;
 use crate::{
     BorrowedLease, Cause, CommandError, Config, Ledger, LentLease, Micros, Name, Node, PeerAccount,
-    Refusal, Workload, stored,
+    Refusal, Token, Workload, stored,
 };
+
+/// A node that one of the site's workloads holds, as its workload manager is told.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Assignment {
+    pub workload: Name,
+    pub owner: Name,
+    pub node: Name,
+    pub token: Token,
+    pub is_usable: bool,
+}
 
 impl Ledger {
     pub fn now(&self) -> Micros {
@@ -38,12 +48,6 @@ impl Ledger {
         self.inventory.nodes().get(name)
     }
 
-    /// Its address, and what it is.
-    pub fn machine(&self, node: &Node) -> (Name, Arc<BTreeMap<String, String>>) {
-        let pool = &self.pools[&node.pool];
-        (pool.address(&node.name), pool.attributes.clone())
-    }
-
     /// The leases under which a borrower may be using a node, oldest first.
     pub fn lent(&self) -> impl Iterator<Item = &LentLease> {
         self.owner.leases().values()
@@ -51,6 +55,39 @@ impl Ledger {
 
     pub fn borrowed(&self) -> impl Iterator<Item = &BorrowedLease> {
         self.borrower.leases().values()
+    }
+
+    /// The site's own nodes first.
+    pub fn assignments(&self) -> impl Iterator<Item = Assignment> {
+        let home = self.nodes().filter_map(|node| {
+            Some(Assignment {
+                workload: node.home_workload(self.name())?.clone(),
+                owner: self.name().clone(),
+                node: node.name.clone(),
+                token: node.token,
+                is_usable: node.is_usable(),
+            })
+        });
+        home.chain(self.borrowed().filter(|lease| lease.is_held()).map(|lease| Assignment {
+            workload: lease.workload.clone(),
+            owner: lease.lender.clone(),
+            node: lease.node.clone(),
+            token: lease.token,
+            is_usable: lease.is_usable(self.now()),
+        }))
+    }
+
+    /// Where an assigned node is, what it is, and its pool.
+    pub fn machine_of(
+        &self,
+        held: &Assignment,
+    ) -> Option<(Name, Arc<BTreeMap<String, String>>, Name)> {
+        if held.owner == *self.name() {
+            let pool = &self.pools[&self.node(&held.node)?.pool];
+            return Some((pool.address(&held.node), pool.attributes.clone(), pool.name.clone()));
+        }
+        let lease = self.borrower.leases().get(&(held.owner.clone(), held.token))?;
+        Some((lease.address.clone(), lease.attributes.clone(), lease.pool.clone()))
     }
 
     pub fn workloads(&self) -> impl Iterator<Item = &Workload> {

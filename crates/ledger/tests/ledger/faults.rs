@@ -23,7 +23,7 @@ fn no_faults_give_a_node_two_users_or_strand_it_or_make_money() {
                 .workloads()
                 .for_each(|workload| println!("{:?}: {:?}", workload.rank, ledger.why(workload)));
         }
-        return assert_eq!(world.observer.fault, None, "at {}", world.now);
+        return assert_eq!(world.inspector.fault, None, "at {}", world.now);
     }
     let summary = run_all(seeds);
     println!("{summary:#?}");
@@ -57,7 +57,7 @@ fn a_seed_replays_the_same_run() {
 }
 
 #[test]
-fn the_observer_catches_planted_bugs() {
+fn the_inspector_catches_planted_bugs() {
     let bugs = [
         (Bug::ReplyBeforeWrite, "lost"),
         (Bug::ReplyBeforeWrite, "two users"),
@@ -80,10 +80,10 @@ fn the_observer_catches_planted_bugs() {
         let is_caught = |seed: &u64| {
             run(*seed, Some(bug))
                 .world
-                .observer
+                .inspector
                 .fault
                 .is_some_and(|fault| fault.starts_with(expected))
-                && run(*seed, None).world.observer.fault.is_none()
+                && run(*seed, None).world.inspector.fault.is_none()
         };
         let seed = (0..3000).find(is_caught);
         println!("{bug:?} gives `{expected}` at seed {seed:?}");

@@ -109,7 +109,7 @@ fn compare(seed: u64, counts_only: bool, verbose: bool) -> (usize, Option<Differ
         };
         world.command(&scenario.sites[step.site].name, command);
         world.advance(world.now + 1000);
-        assert_eq!(world.observer.fault, None);
+        assert_eq!(world.inspector.fault, None);
         if holdings(&world) != *expected {
             if verbose {
                 world.log.iter().for_each(|line| println!("{line:?}"));

@@ -54,7 +54,7 @@ impl World {
     #[track_caller]
     pub fn run(&mut self, seconds: f64) {
         self.0.advance(self.0.now + micros(seconds));
-        assert_eq!(self.observer.fault, None);
+        assert_eq!(self.inspector.fault, None);
     }
 
     pub fn script(&mut self, script: impl FnMut(&HookRun) -> (Micros, HookOutcome) + 'static) {

@@ -2,6 +2,7 @@
 
 mod costs;
 mod demand;
+mod experiment;
 mod field;
 mod jobs;
 mod market;
@@ -35,6 +36,7 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
         "network",
         "market",
         "economy",
+        "experiment",
     ])?;
     let mut demands = BTreeMap::new();
     for (name, table) in root.optional("demand", Field::entries)?.unwrap_or_default() {
@@ -55,6 +57,8 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
     let network =
         root.optional("network", |table| quorum::network(table, &mut lenders))?.unwrap_or_default();
     let market = root.optional("market", |table| market::market(table, &mut lenders))?;
+    let experiment =
+        root.optional("experiment", |table| experiment::experiment(table, &mut lenders))?;
     let mut context = site::Context {
         network: &network,
         disturbed: Vec::new(),
@@ -116,6 +120,7 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
         network: network.clone(),
         market,
         economy,
+        experiment: experiment.unwrap_or_default(),
         finish_moves: root.optional("finish_moves", Field::flag)?.unwrap_or(false),
         align_traces: root.optional("align_traces", |field| {
             field.choice(&[("clock", Alignment::Clock), ("start", Alignment::Start)])

@@ -55,7 +55,7 @@ fn bounds(field: &Field<'_>, read: Read, more_is_better: bool) -> Result<Bounds,
     }
 }
 
-fn pair(field: &Field<'_>, example: &str) -> Result<[String; 2], Error> {
+pub(super) fn pair(field: &Field<'_>, example: &str) -> Result<[String; 2], Error> {
     let names: Vec<String> =
         field.list(example)?.iter().map(Field::text).collect::<Result<_, _>>()?;
     names.try_into().map_err(|_| field.error(format!("write two names, as in {example}")))

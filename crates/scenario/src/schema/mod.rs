@@ -6,6 +6,7 @@
 #![expect(dead_code, reason = "these types only describe, and are never built")]
 
 mod demand;
+mod experiment;
 mod jobs;
 mod market;
 mod operation;
@@ -91,4 +92,6 @@ struct Scenario {
     market: Option<market::Market>,
     /// The simulated economy of `sublet economy`.
     economy: Option<market::Economy>,
+    /// How `sublet validate` runs this file. Daemons and predictions do not read it.
+    experiment: Option<experiment::Experiment>,
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sublet_results::FaultKind;
+use sublet_scenario::FaultKind;
 use tokio::process::Command;
 
 use super::services::Service;

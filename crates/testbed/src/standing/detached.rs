@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use sublet_client::Site;
-use sublet_results::{FaultKind, Role};
+use sublet_results::Role;
+use sublet_scenario::FaultKind;
 use tokio::process::Command;
 
 use super::services::{Service, Setting};

@@ -17,8 +17,8 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use sublet_client::{Address, Registry, Tls};
 use sublet_policy::Seed;
-use sublet_results::{FaultKind, Role, ServiceStatus, TestbedStatus};
-use sublet_scenario::{Scenario, quote, suggest};
+use sublet_results::{Role, ServiceStatus, TestbedStatus};
+use sublet_scenario::{FaultKind, Scenario, quote, suggest};
 use tokio::process::Command;
 
 pub use self::services::Service;
@@ -135,13 +135,17 @@ impl Testbed {
         Ok(self.services[0].address().parse()?)
     }
 
+    pub(crate) fn is_up(&self) -> bool {
+        self.folder.exists()
+    }
+
     /// Returns once every service is healthy and registered. Otherwise it leaves nothing behind.
     pub async fn up(
         &self,
         file: &Path,
         interrupted: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        if self.folder.exists() {
+        if self.is_up() {
             let (folder, file) = (self.folder.display(), file.display());
             return Err(Error::Mismatch(format!(
                 "{folder} holds a testbed; first run `sublet testbed down {file}`"

@@ -54,10 +54,10 @@ fn set_every_demand(world: &mut World, mut nodes: impl FnMut() -> u32) {
 
 fn come_to_rest(world: &mut World, unrest: impl Fn(&World) -> Option<String>) {
     let end = world.now + MOST_UNREST;
-    while world.observer.fault.is_none() {
+    while world.inspector.fault.is_none() {
         world.advance(world.now + 500_000);
         let Some(unrest) = unrest(world) else { return };
-        world.observer.require(world.now < end, || unrest);
+        world.inspector.require(world.now < end, || unrest);
     }
 }
 
@@ -81,7 +81,7 @@ fn calm(world: &mut World) {
     }
 }
 
-/// Its observer has the fault, if there was one.
+/// Its inspector has the fault, if there was one.
 pub fn run(seed: u64, bug: Option<Bug>) -> Run {
     let mut dice = Seed(seed).of("faults").stream();
     let features = Features::draw(&mut dice);
@@ -102,7 +102,7 @@ pub fn run(seed: u64, bug: Option<Bug>) -> Run {
         storm.disturb(&mut world);
         let longest = pick(&mut storm.dice, &[5_000, 200_000, 2_000_000]);
         world.advance(world.now + storm.dice.random_range(0..longest));
-        if world.observer.fault.is_some() {
+        if world.inspector.fault.is_some() {
             return Run { scenario: text, world };
         }
     }
@@ -151,7 +151,7 @@ impl Summary {
         for bid in world.exchange().iter().flat_map(|exchange| exchange.bids.values()) {
             self.count(&format!("bid-{}", bid.state.name()), 1);
         }
-        self.faults.extend(world.observer.fault.map(|fault| (seed, fault)));
+        self.faults.extend(world.inspector.fault.map(|fault| (seed, fault)));
         self
     }
 

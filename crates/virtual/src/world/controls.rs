@@ -69,7 +69,7 @@ impl World {
     pub fn set_observe_only(&mut self, site: &str, observe_only: bool) {
         let index = self.index(site);
         self.sites[index].observe_only = observe_only;
-        self.observer.forget_promises(index);
+        self.inspector.forget_promises(index);
     }
 
     pub fn kill(&mut self, site: &str) {
@@ -99,12 +99,22 @@ impl World {
         (site.disk, site.recover, site.wall_offset) =
             (disk, is_known, site.wall_offset + (1 << 40));
         site.freeze();
-        self.observer.lost_records(index, &site.name, is_known);
+        self.inspector.lost_records(index, &site.name, is_known);
     }
 
     pub fn pause(&mut self, site: &str, span: Micros) {
         let index = self.index(site);
         self.sites[index].paused_until = self.sites[index].paused_until.max(self.now + span);
+    }
+
+    /// Ends a pause at once.
+    pub fn resume(&mut self, site: &str) {
+        let index = self.index(site);
+        let until = std::mem::take(&mut self.sites[index].paused_until);
+        let held = self.queue.extract_if((until, 0)..=(until, u64::MAX), |_, _| until > self.now);
+        for (_, item) in held.collect::<Vec<_>>() {
+            self.after(0, item);
+        }
     }
 
     /// Parts in a million by which its clock is fast. Set it before the site first starts.

@@ -20,7 +20,7 @@ impl World {
             Some(script) => script(&run),
             None => (self.up_to(self.weather.hook), self.draw_outcome(&run)),
         };
-        self.observer.hook_started(&run);
+        self.inspector.hook_started(&run);
         self.hook_runs.push((self.now, (*run).clone()));
         self.locks.insert(lock, self.now + time);
         self.after(time, Item::HookEnds { site, life, run, outcome });
@@ -29,7 +29,7 @@ impl World {
     pub(super) fn end_hook(&mut self, site: usize, life: u64, run: HookRun, outcome: HookOutcome) {
         self.locks.remove(&(site, run.subject.clone()));
         let is_skipped = self.bug == Some(Bug::DestroySkipped) && run.hook == Hook::Destroy;
-        self.observer.hook_ended(&run, matches!(outcome, HookOutcome::Done(_)) && !is_skipped);
+        self.inspector.hook_ended(&run, matches!(outcome, HookOutcome::Done(_)) && !is_skipped);
         if self.is_alive(site, life) {
             self.tell(site, 0, Event::HookEnded { subject: run.subject, outcome });
         }

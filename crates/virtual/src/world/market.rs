@@ -1,6 +1,6 @@
 //! The market's daemon, and each site's calls to it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use rand::RngExt;
@@ -18,6 +18,12 @@ pub(super) struct Market {
     terms: sublet_scenario::Market,
     exchange: Option<Exchange>,
     disk: BTreeMap<String, Record>,
+    /// A testbed's speed-up. With one, sites also call upon each change and clearing, as daemons do.
+    pace: Option<f64>,
+    /// By site: when its next call is due, or `None` while one is under way.
+    calls_due: BTreeMap<usize, Option<Micros>>,
+    /// The sites that have changed since their call began.
+    changed: BTreeSet<usize>,
 }
 
 /// The stages of one site's call, of which it makes one at a time.
@@ -29,7 +35,28 @@ pub(super) enum Trade {
 
 impl Market {
     pub fn new(terms: sublet_scenario::Market) -> Self {
-        Self { terms, exchange: None, disk: BTreeMap::new() }
+        let (exchange, disk, pace, calls_due, changed) = Default::default();
+        Self { terms, exchange, disk, pace, calls_due, changed }
+    }
+
+    fn time(&self, now: Micros) -> Micros {
+        self.pace.map_or(now, |pace| (now as f64 * pace) as Micros)
+    }
+
+    fn real_span(&self, span: Micros) -> Micros {
+        self.pace.map_or(span, |pace| (span as f64 / pace).ceil() as Micros)
+    }
+
+    /// From one call of a site until its next.
+    fn pause(&self, site: usize, now: Micros) -> Micros {
+        let usual = micros(self.terms.clear_every) / CALLS_IN_A_CLEARING + 1;
+        match self.exchange.as_ref().filter(|_| self.pace.is_some()) {
+            Some(_) if self.changed.contains(&site) => 0,
+            Some(exchange) if exchange.head.next_clearing > self.time(now) => {
+                self.real_span(usual.min(exchange.head.next_clearing - self.time(now)))
+            }
+            _ => self.real_span(usual),
+        }
     }
 }
 
@@ -38,13 +65,37 @@ impl World {
         self.market.as_ref()?.exchange.as_ref()
     }
 
+    /// Before the market starts.
+    pub fn pace_market(&mut self, speedup: f64) {
+        self.market.iter_mut().for_each(|market| market.pace = Some(speedup));
+    }
+
+    pub(super) fn call_market_soon(&mut self, site: usize) {
+        let Some(market) = self.market.as_mut().filter(|market| market.pace.is_some()) else {
+            return;
+        };
+        market.changed.insert(site);
+        if market.calls_due.get(&site).is_some_and(|due| *due > Some(self.now)) {
+            self.call_market_after(0, site);
+        }
+    }
+
+    fn call_market_after(&mut self, delay: Micros, site: usize) {
+        let Some(market) = &mut self.market else { return };
+        market.calls_due.insert(site, Some(self.now + delay));
+        self.after(delay, Item::Trade { site, life: self.sites[site].life, stage: Trade::Due });
+    }
+
     /// Does nothing if the scenario has no market, or if it runs already.
     pub fn start_market(&mut self) {
         let Some(market) = self.market.as_mut().filter(|market| market.exchange.is_none()) else {
             return;
         };
-        let mut exchange =
-            Exchange::open(market.terms.clone(), market.disk.values().cloned(), self.now);
+        let mut exchange = Exchange::open(
+            market.terms.clone(),
+            market.disk.values().cloned(),
+            market.time(self.now),
+        );
         self.sites.iter().for_each(|site| exchange.open_account(&site.name));
         market.exchange = Some(exchange);
         self.call_market(|_| ());
@@ -67,14 +118,15 @@ impl World {
 
     /// The market does what is due, and stores every change before it replies.
     fn call_market<T>(&mut self, call: impl FnOnce(&mut Exchange) -> T) -> Option<T> {
+        let now = self.market.as_ref()?.time(self.now);
         let Market { exchange, disk, .. } = self.market.as_mut()?;
         let (exchange, steps) = (exchange.as_mut()?, AtomicU32::new(0));
-        exchange.advance(self.now);
+        exchange.advance(now);
         exchange.clear(&|| steps.fetch_add(1, Ordering::Relaxed) < MOST_SEARCH_STEPS);
         let reply = call(exchange);
         let writes = exchange.take_writes();
         if !writes.is_empty() {
-            self.observer.audit(exchange);
+            self.inspector.audit(exchange);
         }
         let is_torn = self.bug == Some(Bug::TornMarketWrite) && self.now > 0;
         for (key, record) in writes.into_iter().skip(is_torn.into()) {
@@ -88,15 +140,19 @@ impl World {
     }
 
     pub(super) fn start_trading(&mut self, site: usize) {
-        if self.market.is_some() {
-            self.after(0, Item::Trade { site, life: self.sites[site].life, stage: Trade::Due });
-        }
+        self.call_market_after(0, site);
     }
 
     pub(super) fn trade(&mut self, site: usize, life: u64, stage: Trade) {
         let (market, name) = (self.sites.len(), self.sites[site].name.clone());
         let next = match stage {
             Trade::Due => {
+                let Some(Market { calls_due, changed, .. }) = &mut self.market else { return };
+                // A call that was brought forward has taken this one's place.
+                if calls_due.entry(site).or_default().take_if(|due| *due <= self.now).is_none() {
+                    return;
+                }
+                changed.remove(&site);
                 let position = self.sites[site].ledger.as_ref().map(|ledger| ledger.position());
                 position.map(|position| ((site, market), Trade::Arrives(position.into())))
             }
@@ -108,21 +164,24 @@ impl World {
                 });
                 ((market, site), Trade::Answered(tickets))
             }),
-            Trade::Answered(tickets) => {
+            Trade::Answered(mut tickets) => {
+                for (ticket, market) in tickets.iter_mut().zip(self.market.iter().cycle()) {
+                    ticket.until = market.real_span(ticket.until);
+                }
                 self.step(site, Event::Command(Command::SetTickets(tickets)), Origin::Nobody);
                 None
             }
         };
         let is_lost = self.dice.random_bool(self.weather.loss);
-        let (delay, stage) = match next.filter(|(way, _)| !is_lost && !self.cuts.contains(way)) {
-            Some((_, stage)) => (self.up_to(self.weather.latency), stage),
-            None => (
-                self.market.as_ref().map_or(0, |market| micros(market.terms.clear_every))
-                    / CALLS_IN_A_CLEARING
-                    + 1,
-                Trade::Due,
-            ),
-        };
-        self.after(delay, Item::Trade { site, life, stage });
+        match next.filter(|(way, _)| !is_lost && !self.cuts.contains(way)) {
+            Some((_, stage)) => {
+                let delay = self.up_to(self.weather.latency);
+                self.after(delay, Item::Trade { site, life, stage });
+            }
+            None => {
+                let pause = self.market.as_ref().map_or(0, |market| market.pause(site, self.now));
+                self.call_market_after(pause, site);
+            }
+        }
     }
 }

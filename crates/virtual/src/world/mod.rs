@@ -13,18 +13,18 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 pub use site::Backup;
 pub(crate) use site::Site;
 use sublet_ledger::{
-    Config, Decision, Effect, Event, HookOutcome, HookRun, Ledger, Micros, Name, Output, Reply,
-    Subject,
+    Assignment, Config, Decision, Effect, Event, HookOutcome, HookRun, Ledger, Micros, Name,
+    Output, Reply, Subject,
 };
 use sublet_policy::Seed;
 use sublet_scenario::Scenario;
 
 use self::market::{Market, Trade};
 use self::site::Pending;
-use crate::{Bug, Observer};
+use crate::{Bug, Inspector};
 
-/// More events than this at one instant mean that the sites will never agree.
-const MOST_AT_ONCE: u32 = 20_000;
+/// Among a few small sites, more events than this at one instant mean that the sites will never agree.
+const MOST_AT_ONCE: usize = 20_000;
 
 /// Upper bounds of delays, and chances of faults.
 #[derive(Debug, Clone, Copy, Default)]
@@ -44,6 +44,14 @@ pub struct Weather {
 type Interference = Box<dyn FnMut(&str, &str, &Event) -> Option<Micros>>;
 /// Given a run of a hook: how long it takes, and how it ends.
 type HookScript = Box<dyn FnMut(&HookRun) -> (Micros, HookOutcome)>;
+
+/// What a site's workload managers are told.
+#[derive(Debug, Clone)]
+pub struct News {
+    pub assignments: Vec<Assignment>,
+    /// Of each workload, by its name.
+    pub demands: Vec<(Name, u32)>,
+}
 
 /// Who waits for the reply to an event.
 #[derive(Debug, Clone)]
@@ -68,19 +76,24 @@ enum Item {
 pub struct World {
     pub now: Micros,
     pub weather: Weather,
-    pub observer: Observer,
+    pub inspector: Inspector,
     pub interference: Option<Interference>,
     pub hook_script: Option<HookScript>,
     /// Each decision once it is stored, with its time and site.
     pub log: Vec<(Micros, Name, Decision)>,
     pub hook_runs: Vec<(Micros, HookRun)>,
     pub steps: u64,
+    /// While it is wanted: the time and the place of each site whose workloads hear news.
+    pub news: Option<Vec<(Micros, usize, News)>>,
     pub(crate) sites: Vec<Site>,
     pub(crate) bug: Option<Bug>,
     market: Option<Market>,
     dice: Xoshiro256PlusPlus,
     queue: BTreeMap<(Micros, u64), Item>,
     queued: u64,
+    /// The events so far at this instant.
+    at_once: usize,
+    most_at_once: usize,
     /// From one site to another. The market counts as the site after the last.
     cuts: BTreeSet<(usize, usize)>,
     /// By watcher and owner: when the last news on each open stream arrives.
@@ -94,8 +107,10 @@ pub struct World {
 impl World {
     /// Every site is stopped, and nothing is delayed or lost.
     pub fn new(scenario: &Scenario, seed: u64) -> Self {
-        let (weather, observer, log, hook_runs, queue, cuts, streams, losses, locks) =
+        let (weather, inspector, log, hook_runs, queue, cuts, streams, losses, locks) =
             Default::default();
+        let pools = scenario.sites.iter().flat_map(|site| &site.pools);
+        let nodes: usize = pools.map(|pool| pool.nodes.len()).sum();
         Self {
             now: 0,
             sites: scenario
@@ -109,9 +124,13 @@ impl World {
             interference: None,
             hook_script: None,
             steps: 0,
+            news: None,
             queued: 0,
+            at_once: 0,
+            most_at_once: (MOST_AT_ONCE + 10 * nodes)
+                * scenario.sites.len().div_ceil(8).max(1).pow(2),
             weather,
-            observer,
+            inspector,
             log,
             hook_runs,
             queue,
@@ -137,21 +156,27 @@ impl World {
         self.after(delay, Item::Deliver { to, life, event: event.into(), origin: Origin::Nobody });
     }
 
-    /// Runs until `end`, or until the observer finds a fault.
+    /// Runs until `end`, or until the inspector finds a fault.
     pub fn advance(&mut self, end: Micros) {
-        let mut at_once = 0;
-        while self.observer.fault.is_none()
+        self.at_once = 0;
+        while self.inspector.fault.is_none()
             && let Some(entry) = self.queue.first_entry().filter(|entry| entry.key().0 <= end)
         {
             let ((time, _), item) = entry.remove_entry();
-            at_once = if time == self.now { at_once + 1 } else { 0 };
-            self.observer.require(at_once < MOST_AT_ONCE, || "the sites talk for ever".into());
+            self.at_once = if time == self.now { self.at_once + 1 } else { 0 };
+            let is_stuck = self.is_stuck();
+            self.inspector.require(!is_stuck, || "the sites talk for ever".into());
             self.now = time;
             self.handle(item);
         }
-        if self.observer.fault.is_none() {
+        if self.inspector.fault.is_none() {
             self.now = end;
         }
+    }
+
+    /// Whether time has stopped, because the sites will never agree.
+    pub fn is_stuck(&self) -> bool {
+        self.at_once >= self.most_at_once
     }
 
     fn is_alive(&self, site: usize, life: u64) -> bool {
@@ -195,9 +220,9 @@ impl World {
     pub fn step(&mut self, index: usize, event: Event, origin: Origin) {
         let (clock, site) = (self.clock(index), &mut self.sites[index]);
         let Some(ledger) = &mut site.ledger else { return };
-        self.observer.event_sent(index, &event, &origin);
+        self.inspector.event_sent(index, &event, &origin);
         let mut output = ledger.step(clock, event);
-        self.observer.stepped(index, ledger, &site.config, &output);
+        self.inspector.stepped(index, ledger, &site.config, &output);
         self.steps += 1;
         for effect in
             output.effects.extract_if(.., |effect| effect.is_only_a_request()).collect::<Vec<_>>()
@@ -209,6 +234,9 @@ impl World {
 
     fn take_output(&mut self, index: usize, output: Output, origin: Origin) {
         let (clock, delay) = (self.clock(index), self.up_to(self.weather.disk));
+        if output.is_news() {
+            self.spread_news(index);
+        }
         let mut pending = Pending { clock, output, origin };
         if self.bug == Some(Bug::ReplyBeforeWrite) {
             self.release(index, &mut pending);
@@ -229,12 +257,21 @@ impl World {
         self.check_users(index);
     }
 
+    fn spread_news(&mut self, index: usize) {
+        if let Some((news, ledger)) = self.news.as_mut().zip(self.sites[index].ledger.as_ref()) {
+            let demands = ledger.workloads().map(|own| (own.rank.workload.clone(), own.demand()));
+            let (assignments, demands) = (ledger.assignments().collect(), demands.collect());
+            news.push((self.now, index, News { assignments, demands }));
+        }
+        self.call_market_soon(index);
+    }
+
     fn commit(&mut self, index: usize) {
         let site = &mut self.sites[index];
         let Some(mut pending) = site.pipeline.pop_front() else { return };
         site.cached.append(&mut pending.output.writes);
         if pending.output.sync {
-            site.flush(pending.clock, self.bug, &mut self.observer);
+            site.flush(pending.clock, self.bug, &mut self.inspector);
         }
         self.release(index, &mut pending);
     }
@@ -246,11 +283,11 @@ impl World {
             .extend(output.decisions.drain(..).map(|decision| (self.now, name.clone(), decision)));
         match (output.reply.take(), std::mem::replace(origin, Origin::Nobody)) {
             (Some(Ok(Reply::Answer(answer))), Origin::Peer { site, life, sent }) => {
-                self.observer.answered(&name, &self.sites[site].name, &answer);
+                self.inspector.answered(&name, &self.sites[site].name, &answer);
                 let age = self.clock(index).saturating_sub(*clock);
                 self.send_answer(index, site, life, sent, answer, age);
             }
-            (Some(reply), origin) => self.observer.replied(index, reply.ok(), origin),
+            (Some(reply), origin) => self.inspector.replied(index, reply.ok(), origin),
             (None, _) => {}
         }
         output.effects.drain(..).for_each(|effect| self.carry_out(index, *clock, effect));

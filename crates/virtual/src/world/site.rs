@@ -8,7 +8,7 @@ use sublet_ledger::{
 };
 
 use super::{Origin, World};
-use crate::{Bug, Observer};
+use crate::{Bug, Inspector};
 
 pub type Backup = BTreeMap<Key, Record>;
 
@@ -90,12 +90,12 @@ impl Site {
         ((i128::from(span) * 1_000_000 + 999_999) / i128::from(1_000_000 + self.drift)) as Micros
     }
 
-    pub fn flush(&mut self, clock: Micros, bug: Option<Bug>, observer: &mut Observer) {
+    pub fn flush(&mut self, clock: Micros, bug: Option<Bug>, inspector: &mut Inspector) {
         (self.knows_boot, self.recorded_clock) = (true, clock);
         for (key, record) in self.cached.drain(..) {
             match record.filter(|_| !bug.is_some_and(|bug| bug.drops(&key))) {
                 Some(record) => {
-                    observer.stored(self.disk.get(&key), &record);
+                    inspector.stored(self.disk.get(&key), &record);
                     self.disk.insert(key, record)
                 }
                 None => self.disk.remove(&key),
@@ -178,11 +178,11 @@ impl World {
             Ok(opened) => opened,
             Err(error) => {
                 return self
-                    .observer
+                    .inspector
                     .require(false, || format!("{} cannot start: {error}", site.name));
             }
         };
-        self.observer.reopened(index, &ledger);
+        self.inspector.reopened(index, &ledger);
         let site = &mut self.sites[index];
         (site.ledger, site.frozen) = (Some(ledger), Frozen::default());
         // A daemon serves nothing until its first write is safe.
@@ -204,11 +204,11 @@ impl World {
         if let Some(ledger) = site.ledger.take() {
             let is_stored =
                 site.pipeline.iter().skip(surviving).all(|pending| !pending.output.sync);
-            self.observer.stopped(index, is_stored.then_some(&ledger));
+            self.inspector.stopped(index, is_stored.then_some(&ledger));
         }
         for mut pending in std::mem::take(&mut site.pipeline).into_iter().take(surviving) {
             site.cached.append(&mut pending.output.writes);
-            site.flush(pending.clock, self.bug, &mut self.observer);
+            site.flush(pending.clock, self.bug, &mut self.inspector);
         }
         (site.wake_at, site.paused_until, site.disk_free_at) = (None, 0, 0);
         site.life += 1;

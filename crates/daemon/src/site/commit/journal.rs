@@ -37,8 +37,10 @@ fn parse<T: serde::de::DeserializeOwned>(entry: io::Result<(String, Vec<u8>)>) -
 }
 
 impl Journal {
-    pub fn open(folder: &Path) -> Result<(Self, Vec<Record>), Error> {
-        Self::read(Store::open(folder)?).map_err(|error| unreadable(folder, error))
+    pub fn open(folder: &Path, is_throwaway: bool) -> Result<(Self, Vec<Record>), Error> {
+        let mut store = Store::open(folder)?;
+        store.is_throwaway = is_throwaway;
+        Self::read(store).map_err(|error| unreadable(folder, error))
     }
 
     fn read(store: Store) -> io::Result<(Self, Vec<Record>)> {

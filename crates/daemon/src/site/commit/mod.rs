@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Instant;
 
-use sublet_ledger::{Decision, Effect, Key, Ledger, Micros, Output};
+use sublet_ledger::{Decision, Effect, Ledger, Micros, Output};
 use tokio::sync::OwnedSemaphorePermit;
 
 use self::journal::Journal;
@@ -41,10 +41,7 @@ pub(super) struct Stepped {
 impl Stepped {
     pub fn new(ledger: &Ledger, output: Output, caller: Caller) -> Self {
         let (time, audit_entries) = (ledger.now(), ledger.config().site.daemon.audit_entries);
-        let is_news = output
-            .writes
-            .iter()
-            .any(|(key, _)| matches!(key, Key::Node(_) | Key::Borrowed(..) | Key::Demand(_)));
+        let is_news = output.is_news();
         Self {
             output,
             time,

@@ -1,5 +1,9 @@
 //! The site's clock. It ignores steps of the wall clock, and runs on while the daemon is down.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::RwLock;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 use sublet_ledger::Micros;
@@ -9,9 +13,30 @@ const SOURCE: ClockId = ClockId::Boottime;
 #[cfg(not(target_os = "linux"))]
 const SOURCE: ClockId = ClockId::Monotonic;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub(in crate::site) struct Clock {
     offset: i64,
+    skew: Arc<RwLock<Skew>>,
+}
+
+/// Only a testbed makes a clock run fast or slow.
+#[derive(Debug, Default)]
+struct Skew {
+    rate: f64,
+    /// What it had gained by the system's time `since`.
+    gained: i64,
+    since: i64,
+}
+
+impl Skew {
+    fn gained_by(&self, time: i64) -> i64 {
+        self.gained + ((time - self.since) as f64 * self.rate) as i64
+    }
+}
+
+fn system_time() -> i64 {
+    let time = clock_gettime(SOURCE);
+    time.tv_sec * 1_000_000 + time.tv_nsec / 1000
 }
 
 /// Stored with every commit.
@@ -29,17 +54,34 @@ impl Clock {
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
         let boot = boot.map(|id| id.trim().to_owned());
         let same_boot = |last: &&Reading| {
-            boot.is_some() && last.boot == boot && Self { offset: last.offset }.now() >= last.time
+            boot.is_some() && last.boot == boot && Self::new(last.offset).now() >= last.time
         };
         let time = last.as_ref().map_or(0, |last| last.time);
         let kept = last.as_ref().filter(same_boot).map(|last| last.offset);
-        let offset = kept.unwrap_or_else(|| time as i64 - Self { offset: 0 }.now() as i64);
-        (Self { offset }, Reading { boot, offset, time }, last.is_some() && kept.is_none())
+        let offset = kept.unwrap_or_else(|| time as i64 - system_time());
+        (Self::new(offset), Reading { boot, offset, time }, last.is_some() && kept.is_none())
     }
 
-    pub fn now(self) -> Micros {
-        let time = clock_gettime(SOURCE);
-        (time.tv_sec * 1_000_000 + time.tv_nsec / 1000).saturating_add(self.offset).max(0) as Micros
+    fn new(offset: i64) -> Self {
+        Self { offset, skew: Arc::default() }
+    }
+
+    pub fn now(&self) -> Micros {
+        let skew = self.skew.read();
+        let time = system_time();
+        (time + skew.gained_by(time)).saturating_add(self.offset).max(0) as Micros
+    }
+
+    /// From now on it runs fast by this share.
+    pub fn set_skew(&self, rate: f64) {
+        let mut skew = self.skew.write();
+        let since = system_time();
+        *skew = Skew { rate, gained: skew.gained_by(since), since };
+    }
+
+    /// The true time in which it advances by this much.
+    pub fn real_span(&self, span: Micros) -> Duration {
+        Duration::from_micros(span).div_f64(1.0 + self.skew.read().rate)
     }
 }
 

@@ -7,7 +7,6 @@ pub(super) mod clock;
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
-use std::time::Duration;
 
 use sublet_ledger::{CommandError, Event, Ledger, Micros, Reply};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
@@ -104,7 +103,13 @@ impl Engine {
         let (sender, jobs) = mpsc::channel();
         let [places, reads] = [MOST_PENDING, MOST_READS].map(|most| Semaphore::new(most).into());
         (
-            Self { jobs: sender, places, reads, clock, changes: watch::Sender::new(()) },
+            Self {
+                jobs: sender,
+                places,
+                reads,
+                clock: clock.clone(),
+                changes: watch::Sender::new(()),
+            },
             Inbox { jobs, clock },
         )
     }
@@ -182,7 +187,7 @@ impl Inbox {
     fn next_job(&self, wake: Micros, margin: Micros) -> Result<Option<Job>, RecvTimeoutError> {
         loop {
             let wait = wake.saturating_sub(self.clock.now() + margin);
-            match self.jobs.recv_timeout(Duration::from_micros(wait)) {
+            match self.jobs.recv_timeout(self.clock.real_span(wait)) {
                 Err(RecvTimeoutError::Timeout) if self.clock.now() < wake => {
                     std::thread::yield_now()
                 }

@@ -3,7 +3,9 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use futures_util::{StreamExt, TryStreamExt};
 
 use sublet_client::internal::{endpoint, root_cause, server_name};
 use sublet_client::{Address, Tls};
@@ -16,10 +18,12 @@ use tonic::transport::Channel;
 use tonic::{Code, Status};
 
 use super::wire::{self, Wire};
+use super::wiring::Wiring;
 use crate::server::Trace;
 use crate::site::engine::Engine;
 
 const MOST_CALLS_TO_A_PEER: usize = 64;
+const MOST_NEWS_UNDER_WAY: usize = 256;
 /// For each other link.
 const PING_PAUSE: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
@@ -45,7 +49,7 @@ pub(in crate::site) struct Links {
     links: Mutex<BTreeMap<Name, Link>>,
     bulletins: Mutex<BTreeMap<Name, Bulletin>>,
     /// Only in a testbed.
-    pub cut_off: watch::Sender<bool>,
+    pub(super) wiring: Wiring,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -54,14 +58,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Links {
     pub fn new(name: Name, address: Address, tls: Option<Tls>, engine: Engine) -> Self {
-        let (links, bulletins, cut_off) = Default::default();
-        Self { name, address, tls, engine, links, bulletins, cut_off }
-    }
-
-    /// Ends once the site is cut off.
-    pub fn until_cut_off(&self) -> impl Future<Output = ()> + use<> {
-        let mut cut_off = self.cut_off.subscribe();
-        async move { _ = cut_off.wait_for(|is| *is).await }
+        let (links, bulletins, wiring) = Default::default();
+        Self { name, address, tls, engine, links, bulletins, wiring }
     }
 
     /// Carries out an effect that is for a peer, decided at `time`.
@@ -129,17 +127,22 @@ impl Links {
     fn call(&self, peer: Name, call: Call, sent: Micros, trace: Trace) {
         let link = lock(&self.links)
             .get(&peer)
-            .filter(|_| !*self.cut_off.borrow())
+            .filter(|_| !self.wiring.is_cut(&peer))
             .map(|link| (link.client.clone(), link.calls.clone()));
         let Some((client, Ok(place))) =
             link.map(|(client, calls)| (client, calls.try_acquire_owned()))
         else {
             return;
         };
-        let engine = self.engine.clone();
+        let (engine, wiring) = (self.engine.clone(), self.wiring.clone());
         let envelope = self.envelope(&peer, engine.clock.now().saturating_sub(sent));
         tokio::spawn(async move {
-            match exchange(client, envelope, call, trace).await {
+            let there_and_back = async {
+                wiring.cross(&peer, Instant::now()).await?;
+                let answer = exchange(client, envelope, call, trace).await?;
+                wiring.cross(&peer, Instant::now()).await.map(|()| answer)
+            };
+            match there_and_back.await {
                 Ok((answer, age)) => {
                     engine.tell(trace, Event::Answered { peer, sent, answer, age }).await
                 }
@@ -157,7 +160,7 @@ impl Links {
             let mut heard = false;
             let ended = tokio::select! {
                 biased;
-                () = self.until_cut_off() => Err(Status::unavailable("this site is cut off")),
+                () = self.wiring.until_cut(&peer) => Err(Status::unavailable("a testbed has cut the link")),
                 ended = self.watch(&peer, &mut client, &mut heard) => ended,
             };
             let cause = ended.map_or_else(|status| root_cause(&status), |()| "it hung up".into());
@@ -180,8 +183,13 @@ impl Links {
     ) -> Result<(), Status> {
         let (envelope, address) = (self.envelope(peer, 0), self.address.to_string());
         let request = message!(v1::WatchAvailabilityRequest { envelope, address });
-        let mut news = client.watch_availability(request).await?.into_inner();
-        while let Some(news) = news.message().await? {
+        let news = client.watch_availability(request).await?.into_inner();
+        let crossing = news.map(|news| {
+            let sent = Instant::now();
+            async move { self.wiring.cross(peer, sent).await.and(news) }
+        });
+        let mut news = std::pin::pin!(crossing.buffered(MOST_NEWS_UNDER_WAY));
+        while let Some(news) = news.try_next().await? {
             *heard = true;
             let availability = Wire::read(news.availability.unwrap_or_default())?;
             self.engine.tell(Trace::new(), Event::Heard { peer: peer.clone(), availability }).await;

@@ -28,16 +28,16 @@ impl Service {
         caller: &Caller,
         envelope: Option<v1::Envelope>,
     ) -> Result<(Name, Micros), Status> {
-        if *self.0.links.cut_off.borrow() {
+        let envelope = envelope.unwrap_or_default();
+        let from = server::name("envelope.from", envelope.from)?;
+        caller.must_be_site(&from)?;
+        if self.0.links.wiring.is_cut(&from) {
             return Err(call_error(
                 Code::Unavailable,
                 "CUT_OFF",
                 "a testbed has cut this site off",
             ));
         }
-        let envelope = envelope.unwrap_or_default();
-        let from = server::name("envelope.from", envelope.from)?;
-        caller.must_be_site(&from)?;
         let to = server::name("envelope.to", envelope.to)?;
         if to != *self.0.name {
             let message = format!("this is the site {}, not {to}", self.0.name);
@@ -204,12 +204,13 @@ impl PeerService for Service {
             .submit(caller, Event::Introduced { peer: peer.clone(), address }, |_| ())
             .await?;
         let news = WatchStream::new(self.0.links.subscribe(&peer));
+        let cut = self.0.links.wiring.until_cut(&peer);
         let watcher = Watcher(self.0.engine.clone(), peer);
         let news = news.filter_map(std::future::ready).map(move |availability| {
             let _until_dropped = &watcher;
             Ok(message!(v1::WatchAvailabilityResponse { availability: Some(availability.write()) }))
         });
-        let news = news.take_until(self.0.links.until_cut_off());
+        let news = news.take_until(cut);
         Ok(Response::new(Box::pin(news.take_until(self.0.stop.clone().cancelled_owned()))))
     }
 }

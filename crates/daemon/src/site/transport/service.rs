@@ -1,11 +1,10 @@
-//! `SiteService` and `TestbedService`: each call's role, and its command or view.
+//! `SiteService`: each call's role, and its command or view.
 
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt};
 use sublet_ledger::{BATCH, Command, Event, Ledger, QueueReport, StepReport, Target};
 use sublet_proto::v1::site_service_server::SiteService;
-use sublet_proto::v1::testbed_service_server::TestbedService;
 use sublet_proto::{message, v1};
 use sublet_scenario::{expand_host_list, limits};
 use tonic::codegen::BoxStream;
@@ -27,7 +26,11 @@ const BACKUP_PART_BYTES: usize = 256 << 10;
 pub(in crate::site) struct Service(pub Arc<Site>);
 
 impl Service {
-    fn admit<T>(&self, request: Request<T>, access: Access<'_>) -> Result<(Caller, T), Status> {
+    pub(super) fn admit<T>(
+        &self,
+        request: Request<T>,
+        access: Access<'_>,
+    ) -> Result<(Caller, T), Status> {
         let (caller, request) = Caller::of(request)?;
         caller.must_have(access, &self.0.name)?;
         Ok((caller, request))
@@ -225,7 +228,7 @@ impl SiteService for Service {
         request: Request<v1::WatchLeasesRequest>,
     ) -> Outcome<BoxStream<v1::WatchLeasesResponse>> {
         self.admit(request, Access::Read)?;
-        let clock = self.0.engine.clock;
+        let clock = self.0.engine.clock.clone();
         let replies = watch(&self.0, views::leases)?.map_ok(move |leases| {
             message!(v1::WatchLeasesResponse { leases: views::with_time_left(leases, clock.now()) })
         });
@@ -359,23 +362,5 @@ impl SiteService for Service {
         request: Request<v1::WatchCapacityRequest>,
     ) -> Outcome<BoxStream<v1::WatchCapacityResponse>> {
         self.0.watch_capacity(request)
-    }
-}
-
-#[tonic::async_trait]
-impl TestbedService for Service {
-    async fn set_cut_off(
-        &self,
-        request: Request<v1::SetCutOffRequest>,
-    ) -> Outcome<v1::SetCutOffResponse> {
-        let (_, request) = self.admit(request, Access::Operate)?;
-        self.0.links.cut_off.send_replace(request.cut_off);
-        Ok(Response::new(v1::SetCutOffResponse::default()))
-    }
-
-    async fn reset(&self, request: Request<v1::ResetRequest>) -> Outcome<v1::ResetResponse> {
-        let (caller, request) = self.admit(request, Access::Operate)?;
-        let speedup = crate::server::speedup(request.speedup)?;
-        self.0.obey(caller, Command::Reset { seed: request.seed, speedup }).await
     }
 }

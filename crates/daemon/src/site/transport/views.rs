@@ -105,35 +105,21 @@ pub(super) fn shortage(ledger: &Ledger, short: &Workload) -> v1::ExplainShortage
 }
 
 pub(super) fn assignments(ledger: &Ledger, only: Option<&Name>) -> Vec<v1::Assignment> {
-    let (site, chosen) = (ledger.name(), |name: &Name| only.is_none_or(|only| only == name));
-    let home = ledger.nodes().filter_map(|node| {
-        let workload = node.home_workload(site).filter(|name| chosen(name))?;
-        let (address, attributes) = ledger.machine(node);
+    let chosen = ledger.assignments().filter(|held| only.is_none_or(|only| *only == held.workload));
+    let views = chosen.filter_map(|held| {
+        let (address, attributes, pool) = ledger.machine_of(&held)?;
         Some(message!(v1::Assignment {
-            workload: full_name(site, workload),
-            owner: site.to_string(),
-            node: node.name.to_string(),
-            pool: node.pool.to_string(),
-            token: node.token,
-            ready: node.is_usable(),
+            workload: full_name(ledger.name(), &held.workload),
+            owner: held.owner.to_string(),
+            node: held.node.to_string(),
+            pool: pool.to_string(),
+            token: held.token,
+            ready: held.is_usable,
             address: address.to_string(),
             attributes: (*attributes).clone(),
         }))
     });
-    let held = ledger.borrowed().filter(|lease| lease.is_held() && chosen(&lease.workload));
-    let borrowed = held.map(|lease| {
-        message!(v1::Assignment {
-            workload: full_name(site, &lease.workload),
-            owner: lease.lender.to_string(),
-            node: lease.node.to_string(),
-            pool: lease.pool.to_string(),
-            token: lease.token,
-            ready: lease.is_usable(ledger.now()),
-            address: lease.address.to_string(),
-            attributes: (*lease.attributes).clone(),
-        })
-    });
-    home.chain(borrowed).collect()
+    views.collect()
 }
 
 /// Each with the end of its term and the time by which its guest must be gone. Unlike the time that

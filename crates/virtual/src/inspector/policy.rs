@@ -58,7 +58,7 @@ pub(super) fn bad_loan(
             ..PeerFacts::default()
         },
     };
-    // The observer keeps no history, so it cannot judge a rule that reads one.
+    // The inspector keeps no history, so it cannot judge a rule that reads one.
     if !policy.remembers() && policy.rules.lend_if.as_ref().is_some_and(|rule| !rule.holds(&facts))
     {
         return Some(format!("rule broken: {node} is lent against lend_if"));

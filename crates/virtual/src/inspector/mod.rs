@@ -1,6 +1,6 @@
 //! What must hold at every step, and what must hold once faults have stopped.
 //!
-//! The observer judges by what hooks are told, what callers are answered and what the scenario says.
+//! The inspector judges by what hooks are told, what callers are answered and what the scenario says.
 //! A fault begins with the word for its kind, such as "two users" or "money".
 
 mod machines;
@@ -16,7 +16,7 @@ use self::promises::Promises;
 use crate::Origin;
 
 #[derive(Default)]
-pub struct Observer {
+pub struct Inspector {
     /// The first that it has seen.
     pub fault: Option<String>,
     machines: Machines,
@@ -24,7 +24,7 @@ pub struct Observer {
     promises: std::collections::BTreeMap<usize, Promises>,
 }
 
-impl Observer {
+impl Inspector {
     pub fn require(&mut self, holds: bool, fault: impl FnOnce() -> String) {
         if !holds && self.fault.is_none() {
             self.fault = Some(fault());

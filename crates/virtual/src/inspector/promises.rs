@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use sublet_ledger::{Ledger, Name, Reply, Workload};
 use sublet_market::{Holding, Ticket};
 
-use super::Observer;
+use super::Inspector;
 use crate::Origin;
 
 #[derive(Default)]
@@ -42,7 +42,7 @@ fn avoided(workload: &Workload) -> Vec<String> {
     workload.mapping.avoided().map(Into::into).collect()
 }
 
-impl Observer {
+impl Inspector {
     pub(crate) fn replied(&mut self, site: usize, reply: Option<Reply>, origin: Origin) {
         let promises = self.promises.entry(site).or_default();
         match origin {

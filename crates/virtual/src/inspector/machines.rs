@@ -6,7 +6,7 @@ use sublet_ledger::{
     Answer, Borrowed, BorrowedLease, Hook, HookRun, Micros, Name, Record, Token, User,
 };
 
-use super::Observer;
+use super::Inspector;
 use crate::World;
 
 /// One machine, as its owner's hooks have left it.
@@ -53,7 +53,7 @@ impl Machines {
     }
 }
 
-impl Observer {
+impl Inspector {
     pub(crate) fn stored(&mut self, before: Option<&Record>, after: &Record) {
         if let (Some(Record::Node(before)), Record::Node(after)) = (before, after) {
             self.require(after.token >= before.token, || format!("token fell on {}", after.name));
@@ -136,7 +136,7 @@ impl World {
                 guest.borrowed().filter(concerns).filter(|lease| is_in_use(lease, now)).find(
                     |used| {
                         let (owner, machines) =
-                            (&self.sites[self.index(&used.lender)], &self.observer.machines);
+                            (&self.sites[self.index(&used.lender)], &self.inspector.machines);
                         let is_on_record = owner.lent().any(|lent| {
                             (lent.token, &lent.guest.site, &lent.node)
                                 == (used.token, &guest.name, &used.node)
@@ -156,14 +156,14 @@ impl World {
             let fault = fault.map(|used| {
                 format!("two users: {} uses {}, which its owner has let go", guest.name, used.node)
             });
-            self.observer.note(fault);
+            self.inspector.note(fault);
         }
         let Some(ledger) = &self.sites[stepped].ledger else { return };
         for lease in ledger.lent() {
             let is_others = ledger
                 .node(&lease.node)
                 .is_none_or(|node| node.is_usable() && node.token != lease.token);
-            self.observer.require(!is_others, || {
+            self.inspector.require(!is_others, || {
                 format!("two users: {} is usable while its last guest may be on it", lease.node)
             });
         }

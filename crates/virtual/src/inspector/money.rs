@@ -6,9 +6,9 @@ use sublet_ledger::micros;
 use sublet_market::{Account, Exchange, State};
 use sublet_scenario::Mechanism;
 
-use super::Observer;
+use super::Inspector;
 
-impl Observer {
+impl Inspector {
     /// Until allowances are first renewed, every account must also follow from the bids alone.
     pub(crate) fn audit(&mut self, exchange: &Exchange) {
         let total: i64 = exchange.accounts.values().map(|account| account.balance).sum();

@@ -46,7 +46,7 @@ impl World {
         let is_held = |name: &str| {
             self.ledgers().any(|ledger| ledger.node(name).is_some_and(|node| node.holder.is_some()))
         };
-        self.observer
+        self.inspector
             .machines
             .existing()
             .find(|node| !is_held(node))

@@ -1,29 +1,32 @@
 //! Watching a running federation: what each site says, and its cost beside the model's.
 
+mod accounts;
+mod seen;
+
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use sublet_client::{Address, Registry, Site, Tls, v1};
-use sublet_evaluator::replay::total_range;
 use sublet_evaluator::{Options, predict};
+use sublet_proto::message;
 use sublet_results::{Cost, SiteView, Snapshot};
 use sublet_scenario::Scenario;
+use sublet_validation::Roster;
 use tokio::time::timeout;
 
-use crate::measure::{self, Readings};
+use self::seen::{SeenLoad, wall_seconds};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 const SITES_AT_ONCE: usize = 32;
 const SHORTAGES_EXPLAINED: usize = 20;
-/// Until a whole window has passed, the cost is taken over the longest of these parts that has.
-const PARTS: [f64; 4] = [1.0, 0.5, 0.25, 0.0625];
+/// The lines of its audit log that a site may write between two looks.
+const DECISIONS: u32 = 1000;
+/// Over less of the window than this, a move or two would decide the comparison.
+const LEAST_PART: f64 = 0.0625;
 const READINGS_IN_A_WINDOW: f64 = 128.0;
 const POINTS: usize = 240;
-
-/// The long-run total, and the range of each part of the window.
-type Expectation = Result<(f64, Vec<[f64; 2]>), String>;
 
 pub struct Watcher {
     scenario: Scenario,
@@ -32,24 +35,12 @@ pub struct Watcher {
     tls: Option<Tls>,
     /// Each with its connection, while that works.
     sites: Vec<(v1::Member, Option<Site>)>,
-    expectation: Arc<OnceLock<Expectation>>,
-    readings: VecDeque<Vec<v1::GetAccountsResponse>>,
+    /// The long-run total, if the scenario has one.
+    predicted: Arc<OnceLock<f64>>,
+    /// Each with the time on the wall clock.
+    readings: VecDeque<(f64, Vec<v1::GetAccountsResponse>)>,
+    load: SeenLoad,
     costs: VecDeque<Cost>,
-}
-
-fn expect(scenario: &Scenario, window: f64) -> Expectation {
-    let range = |part: &f64| total_range(scenario, 1, window, part * window);
-    let all = || {
-        Ok((
-            predict(scenario, &Options::default())?.figures.costs.total,
-            PARTS
-                .iter()
-                .filter(|_| scenario.recordings.is_none())
-                .map(range)
-                .collect::<Result<_, _>>()?,
-        ))
-    };
-    all().map_err(|error: sublet_evaluator::Error| format!("There is no prediction: {error}."))
 }
 
 /// In model seconds.
@@ -64,19 +55,24 @@ async fn read(site: &Site) -> Result<SiteView, sublet_client::Error> {
     let leases =
         site.call(async |mut grpc| grpc.list_leases(v1::ListLeasesRequest::default()).await);
     let (status, accounts, leases) = tokio::try_join!(site.status(), site.accounts(), leases)?;
+    let (read_at, request) = (
+        wall_seconds(jiff::Timestamp::now()),
+        message!(v1::ListDecisionsRequest { limit: DECISIONS }),
+    );
+    let decisions = site.call(async |mut grpc| grpc.list_decisions(request).await).await?.decisions;
     let mut shortages = Vec::new();
     for (name, _) in
         status.workloads.iter().filter(|(_, workload)| workload.short > 0).take(SHORTAGES_EXPLAINED)
     {
         shortages.push(site.why(name).await?);
     }
-    Ok(SiteView { status, leases: leases.leases, shortages, accounts })
+    Ok(SiteView { status, leases: leases.leases, shortages, accounts, read_at, decisions })
 }
 
 impl Watcher {
     /// `window` is in model seconds. The prediction is made in the background.
     pub fn new(
-        scenario: Scenario,
+        mut scenario: Scenario,
         window: f64,
         registries: &[Address],
         tls: Option<Tls>,
@@ -85,16 +81,24 @@ impl Watcher {
             .iter()
             .map(|address| Registry::connect_lazily(address, tls.as_ref()))
             .collect::<Result<_, _>>()?;
-        let expectation = Arc::<OnceLock<_>>::default();
-        let (model, slot) = (scenario.clone(), expectation.clone());
-        std::thread::spawn(move || slot.set(expect(&model, window)));
+        let predicted = Arc::<OnceLock<_>>::default();
+        let (model, slot) = (scenario.clone(), predicted.clone());
+        std::thread::spawn(move || {
+            predict(&model, &Options::default()).map(|it| slot.set(it.figures.costs.total))
+        });
+        // A replay is given every demand, so it needs no model of any.
+        scenario.unpredictable = None;
+        for workload in scenario.sites.iter_mut().flat_map(|site| &mut site.workloads) {
+            (workload.demand, workload.queue, workload.quorum) = (None, None, None);
+        }
         Ok(Self {
             scenario,
             window,
             registries,
             tls,
             sites: Vec::new(),
-            expectation,
+            predicted,
+            load: SeenLoad::default(),
             readings: VecDeque::new(),
             costs: VecDeque::new(),
         })
@@ -158,10 +162,7 @@ impl Watcher {
             fault: listed.as_ref().err().cloned(),
             brokers: listed.unwrap_or_default(),
             sites,
-            predicted: self
-                .expectation
-                .get()
-                .and_then(|expectation| Some(expectation.as_ref().ok()?.0)),
+            predicted: self.predicted.get().copied(),
             remark,
             costs: self.costs.iter().copied().collect(),
         }
@@ -169,14 +170,14 @@ impl Watcher {
 
     /// Adds the present cost, or says what it lacks.
     fn price(&mut self, sites: &[(String, Result<SiteView, String>)]) -> Result<(), String> {
-        let accounts = |site: &sublet_scenario::Site| match sites
+        let view = |site: &sublet_scenario::Site| match sites
             .iter()
             .find(|(name, _)| *name == site.name)
         {
             Some((_, Ok(view)))
                 if view.status.workloads.values().all(|workload| workload.reported) =>
             {
-                Ok(view.accounts.clone())
+                Ok(view)
             }
             Some((name, Ok(_))) => Err(format!(
                 "Costs are counted once every workload of {name} has reported its demand."
@@ -186,53 +187,49 @@ impl Watcher {
                 site.name
             )),
         };
-        let now = self.scenario.sites.iter().map(accounts).collect::<Result<Vec<_>, _>>()?;
-        let since_last = self.readings.back().map(|last| between(last, &now));
-        if since_last.is_some_and(|span| span <= 0.0) {
-            // Another pace, or another clock: a new run has begun.
-            (self.readings, self.costs) = Default::default();
+        let views = self.scenario.sites.iter().map(view).collect::<Result<Vec<_>, _>>()?;
+        let now: Vec<_> = views.iter().map(|view| view.accounts.clone()).collect();
+        let wall = views.iter().map(|view| view.read_at).sum::<f64>() / views.len().max(1) as f64;
+        let logs: Vec<_> = views.iter().map(|view| (&view.status, &view.decisions[..])).collect();
+        let mut since_last = self.readings.back().map(|(_, last)| between(last, &now));
+        if !self.load.follow(&logs) || since_last.is_none_or(|span| span <= 0.0) {
+            // Another pace or clock, a new run, or demand that was missed.
+            (self.readings, self.costs, since_last) = Default::default();
+            self.load = SeenLoad::begin(wall, &logs);
         }
-        let step = self.window / READINGS_IN_A_WINDOW;
-        let is_kept = since_last.is_none_or(|span| !(0.0..step).contains(&span));
-        while self.readings.get(1).is_some_and(|second| between(second, &now) >= self.window) {
+        while self.readings.get(1).is_some_and(|(_, second)| between(second, &now) >= self.window) {
             self.readings.pop_front();
         }
-        let reaches = |part: usize| {
-            Some((
-                self.readings
-                    .iter()
-                    .rfind(|reading| between(reading, &now) >= PARTS[part] * self.window)?,
-                Some(part),
-            ))
-        };
-        let start =
-            (0..PARTS.len()).find_map(reaches).or(self.readings.front().map(|first| (first, None)));
-        let cost = start.map(|(start, part)| {
-            let pairs = start.iter().zip(&now).map(|(start, end)| Readings {
-                start: start.clone(),
-                end: end.clone(),
-                after: end.clone(),
-            });
-            let measured = measure::usage(&self.scenario, &pairs.collect::<Vec<_>>())
-                .figures(&self.scenario)
-                .costs;
-            let range =
-                part.and_then(|part| self.expectation.get()?.as_ref().ok()?.1.get(part).copied());
-            Cost { span: between(start, &now), measured, range }
-        });
+        let cost = self.cost_up_to(wall, &now)?;
+        let is_kept = since_last.is_none_or(|span| span >= self.window / READINGS_IN_A_WINDOW);
         // The last point is always the present, and stays only if its reading does.
         self.costs.pop_back();
         self.costs.extend(cost.into_iter().chain(cost.filter(|_| is_kept)));
         self.costs.drain(..self.costs.len().saturating_sub(POINTS));
-        self.readings.extend(is_kept.then_some(now));
-        match (self.expectation.get(), cost.and_then(|cost| cost.range)) {
-            (Some(Err(why)), _) => Err(why.clone()),
-            (None, _) => Err("The prediction is being made.".into()),
-            _ if self.scenario.recordings.is_some() => {
-                Err("The load is a recording, so the prediction has no range.".into())
-            }
-            (_, None) => Err("It is too early to hold the cost against the prediction.".into()),
-            _ => Ok(()),
-        }
+        self.readings.extend(is_kept.then_some((wall, now)));
+        let too_early = || "It is too early to hold the cost against the model.".to_owned();
+        cost.and_then(|cost| cost.replayed).map(drop).ok_or_else(too_early)
+    }
+
+    fn cost_up_to(
+        &mut self,
+        wall: f64,
+        now: &[v1::GetAccountsResponse],
+    ) -> Result<Option<Cost>, String> {
+        let Some(((began, start), site)) = self.readings.front().zip(now.first()) else {
+            return Ok(None);
+        };
+        let (scenario, span) = (&self.scenario, between(start, now));
+        // The replay starts a window earlier, so that its own start does not show.
+        self.load.forget_before(began - self.window / site.speedup);
+        let replay = || self.load.replay(scenario, site.speedup, [*began, wall]);
+        let replayed = (span >= LEAST_PART * self.window).then(replay).transpose();
+        Ok(Some(Cost {
+            span,
+            measured: accounts::usage(&Roster::new(scenario), start, now).costs(scenario),
+            fixed: sublet_evaluator::replay::Usage::zero(scenario).costs(scenario).total,
+            replayed: replayed
+                .map_err(|error| format!("The model cannot be replayed: {error}."))?,
+        }))
     }
 }

@@ -1,0 +1,83 @@
+//! One live run: the load, the network and the faults go in, and an observation comes out.
+
+mod faults;
+mod listen;
+mod pace;
+mod play;
+mod records;
+mod sized;
+
+use futures_util::future::try_join_all;
+use parking_lot::Mutex;
+use sublet_validation::{Lag, Observation, Observer, Plan, Roster};
+
+use self::faults::Saboteur;
+pub(crate) use self::faults::{outages, undo};
+use self::pace::{Clock, StallMeter};
+use crate::federation::Federation;
+use crate::standing::Testbed;
+use crate::{Error, Progress};
+
+/// What all the parts of a run share.
+struct Run<'a> {
+    roster: &'a Roster<'a>,
+    plan: &'a Plan,
+    federation: &'a Federation,
+    clock: Clock,
+    observer: Mutex<Observer<'a>>,
+}
+
+impl Run<'_> {
+    /// Then it may fail to answer for a while.
+    fn may_be_away(&self, site: usize) -> bool {
+        let faults = &self.roster.scenario.experiment.faults;
+        faults
+            .iter()
+            .any(|fault| fault.peer.is_none() && fault.service == self.roster.site_name(site))
+    }
+
+    fn failure(&self, site: usize, error: &sublet_client::Error) -> Error {
+        Error::at_site(self.roster.site_name(site), error)
+    }
+}
+
+pub(crate) async fn run(
+    roster: &Roster<'_>,
+    plan: &Plan,
+    federation: &Federation,
+    testbed: Option<&Testbed>,
+    progress: &impl Fn(Progress),
+) -> Result<Observation, Error> {
+    let (script, outages) = (&plan.script, outages(roster, plan, testbed)?);
+    let clock = Clock::new(federation.reset(script.seed, plan.speedup).await?, plan.speedup);
+    let run = Run { roster, plan, federation, clock, observer: Mutex::new(Observer::new(roster)) };
+    let (stalls, saboteur) = (StallMeter::start(), Saboteur::new(&run, testbed));
+    let listening =
+        try_join_all((0..federation.sites.len()).map(|site| listen::listen(&run, site)));
+    let playing =
+        async { tokio::try_join!(play::play(&run, progress), saboteur.inflict(&outages)) };
+    let (played, outages) = tokio::select! {
+        biased;
+        Err(error) = listening => return Err(error),
+        done = playing => done?,
+    };
+    drop(saboteur);
+    let lag = Lag { steps: played.lateness, stall: stalls.longest() };
+    if let Some(testbed) = testbed.filter(|_| !outages.is_empty()) {
+        testbed.await_health().await?;
+    }
+    let decisions = records::decisions(&run).await?;
+    let breach = match outages.is_empty() {
+        true => None,
+        false => federation.reset(script.seed, plan.speedup).await.err(),
+    };
+    Ok(Observation {
+        books: played.books,
+        work: played.work,
+        decisions,
+        breach: breach
+            .map(|error| format!("the federation did not come to rest after its faults: {error}")),
+        lag: Some(lag),
+        ..run.observer.into_inner().finish(outages)
+    })
+}

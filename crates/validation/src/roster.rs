@@ -1,0 +1,60 @@
+//! A scenario's workloads, by their places in it.
+
+use std::collections::BTreeMap;
+
+use sublet_scenario::{Scenario, Workload};
+
+#[derive(Debug, Clone)]
+pub struct Member<'a> {
+    /// As `site/workload`.
+    pub name: String,
+    /// The place of its site.
+    pub home: usize,
+    pub spec: &'a Workload,
+}
+
+#[derive(Debug, Clone)]
+pub struct Roster<'a> {
+    pub scenario: &'a Scenario,
+    pub workloads: Vec<Member<'a>>,
+    places: Vec<BTreeMap<&'a str, usize>>,
+}
+
+impl Member<'_> {
+    /// Then its daemon decides its demand.
+    pub fn sizes_itself(&self) -> bool {
+        self.spec.queue.is_some() || self.spec.quorum.is_some()
+    }
+}
+
+impl<'a> Roster<'a> {
+    pub fn new(scenario: &'a Scenario) -> Self {
+        let (mut workloads, mut places) = (Vec::new(), vec![BTreeMap::new(); scenario.sites.len()]);
+        for (home, site) in scenario.sites.iter().enumerate() {
+            for spec in &site.workloads {
+                places[home].insert(&*spec.name, workloads.len());
+                workloads.push(Member { name: format!("{}/{}", site.name, spec.name), home, spec });
+            }
+        }
+        Self { scenario, workloads, places }
+    }
+
+    pub fn site(&self, name: &str) -> Option<usize> {
+        self.scenario.sites.binary_search_by(|site| (*site.name).cmp(name)).ok()
+    }
+
+    pub fn site_name(&self, site: usize) -> &'a str {
+        &self.scenario.sites[site].name
+    }
+
+    /// Takes the name without its site.
+    pub fn workload_at(&self, site: usize, name: &str) -> Option<usize> {
+        self.places[site].get(name).copied()
+    }
+
+    /// Takes `site/workload`.
+    pub fn workload(&self, name: &str) -> Option<usize> {
+        let (site, name) = name.split_once('/')?;
+        self.workload_at(self.site(site)?, name)
+    }
+}
