@@ -1,10 +1,13 @@
 //! `cargo xtask bench NAME`: sublet and a peer in turn, on this machine.
 //! `cargo xtask faults`: a long run of the fault simulation.
+//! `cargo xtask example-logs`: makes up the logs of `scenarios/jobs` again.
 //! `cargo xtask validate FILE...`: many validations, none of which should fail.
 
 mod daemons;
 mod evaluators;
+mod jobs;
 mod lab;
+mod logs;
 mod validations;
 
 use std::collections::BTreeMap;
@@ -27,6 +30,8 @@ enum Name {
     Exact,
     /// The simulator against SimPy's bare timeouts
     Simulate,
+    /// A million jobs over ten sites, and advice on a year of three, with no peer
+    Jobs,
     /// Durable grants against etcd's LeaseGrant
     Lease,
     /// A broker's placements against an empty call
@@ -67,6 +72,8 @@ enum Task {
         #[arg(last = true)]
         flags: Vec<String>,
     },
+    /// Make up the logs of scenarios/jobs again
+    ExampleLogs,
     /// The peer of `place`
     #[command(hide = true)]
     ServeNothing,
@@ -81,6 +88,9 @@ async fn main() -> Result<()> {
             lab::build()?;
             validations::false_alarms(&files, first..first.saturating_add(seeds), busy, &flags)
         }
+        Task::ExampleLogs => logs::EXAMPLE.iter().try_for_each(|(site, made_up)| {
+            Ok(std::fs::write(format!("scenarios/jobs/{site}.swf"), made_up.log())?)
+        }),
         Task::ServeNothing => daemons::serve_nothing().await,
     }
 }
@@ -102,6 +112,7 @@ async fn bench(name: Name, rounds: u8, json: bool) -> Result<()> {
         all.push(match name {
             Name::Exact => evaluators::exact(&lab)?,
             Name::Simulate => evaluators::simulate(&lab)?,
+            Name::Jobs => jobs::replay(&lab)?,
             Name::Lease => daemons::lease(&lab).await?,
             Name::Place => daemons::place(&lab).await?,
             Name::Footprint => daemons::footprint(&lab).await?,

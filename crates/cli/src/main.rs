@@ -2,6 +2,7 @@
 
 mod args;
 mod failure;
+mod init;
 mod jobs;
 mod market;
 mod operate;
@@ -39,7 +40,7 @@ fn main() -> ExitCode {
 
 async fn run(command: Command, output: Output) -> Result<(), Failure> {
     match command {
-        Command::Init { file } => plan::init(&file, output),
+        Command::Init { file, logs } => init::init(&file, &logs, output),
         Command::Check(source) => plan::check(&source, output),
         Command::Predict { args, sensitivity } => plan::predict(&args, sensitivity, output),
         Command::Study(Study::Capacity(args)) => study::capacity(&args, output),
@@ -47,6 +48,7 @@ async fn run(command: Command, output: Output) -> Result<(), Failure> {
         Command::Study(Study::Compare(args)) => study::compare(&args, output),
         Command::Study(Study::Sweep(args)) => sweep::run(&args, output).await,
         Command::Study(Study::Advise(args)) => study::advise(&args, output),
+        Command::Study(Study::Calibrate(args)) => study::calibrate(&args, output),
         Command::Validate(args) => validate::validate(args, output).await,
         Command::Serve(daemon) => serve::run(daemon, output).await,
         Command::Testbed(command) => testbed::run(command, output).await,

@@ -1,7 +1,6 @@
 //! The commands that work on a scenario.
 
 use std::io::{IsTerminal, Write};
-use std::path::Path;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -35,7 +34,7 @@ pub fn loader(settings: &[String]) -> Loader {
 impl Source {
     pub fn for_study(&self) -> sublet_studies::Source {
         let Self { file, settings, from, to } = self.clone();
-        sublet_studies::Source { file, settings, from, to }
+        sublet_studies::Source { file, settings, from, to, shelf: Default::default() }
     }
 
     /// It also prints the scenario's warnings.
@@ -79,21 +78,6 @@ impl Method {
     }
 }
 
-pub fn init(file: &Path, output: Output) -> Result<(), Failure> {
-    let name = file.display();
-    let write = || {
-        std::fs::create_dir_all(file.parent().unwrap_or(Path::new("")))?;
-        std::fs::File::create_new(file)?.write_all(include_bytes!("starter.toml"))
-    };
-    write().map_err(|error| match error.kind() {
-        std::io::ErrorKind::AlreadyExists => {
-            Failure::input(format!("{name} exists already; name another file"))
-        }
-        _ => Failure::input(format!("{name}: cannot be written: {error}")),
-    })?;
-    output.files(vec![file.to_owned()])
-}
-
 pub fn check(source: &Source, output: Output) -> Result<(), Failure> {
     let scenario = source.load()?;
     let predictable = scenario.unpredictable.is_none();
@@ -125,7 +109,10 @@ pub fn predict(args: &Predict, sensitivity: bool, output: Output) -> Result<(), 
         #[serde(skip_serializing_if = "Option::is_none")]
         sensitivity: Option<Vec<sublet_evaluator::Sensitivity>>,
     }
-    let (scenario, options) = (args.source.load()?, args.method.prepare()?);
+    let (scenario, mut options) = (args.source.load()?, args.method.prepare()?);
+    // People ask what sharing does to their jobs, which takes the waits without it.
+    options.alone |= scenario.has_jobs() && (!output.json || args.artifacts.report.is_some());
+    options.keeps_job_runs = args.artifacts.export.is_some();
     args.artifacts.check()?;
     let mut prediction = predicting(|| sublet_evaluator::predict(&scenario, &options))?;
     let sensitivity = sensitivity

@@ -1,6 +1,7 @@
-//! `fit`, `compare`, `advise` and `capacity`.
+//! `fit`, `compare`, `advise`, `calibrate` and `capacity`.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::Serialize;
 use serde_json::json;
@@ -9,7 +10,7 @@ use sublet_scenario::{Scenario, Trace, setting_value};
 use sublet_sizing::{TooLarge, Yardsticks, controlled};
 use sublet_studies::{blame_axes, check_axes};
 
-use crate::args::{Advise, Capacity, Compare, Fit, Objective, Predict};
+use crate::args::{Advise, Calibrate, Capacity, Compare, Fit, Objective, Predict};
 use crate::failure::Failure;
 use crate::output::{Output, is_another_kind, warn, write_file};
 use crate::plan::{predicting, stamped};
@@ -86,33 +87,26 @@ pub fn compare(args: &Compare, output: Output) -> Result<(), Failure> {
 pub fn advise(args: &Advise, output: Output) -> Result<(), Failure> {
     let Predict { source, method, artifacts } = &args.predict;
     check_axes(&args.axes)?;
-    let (scenario, options, mut search) = (source.load()?, method.prepare()?, Search::default());
+    let source = source.for_study();
+    let (scenario, options, mut search) =
+        (source.load_with(&[])?, method.prepare()?, Search::default());
+    warn(&scenario.warnings);
     artifacts.check()?;
-    if let Some(file) = args.write.as_ref().filter(|file| is_another_kind(file, &["toml"])) {
-        return Err(Failure::input(format!(
-            "{} exists, and is not a scenario; name a FILE.toml",
-            file.display()
-        )));
-    }
-    (search.axes, search.fair) = (args.axes.clone(), args.fair);
+    check_destination(args.write.as_deref())?;
+    (search.axes, search.fair, search.max_kills) = (args.axes.clone(), args.fair, args.max_kills);
     search.objective = match args.objective {
         Objective::Mean => sublet_evaluator::Objective::Mean,
         Objective::P95 => sublet_evaluator::Objective::P95,
         Objective::P99 => sublet_evaluator::Objective::P99,
+        Objective::Wait => sublet_evaluator::Objective::Wait,
     };
-    let source = source.for_study();
     let advice = predicting(|| {
         sublet_evaluator::advise(|settings| source.load_with(settings), &search, &options)
     })
     .map_err(|error| blame_axes(&args.axes, error))?;
     let warnings = [&advice.warnings[..], &advice.best.warnings].concat();
     warn(&warnings);
-    if let Some(file) = &args.write {
-        let text = source.rewritten(&scenario, &advice.settings, file)?.ok_or_else(|| {
-            Failure::failed("the scenario cannot be rewritten; add the settings by hand")
-        })?;
-        write_file(file, text.as_bytes())?;
-    }
+    rewrite(&source, &scenario, &advice.settings, args.write.as_deref())?;
     let report =
         sublet_report::advice(&scenario, &source.name(), &advice, search.objective, options.seed);
     artifacts.write(&report, &warnings)?;
@@ -120,13 +114,57 @@ pub fn advise(args: &Advise, output: Output) -> Result<(), Failure> {
         "baseline": advice.baseline, "best": advice.best, "difference": advice.difference, "objective": search.objective,
         "tried": advice.tried, "exhaustive": advice.exhaustive, "nodes_saved": advice.nodes_saved, "warnings": warnings,
     });
-    result["best"]["settings"] = advice
-        .settings
-        .iter()
-        .filter_map(|setting| setting.split_once('='))
-        .map(|(key, value)| (key, setting_value(value)))
-        .collect();
+    result["best"]["settings"] = by_key(&advice.settings);
+    if let Some(hardware) = &advice.hardware {
+        result["hardware"] = json!(hardware);
+    }
     output.show(&stamped(result, Some(options.seed), &scenario), || &report)
+}
+
+pub fn calibrate(args: &Calibrate, output: Output) -> Result<(), Failure> {
+    let source = args.source.for_study();
+    let scenario = source.load_with(&[])?;
+    warn(&scenario.warnings);
+    args.artifacts.check()?;
+    check_destination(args.write.as_deref())?;
+    let fits = predicting(|| sublet_studies::calibrate(&source, &Default::default()))?;
+    let settings: Vec<String> =
+        fits.iter().filter(|fit| fit.holds).flat_map(|fit| fit.settings.clone()).collect();
+    rewrite(&source, &scenario, &settings, args.write.as_deref())?;
+    let report = sublet_report::calibration(&scenario, &source.name(), &fits);
+    args.artifacts.write(&report, &scenario.warnings)?;
+    let result =
+        json!({ "fits": fits, "settings": by_key(&settings), "warnings": scenario.warnings });
+    output.show(&stamped(result, None, &scenario), || &report)
+}
+
+fn by_key(settings: &[String]) -> serde_json::Value {
+    let pairs = settings.iter().filter_map(|setting| setting.split_once('='));
+    pairs.map(|(key, value)| (key, setting_value(value))).collect()
+}
+
+fn check_destination(file: Option<&Path>) -> Result<(), Failure> {
+    match file.filter(|file| is_another_kind(file, &["toml"])) {
+        Some(file) => Err(Failure::input(format!(
+            "{} exists, and is not a scenario; name a FILE.toml",
+            file.display()
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn rewrite(
+    source: &sublet_studies::Source,
+    scenario: &Scenario,
+    settings: &[String],
+    file: Option<&Path>,
+) -> Result<(), Failure> {
+    let Some(file) = file else { return Ok(()) };
+    let text = source.rewritten(scenario, settings, file)?;
+    let text = text.ok_or_else(|| {
+        Failure::failed("the scenario cannot be rewritten; add the settings by hand")
+    })?;
+    write_file(file, text.as_bytes())
 }
 
 pub fn capacity(args: &Capacity, output: Output) -> Result<(), Failure> {

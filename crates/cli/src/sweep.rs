@@ -29,32 +29,33 @@ struct CsvFile<'a> {
     path: &'a Path,
     file: File,
     header_bytes: usize,
+    has_jobs: bool,
 }
 
 impl<'a> CsvFile<'a> {
-    fn create(args: &'a args::Sweep, path: &'a Path) -> Result<Self, Failure> {
+    fn create(args: &'a args::Sweep, path: &'a Path, has_jobs: bool) -> Result<Self, Failure> {
         if is_another_kind(path, &["csv"]) {
             return Err(Failure::input(format!(
                 "{} exists, and is not a table; name a FILE.csv",
                 path.display()
             )));
         }
-        let header = csv(args, &[])?;
+        let header = csv(args, &[], has_jobs)?;
         write_file(path, &header)?;
         let file = File::options().append(true).open(path);
         let file = file.map_err(|error| unwritable(path, &error))?;
-        Ok(Self { args, path, file, header_bytes: header.len() })
+        Ok(Self { args, path, file, header_bytes: header.len(), has_jobs })
     }
 
     fn add(&mut self, row: &Row) -> Result<(), Failure> {
-        let table = csv(self.args, std::slice::from_ref(row))?;
+        let table = csv(self.args, std::slice::from_ref(row), self.has_jobs)?;
         let line = &table[self.header_bytes..];
         self.file.write_all(line).map_err(|error| unwritable(self.path, &error))
     }
 }
 
-fn csv(args: &args::Sweep, rows: &[Row]) -> Result<Vec<u8>, Failure> {
-    report::table(&args.axes, rows, args.live).csv().map_err(Failure::failed)
+fn csv(args: &args::Sweep, rows: &[Row], has_jobs: bool) -> Result<Vec<u8>, Failure> {
+    report::table(&args.axes, rows, args.live, has_jobs).csv().map_err(Failure::failed)
 }
 
 fn say(words: &str) {
@@ -66,7 +67,11 @@ pub async fn run(args: &args::Sweep, output: Output) -> Result<(), Failure> {
     let (axes, (index, count)) = (&args.axes, args.shard);
     let mut sweep = Sweep::new(&source, &options, axes, Shard { index, count }, args.max_points)?;
     args.predict.artifacts.check()?;
-    let csv_file = args.csv.as_deref().map(|path| CsvFile::create(args, path)).transpose()?;
+    let csv_file = args
+        .csv
+        .as_deref()
+        .map(|path| CsvFile::create(args, path, sweep.first().scenario.has_jobs()))
+        .transpose()?;
     if args.live {
         let runs = sweep.count() * u64::from(args.runs);
         say(&format!("Sweeping {}, with {runs} live runs", sweep.size_in_words()));

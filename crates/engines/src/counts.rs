@@ -4,7 +4,7 @@
 //! `shift` and `change_up` move nodes.
 
 use fixedbitset::FixedBitSet;
-use sublet_policy::{self as policy, Supply, Willing};
+use sublet_policy::{self as policy, Block, Supply, Utilisation, Willing};
 use sublet_scenario::{Facts, PeerFacts, Policy, SiteFacts, WorkloadFacts};
 
 use crate::federation::Pool;
@@ -27,7 +27,19 @@ pub(crate) struct Change {
 
 pub(crate) struct Counts<'a> {
     pub pool: &'a Pool<'a>,
+    /// For a queue of jobs, the home nodes that it wants and all that it has borrowed. So it is short
+    /// just when it lacks a home node.
     pub demand: Vec<u32>,
+    /// For a queue of jobs, its whole demand, and what it has yet to borrow. Empty if the pool has none.
+    job_demand: Vec<u32>,
+    pub blocks: Vec<Vec<Block>>,
+    /// The most that each has needed within its `linger`. Empty if none has that key.
+    pub recent_peak: Vec<u32>,
+    /// Indexed like `holding`: the count of all gains at each one's last. Empty unless a pool shares fairly.
+    pub last_turns: Vec<u64>,
+    pub turns: u64,
+    /// By site. Empty unless there are rules to read it.
+    pub utilisation: Vec<Utilisation>,
     pub held: Vec<u32>,
     pub borrowed: Vec<u32>,
     pub supply: Vec<Supply>,
@@ -67,8 +79,17 @@ impl<'a> Counts<'a> {
     pub fn new(pool: &'a Pool<'a>) -> Self {
         let (workloads, sites) = (pool.workloads.len(), pool.sites.len());
         let nobody = FixedBitSet::with_capacity(workloads);
+        let sized = |is_needed: bool, size: usize| if is_needed { size } else { 0 };
+        let queues =
+            sized(pool.workloads.iter().any(|workload| workload.jobs.is_some()), workloads);
         Self {
             pool,
+            job_demand: vec![0; queues],
+            blocks: vec![Vec::new(); queues],
+            recent_peak: vec![0; sized(pool.lingers, workloads)],
+            last_turns: vec![0; sized(pool.takes_turns, workloads * sites)],
+            turns: 0,
+            utilisation: vec![Utilisation::default(); sized(pool.has_rules, sites)],
             demand: vec![0; workloads],
             held: vec![0; workloads],
             borrowed: vec![0; workloads],
@@ -121,6 +142,33 @@ impl<'a> Counts<'a> {
         self.surplus.insert(workload);
     }
 
+    /// For a queue of jobs. Says whether the settling may now do anything else.
+    pub fn set_need(&mut self, workload: usize, nodes: u32, at_home: u32) -> bool {
+        let (home, before) = (
+            self.pool.workloads[workload].home,
+            std::mem::replace(&mut self.job_demand[workload], nodes),
+        );
+        self.site_demand[home] = self.site_demand[home] + u64::from(nodes) - u64::from(before);
+        let was_short = self.short.contains(workload);
+        self.demand[workload] = at_home + self.borrowed[workload];
+        self.short.set(workload, self.held[workload] < self.demand[workload]);
+        self.needs_settling[home] = true;
+        let reads_demand =
+            self.pool.has_rules || self.pool.sites[home].pool.policy.under_load.is_some();
+        reads_demand || was_short != self.short.contains(workload)
+    }
+
+    #[inline]
+    pub fn runs_jobs(&self, workload: usize) -> bool {
+        !self.job_demand.is_empty() && self.pool.workloads[workload].jobs.is_some()
+    }
+
+    /// What its shortage is counted from.
+    #[inline]
+    pub fn whole_demand(&self, workload: usize) -> u32 {
+        if self.runs_jobs(workload) { self.job_demand[workload] } else { self.demand[workload] }
+    }
+
     /// Idle nodes fail, or nodes return idle.
     #[inline]
     pub fn change_up(&mut self, site: usize, by: i32) {
@@ -143,6 +191,9 @@ impl<'a> Counts<'a> {
         add(&mut self.held[workload], by);
         add(&mut self.supply[site].idle, -by);
         add(&mut self.idle, -by);
+        if site != home && self.runs_jobs(workload) {
+            add(&mut self.demand[workload], by);
+        }
         self.short.set(workload, self.held[workload] < self.demand[workload]);
         if site == home {
             self.locals[site].set(workload, self.holding[cell] > 0);
@@ -234,7 +285,7 @@ impl<'a> Counts<'a> {
             name,
             priority,
             held: self.held[workload],
-            demand: self.demand[workload],
+            demand: self.whole_demand(workload),
             borrowed: self.borrowed[workload],
         }
     }
@@ -267,6 +318,8 @@ impl<'a> Counts<'a> {
                 lent,
                 borrowed: self.site_borrowed[site],
                 demand,
+                utilisation: self.utilisation[site]
+                    .at(3600.0 * self.hour, sites[site].pool.policy.average_over),
             },
             workload: self.workload_at(site, workload),
             peer: PeerFacts {

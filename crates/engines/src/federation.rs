@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fixedbitset::FixedBitSet;
+use sublet_batch::Jobs;
 use sublet_policy::{self as policy, Borrower, lenders_in_order, lends_to, rank};
 use sublet_scenario::{Demand, Scenario, WorkloadFacts};
 
@@ -27,6 +28,10 @@ pub(crate) struct Pool<'a> {
     pub finish_moves: bool,
     /// What a site can do for its own workloads depends on its counts and theirs alone.
     pub homes_stand_alone: bool,
+    /// Some site's policy has `linger`, `reclaim_after` or `fair_share`.
+    pub lingers: bool,
+    pub protects_leases: bool,
+    pub takes_turns: bool,
     /// The sites whose borrow threshold decays.
     pub adaptive: Vec<usize>,
 }
@@ -54,6 +59,8 @@ pub(crate) struct Workload<'a> {
     /// `None` for a quorum.
     pub demand: Option<&'a Demand>,
     pub spec: &'a sublet_scenario::Workload,
+    /// If its demand is a queue of them.
+    pub jobs: Option<Jobs<'a>>,
     site: &'a str,
     /// Some policy may bring it home from a borrowed node.
     pub homing: bool,
@@ -82,6 +89,7 @@ impl<'a> Workload<'a> {
         Borrower {
             priority: self.priority,
             max_borrow: self.spec.max_borrow,
+            runs_jobs: self.jobs.is_some(),
             ..Borrower::default()
         }
     }
@@ -130,7 +138,9 @@ impl<'a> Pool<'a> {
                         demand,
                         spec: workload,
                         site: &site.name,
-                        homing: policy::may_come_home(&pool.policy),
+                        homing: policy::may_come_home(&pool.policy)
+                            && scenario.batch_of(workload).is_none(),
+                        jobs: Jobs::of(scenario, id, workload),
                         unfit: FixedBitSet::new(),
                     })
                 }));
@@ -179,10 +189,21 @@ impl<'a> Pool<'a> {
         }
         let has_rules = sites.iter().any(|site| site.pool.policy.has_rules());
         let adaptive = (0..sites.len()).filter(|index| sites[*index].decay_steps > 0).collect();
-        let homes_stand_alone = !has_rules
+        let any = |has: fn(&sublet_scenario::Policy) -> bool| {
+            sites.iter().any(|site| has(&site.pool.policy))
+        };
+        let (lingers, protects_leases) =
+            (any(|policy| policy.linger > 0.0), any(|policy| policy.reclaim_after > 0.0));
+        // Whether a workload can come home depends on whether its guests' nodes have jobs.
+        let meets_jobs =
+            workloads.iter().any(|it| it.homing) && workloads.iter().any(|it| it.jobs.is_some());
+        let homes_stand_alone = !(has_rules || meets_jobs || protects_leases)
             && scenario.market.is_none()
             && workloads.iter().all(|workload| workload.spec.quorum.is_none());
         Self {
+            takes_turns: any(|policy| policy.fair_share),
+            lingers,
+            protects_leases,
             sites,
             workloads,
             has_rules,

@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use sublet_scenario::{Scenario, Site, Workload};
 
+use crate::WaitFigures;
+
 /// Mean costs per second.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -53,6 +55,12 @@ pub struct Figures {
     /// In all.
     #[serde(flatten)]
     pub costs: Costs,
+    /// What became of all jobs, where there are queues of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jobs: Option<WaitFigures>,
+    /// The same with no sharing, if that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jobs_alone: Option<WaitFigures>,
     /// By the site's name.
     pub sites: BTreeMap<String, SiteFigures>,
     /// By `site/workload`.
@@ -76,6 +84,12 @@ pub struct SiteFigures {
     /// `alone` less its total: negative if sharing costs it more.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub saving: Option<f64>,
+    /// What became of its jobs, where there are queues of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jobs: Option<WaitFigures>,
+    /// The same with no sharing, if that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jobs_alone: Option<WaitFigures>,
 }
 
 /// One workload's share.
@@ -99,6 +113,12 @@ pub struct WorkloadFigures {
     /// If it has a quorum.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<JobFigures>,
+    /// What became of its jobs, where there are queues of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jobs: Option<WaitFigures>,
+    /// The same with no sharing, if that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jobs_alone: Option<WaitFigures>,
 }
 
 /// A queue's means, per period. Its utility is its own, and no part of the costs.
@@ -178,7 +198,8 @@ pub struct WorkloadUsage {
     pub rent: f64,
     pub extra: f64,
     pub work: WorkRates,
-    /// The time by which its moves took longer than the scenario says. In the model they never do.
+    /// The time by which its moves took longer than the scenario says. In the model only jobs make
+    /// them differ: a node is drained first, or is set up already.
     pub overrun: f64,
 }
 
@@ -300,6 +321,7 @@ impl Usage {
                             steps: usage.work.steps,
                             replacements: usage.work.replacements,
                         }),
+                        ..WorkloadFigures::default()
                     },
                 );
             }

@@ -14,12 +14,14 @@ mod settle;
 mod simulate;
 mod together;
 mod view;
+mod waits;
 
 pub use distribution::CostRate;
 pub use exact::coalesce::{Coalescing, ImportantState};
 pub use figures::{Costs, Figures, JobFigures, QueueFigures, SiteFigures, WorkloadFigures};
 pub use prediction::{Engine, Error, Intervals, Options, Prediction, predict};
 pub use together::predict_together;
+pub use waits::{SizeBand, WaitFigures};
 
 /// What sublet's own testbed needs to hold a live run against the model. Not a stable interface.
 pub mod replay {
@@ -28,4 +30,5 @@ pub mod replay {
     pub use crate::simulate::runs::{Runs, events_per_second};
     pub use crate::simulate::script::{Action, Holding, Replay, Script, Step, total_range};
     pub use crate::simulate::sized::Work;
+    pub use crate::waits::{JobDetail, JobRow, Played, Resampling, Weeks};
 }

@@ -45,6 +45,9 @@ pub struct Options {
     pub check_transitions: bool,
     /// Coalesced: stop refining after this long. The result then depends on the machine.
     pub time_limit: Option<std::time::Duration>,
+    /// Keep a row for each run of each job.
+    #[doc(hidden)]
+    pub keeps_job_runs: bool,
 }
 
 impl Default for Options {
@@ -60,6 +63,7 @@ impl Default for Options {
             cost_threshold: 0.2,
             check_transitions: false,
             time_limit: None,
+            keeps_job_runs: false,
         }
     }
 }
@@ -127,15 +131,22 @@ pub struct Prediction {
     pub why_simulated: Option<String>,
     /// Reasons to trust the figures less.
     pub warnings: Vec<String>,
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub job_detail: Option<crate::waits::JobDetail>,
 }
 
 impl Prediction {
-    pub(crate) fn add_alone(
-        &mut self,
-        scenario: &Scenario,
-        options: &Options,
-    ) -> Result<(), Error> {
-        let alone = predict(&scenario.alone(), &Options { alone: false, ..options.clone() })?;
+    pub(crate) fn alone(scenario: &Scenario, options: &Options) -> Result<Self, Error> {
+        predict(
+            &scenario.alone(),
+            &Options { alone: false, keeps_job_runs: false, ..options.clone() },
+        )
+    }
+
+    /// Adds what a prediction of the same scenario with no sharing says.
+    #[doc(hidden)]
+    pub fn add_alone(&mut self, alone: Self, seed: u64) {
         for (site, alone) in self.figures.sites.values_mut().zip(alone.figures.sites.values()) {
             site.alone = Some(alone.costs.total);
             site.saving = Some(alone.costs.total - site.costs.total);
@@ -143,7 +154,7 @@ impl Prediction {
         let new = |warning: &String| !self.warnings.contains(warning);
         let more: Vec<String> = alone.warnings.into_iter().filter(new).collect();
         self.warnings.extend(more.iter().map(|warning| format!("with no sharing, {warning}")));
-        Ok(())
+        self.figures.add_jobs_alone(alone.figures, seed);
     }
 
     pub(crate) fn new(
@@ -169,6 +180,7 @@ impl Prediction {
             coalescing: None,
             why_simulated: None,
             warnings: Vec::new(),
+            job_detail: None,
         }
     }
 }
@@ -194,8 +206,20 @@ pub enum Error {
 /// If the scenario is incomplete, or beyond the engine that was asked for.
 pub fn predict(scenario: &Scenario, options: &Options) -> Result<Prediction, Error> {
     options.check()?;
+    // A replay of jobs keeps only one core busy.
+    let alone = || options.alone.then(|| Prediction::alone(scenario, options));
+    let (prediction, alone) = match scenario.has_jobs() {
+        true => rayon::join(|| predict_shared(scenario, options), alone),
+        false => (Ok(predict_shared(scenario, options)?), alone()),
+    };
+    let mut prediction = prediction?;
+    alone.transpose()?.into_iter().for_each(|alone| prediction.add_alone(alone, options.seed));
+    Ok(prediction)
+}
+
+fn predict_shared(scenario: &Scenario, options: &Options) -> Result<Prediction, Error> {
     let federation = Federation::new(scenario)?;
-    let mut prediction = match options.engine {
+    Ok(match options.engine {
         Some(Engine::Simulate) => simulate::predict(&federation, options)?,
         Some(Engine::Exact) => {
             exact::predict(&federation, options.max_states).map_err(Error::NotExact)?
@@ -209,9 +233,5 @@ pub fn predict(scenario: &Scenario, options: &Options) -> Result<Prediction, Err
                 Prediction { why_simulated: Some(why), ..simulate::predict(&federation, options)? }
             }
         },
-    };
-    if options.alone {
-        prediction.add_alone(scenario, options)?;
-    }
-    Ok(prediction)
+    })
 }

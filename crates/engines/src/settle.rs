@@ -49,7 +49,9 @@ impl Counts<'_> {
                     Choice::ByLot => observer.draw_lot(workload, &self.willing.idle),
                 };
                 let Some(index) = picked else { return false };
-                self.gain(workload, self.willing.lenders[index], false, observer);
+                for _ in 0..self.take_block(workload) {
+                    self.gain(workload, self.willing.lenders[index], false, observer);
+                }
             } else {
                 self.mark_settled();
                 return true;
@@ -73,12 +75,43 @@ impl Counts<'_> {
     pub fn failed_to_borrow(&self, site: usize) -> bool {
         let view = self.view(site, &());
         let mut own = self.short.ones().filter(|short| self.pool.workloads[*short].home == site);
-        own.any(|short| policy::borrowing_room(view.policy(), view.borrower(short)).is_ok())
+        own.any(|short| {
+            self.next_block(short).is_some()
+                && policy::borrowing_room(view.policy(), view.borrower(short)).is_ok()
+        })
+    }
+
+    /// How many nodes a short workload would borrow at once. A queue of jobs may want none.
+    #[inline]
+    pub fn next_block(&self, workload: usize) -> Option<u32> {
+        if self.runs_jobs(workload) { Some(self.blocks[workload].first()?.nodes) } else { Some(1) }
+    }
+
+    #[inline]
+    fn take_block(&mut self, workload: usize) -> u32 {
+        let Some(blocks) = self.blocks.get_mut(workload).filter(|blocks| !blocks.is_empty()) else {
+            return 1;
+        };
+        blocks[0].count -= 1;
+        if blocks[0].count == 0 { blocks.remove(0).nodes } else { blocks[0].nodes }
+    }
+
+    /// Whether it keeps what it does not need. It never does while another workload of its site is short.
+    #[inline]
+    fn lingers(&self, workload: usize) -> bool {
+        self.recent_peak.get(workload).is_some_and(|peak| *peak >= self.held[workload])
+            && self.borrowed[workload] > 0
+            && self.home_view(workload, &()).strongest_short().is_none()
     }
 
     fn gain(&mut self, workload: usize, site: usize, busy: bool, observer: &mut impl Observer) {
         self.record(Change { workload, site, by: 1 });
         self.change_unready(workload, site, 1);
+        if self.pool.takes_turns && site != self.pool.workloads[workload].home {
+            let cell = self.cell(workload, site);
+            self.turns += 1;
+            self.last_turns[cell] = self.turns;
+        }
         observer.gained(workload, site, busy);
     }
 
@@ -96,7 +129,8 @@ impl Counts<'_> {
                 && self.ready(workload, home) > 0)
                 .then_some(home)
         };
-        (self.held[workload] > demand).then(|| self.last_lender(workload).or_else(at_home))?
+        (self.held[workload] > demand && !self.lingers(workload))
+            .then(|| self.last_lender(workload).or_else(at_home))?
     }
 
     /// Its borrowed nodes that are still being set up.
@@ -142,9 +176,15 @@ impl Counts<'_> {
         }
         let mut willing = std::mem::take(&mut self.willing);
         let found = self.short.ones().find_map(|short| {
+            let nodes = self.next_block(short).filter(|nodes| *nodes <= self.idle)?;
             Some((
                 short,
-                policy::choose_lender(&self.home_view(short, observer), short, &mut willing)?,
+                policy::choose_lender_of(
+                    &self.home_view(short, observer),
+                    short,
+                    nodes,
+                    &mut willing,
+                )?,
             ))
         });
         self.willing = willing;

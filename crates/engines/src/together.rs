@@ -1,5 +1,6 @@
 //! Predicting several scenarios by one method, so that their differences mean something.
 
+use rayon::prelude::*;
 use sublet_scenario::Scenario;
 
 use crate::federation::Federation;
@@ -16,6 +17,13 @@ pub fn predict_together(
     options: &Options,
 ) -> Result<Vec<(Prediction, f64)>, Error> {
     options.check()?;
+    if scenarios.iter().any(Scenario::has_jobs) {
+        // Each is played once, on the same logs, so their totals have no doubt of the simulator's making.
+        return scenarios
+            .par_iter()
+            .map(|scenario| Ok((predict(scenario, options)?, 0.0)))
+            .collect();
+    }
     let federations = scenarios.iter().map(Federation::new).collect::<Result<Vec<_>, _>>()?;
     let solve = || -> Result<Vec<_>, String> {
         let solve_one = |federation| Ok((exact::predict(federation, options.max_states)?, 0.0));
@@ -34,7 +42,7 @@ pub fn predict_together(
     };
     if options.alone {
         for ((prediction, _), scenario) in results.iter_mut().zip(scenarios) {
-            prediction.add_alone(scenario, options)?;
+            prediction.add_alone(Prediction::alone(scenario, options)?, options.seed);
         }
     }
     Ok(results)

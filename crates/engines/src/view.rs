@@ -1,11 +1,12 @@
 //! One site's pool as the policy's decisions see it.
 
-use sublet_policy::{self as policy, Borrower, Home, LenderFacts, PoolView, Source, Supply};
+use sublet_policy::{self as policy, Borrower, Claim, Home, LenderFacts, PoolView, Source, Supply};
 use sublet_scenario::{Facts, Policy, WorkloadFacts};
 
 use crate::counts::Counts;
 
-/// Which nodes a quorum has left, and will not take again. Counts alone, `()`, know of none.
+/// What depends on which node is which: those that a quorum avoids, that have jobs or that are too newly
+/// lent to be taken. Counts alone, `()`, know of none.
 pub(crate) trait Avoidance {
     /// False if the workload avoids every node that the victim holds at the site.
     fn accepts_from(&self, _workload: usize, _site: usize, _victim: usize) -> bool {
@@ -14,6 +15,14 @@ pub(crate) trait Avoidance {
     /// False if the workload avoids every idle node of the site.
     fn accepts(&self, _workload: usize, _site: usize) -> bool {
         true
+    }
+    /// The idle nodes of a site that still have jobs on them, and so cannot be lent.
+    fn idle_and_draining(&self, _site: usize) -> u32 {
+        0
+    }
+    /// As `PoolView::loss`.
+    fn loss(&self, _victim: usize, _site: usize, _taker: usize) -> Option<f64> {
+        None
     }
 }
 
@@ -86,6 +95,40 @@ impl<'a, A: Avoidance> PoolView<'a> for SiteView<'_, 'a, A> {
     }
 
     #[inline]
+    fn loss(&self, victim: usize, taker: usize) -> Option<f64> {
+        self.avoidance.loss(victim, self.site, taker)
+    }
+
+    fn claim(&self, workload: usize) -> Claim {
+        let Self { counts, site, .. } = *self;
+        let last_turn = counts.last_turns[counts.cell(workload, site)];
+        Claim { priority: self.priority(workload), held: counts.holding(workload, site), last_turn }
+    }
+
+    fn rivals(&self, workload: usize) -> impl Iterator<Item = Claim> {
+        let Self { counts, site, .. } = *self;
+        let is_local = move |one: usize| counts.pool.workloads[one].home == site;
+        let could_borrow = move |guest: usize| {
+            let home = counts.home_view(guest, &());
+            let room = policy::borrowing_room(home.policy(), home.borrower(guest)).unwrap_or(0);
+            let most = room.min(policy::lendable(self.policy, self.supply()).max(1));
+            counts.next_block(guest).is_some_and(|nodes| nodes <= most)
+                && home.lenders(guest).any(|lender| lender == site)
+                && policy::would_ask(&home, guest, site).and(policy::admit(self, guest)).is_ok()
+        };
+        let others = counts
+            .short
+            .ones()
+            .filter(move |other| *other != workload && is_local(*other) == is_local(workload));
+        let able = others.filter(move |other| match is_local(*other) {
+            true => counts.pool.workloads[*other].fits(site),
+            false => could_borrow(*other),
+        });
+        able.filter(move |other| self.avoidance.accepts(*other, site) || self.supply().idle == 0)
+            .map(|other| self.claim(other))
+    }
+
+    #[inline]
     fn strongest_short(&self) -> Option<u32> {
         let mut short = self.counts.short.ones().map(|index| &self.counts.pool.workloads[index]);
         short.find(|own| own.home == self.site && own.fits(self.site)).map(|own| own.priority)
@@ -128,8 +171,20 @@ impl<'a, A: Avoidance> PoolView<'a> for SiteView<'_, 'a, A> {
 
     #[inline]
     fn would_lend(&self, lender: usize, workload: usize) -> bool {
-        self.counts.supply[lender].idle > 0
-            && policy::lend(&self.counts.view(lender, &()), workload).is_ok()
-            && self.avoidance.accepts(workload, lender)
+        self.counts.supply[lender].idle > 0 && {
+            let owner = self.counts.view(lender, self.avoidance);
+            let yields =
+                || owner.rivals(workload).any(|rival| owner.claim(workload).yields_to(rival));
+            policy::lend(&owner, workload).is_ok()
+                && self.avoidance.accepts(workload, lender)
+                && !(owner.policy.fair_share && yields())
+        }
+    }
+
+    fn would_lend_all(&self, lender: usize, workload: usize, nodes: u32) -> bool {
+        let idle = self.counts.supply[lender].idle;
+        idle >= nodes
+            && idle - self.avoidance.idle_and_draining(lender) >= nodes
+            && policy::lendable_to(&self.counts.view(lender, &()), workload, nodes) == nodes
     }
 }

@@ -21,12 +21,13 @@
 #[doc(inline)]
 pub use sublet_engines::{
     Coalescing, CostRate, Costs, Engine, Error, Figures, ImportantState, Intervals, JobFigures,
-    Options, Prediction, QueueFigures, SiteFigures, WorkloadFigures, predict,
+    Options, Prediction, QueueFigures, SiteFigures, SizeBand, WaitFigures, WorkloadFigures,
+    predict,
 };
 #[doc(inline)]
 pub use sublet_studies::{
-    Advice, Difference, Fit, Level, Objective, Search, Sensitivity, advise, compare, crossings,
-    fit, peak_together, sensitivity,
+    Advice, Difference, Fit, Hardware, Level, NodeCount, Objective, Search, Sensitivity, advise,
+    compare, crossings, fit, peak_together, sensitivity,
 };
 
 #[doc(hidden)]

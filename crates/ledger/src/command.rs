@@ -1,8 +1,10 @@
 //! What operators and workload managers tell a site.
 
+use std::collections::BTreeMap;
+
 use sublet_scenario::{Agreement, limits, quote, suggest};
 
-use crate::{Config, Name, QueueReport, StepReport};
+use crate::{Config, Name, Need, QueueReport, StepReport, Work};
 
 #[derive(Debug, Clone)]
 pub enum Command {
@@ -11,6 +13,12 @@ pub enum Command {
         workload: String,
         nodes: u32,
         busy: Vec<String>,
+    },
+    /// For a queue of jobs. `work` is by owner and node, for each node that has a job.
+    SetNeed {
+        workload: String,
+        need: Need,
+        work: BTreeMap<(Name, Name), Work>,
     },
     ReportQueue {
         workload: String,
@@ -78,6 +86,8 @@ pub enum CommandError {
         "report {number} is late, since {last} has come already; to count afresh, first set the workload's demand to 0"
     )]
     LateReport { number: u64, last: u64 },
+    #[error("this workload sets its own demand, so it cannot report a batch")]
+    SizesItself,
     #[error("this workload has no `{0}` table in the scenario")]
     NotSized(&'static str),
     #[error(

@@ -16,14 +16,18 @@ pub struct Config {
     /// By site and workload, for those whose costs differ.
     pub own_costs: Arc<BTreeMap<(Name, Name), Costs>>,
     pub finish_moves: bool,
+    /// By site and workload, those whose demand is a queue of jobs.
+    pub queues: Arc<BTreeSet<(Name, Name)>>,
     /// The other sites that the file describes, or that this one lends to by name.
     pub named_peers: BTreeSet<Name>,
 }
 
 impl Config {
     pub fn new(scenario: &Scenario, site: &Site) -> Self {
-        let mut own_costs = BTreeMap::new();
+        let (mut own_costs, mut queues) = (BTreeMap::new(), BTreeSet::new());
         for home in &scenario.sites {
+            let queued = home.workloads.iter().filter(|own| scenario.batch_of(own).is_some());
+            queues.extend(queued.map(|own| (home.name.as_str().into(), own.name.as_str().into())));
             for workload in home.workloads.iter().filter(|other| other.costs != scenario.costs) {
                 let key = (home.name.as_str().into(), workload.name.as_str().into());
                 own_costs.insert(key, workload.costs.clone());
@@ -35,6 +39,7 @@ impl Config {
             site: Arc::new(site.clone()),
             costs: scenario.costs.clone(),
             own_costs: Arc::new(own_costs),
+            queues: Arc::new(queues),
             finish_moves: scenario.finish_moves,
             named_peers: named
                 .filter(|name| **name != site.name)

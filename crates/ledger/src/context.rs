@@ -11,6 +11,8 @@ pub(crate) enum Timer {
     Expiry(Token),
     /// If this user of a node has yet to leave, that is now this much of a delay.
     Delay(Name, Option<Token>, Delay),
+    /// The notice of a home workload that held a node under this token is over.
+    Drained(Token),
     /// An emulated move of a node is done.
     Moved(Name, Token),
     /// A borrowed node's lease needs renewing, or has gone unrenewed for too long.

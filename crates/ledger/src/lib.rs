@@ -48,6 +48,7 @@ pub use owner::{Lent, LentLease};
 pub use refusal::Refusal;
 pub use step::{Assignment, Ledger};
 pub use stored::{Key, Record, Serial, User};
+pub use sublet_policy::{Block, Need, Work};
 pub use sublet_scenario::units::{Micros, Name, micros, seconds};
 pub use sublet_sizing::{QueueReport, StepReport};
 pub use usage::PeerAccount;

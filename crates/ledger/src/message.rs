@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{Micros, Name, Refusal, Serial, Token};
+use crate::{Micros, Name, Refusal, Serial, Token, Work};
 
 /// The most nodes or leases in one list of one call.
 pub const BATCH: usize = 1000;
@@ -75,6 +75,8 @@ pub struct Borrow {
     pub observing: bool,
     /// The time to drain a node that it asks for.
     pub notice: Micros,
+    /// The workload is a queue of jobs, and would rather have none of these nodes than some.
+    pub whole: bool,
     /// What the sender still wants if this is granted.
     pub wants: Wants,
 }
@@ -137,6 +139,8 @@ pub struct Claim {
 pub struct Wants {
     pub version: Serial,
     pub list: Vec<Want>,
+    /// By lease, the jobs on the lender's nodes that queues hold, so that it can reclaim the cheapest.
+    pub work: BTreeMap<Token, Work>,
 }
 
 /// A workload tells every lender the same number, whatever each would give it. So one that waits in
@@ -147,6 +151,8 @@ pub struct Want {
     pub workload: Name,
     pub priority: u32,
     pub nodes: u32,
+    /// For a queue of jobs, the fewest nodes that are of any use to it. Otherwise 0.
+    pub least: u32,
     /// The lender's nodes that it will not take.
     pub avoided: Vec<Name>,
 }
@@ -179,6 +185,8 @@ pub struct Offer {
     pub machine: Arc<BTreeMap<String, String>>,
     /// The site's workloads that have asked and are kept out now, each with the refusal.
     pub barred: BTreeMap<Name, Refusal>,
+    /// For those of its queues that a rule has refused: the most nodes that the rules allow each now.
+    pub most_for: BTreeMap<Name, u32>,
     /// It lends only what a market has sold.
     pub only_sells: bool,
 }

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use sublet_policy::{Seed, cycle_seed, decay_steps, has_cycles};
+use sublet_policy::{Seed, Supply, Utilisation, cycle_seed, decay_steps, has_cycles};
 use sublet_scenario::{Site, Time};
 
 use crate::context::{Context, Timer};
-use crate::{Hook, Micros, Name, micros};
+use crate::inventory::Inventory;
+use crate::{Hook, Micros, Name, micros, seconds};
 
 /// However fast a testbed runs, cycles leave the daemon time for its other work.
 const SHORTEST_CYCLE: Micros = 1000;
@@ -21,6 +22,7 @@ pub(crate) struct Pool {
     pub attributes: Arc<BTreeMap<String, String>>,
     /// The cycles for which its borrow threshold has decayed.
     pub decayed: u32,
+    utilisation: Utilisation,
     most_decay: u32,
     cycles: u64,
     runs_hooks: bool,
@@ -40,6 +42,11 @@ impl Pool {
     pub fn lists(&self, node: &str) -> Option<bool> {
         let names = self.spec.lendable.as_ref()?;
         Some(names.binary_search_by(|name| name.as_str().cmp(node)).is_ok())
+    }
+
+    pub fn utilisation(&self, context: &Context) -> f64 {
+        self.utilisation
+            .at(seconds(context.now) * context.site.speedup, self.spec.policy.average_over)
     }
 
     pub fn address(&self, node: &Name) -> Name {
@@ -113,7 +120,16 @@ impl Pools {
             let attributes = Arc::new(attributes.collect());
             (
                 name.clone(),
-                Pool { name, spec, attributes, decayed: 0, most_decay, cycles: 0, runs_hooks },
+                Pool {
+                    name,
+                    spec,
+                    attributes,
+                    decayed: 0,
+                    utilisation: Utilisation::default(),
+                    most_decay,
+                    cycles: 0,
+                    runs_hooks,
+                },
             )
         };
         self.0 = specs.into_iter().map(pool).collect();
@@ -125,8 +141,18 @@ impl Pools {
     pub fn restart_cycles(&mut self, context: &mut Context) {
         context.timers.retain(|(_, timer)| !matches!(timer, Timer::Cycle(_)));
         for pool in self.0.values_mut() {
-            (pool.decayed, pool.cycles) = (0, 0);
+            (pool.decayed, pool.cycles, pool.utilisation) = Default::default();
             pool.start_cycle(context, context.now);
+        }
+    }
+
+    /// Once the site has settled.
+    pub fn note_utilisation(&mut self, context: &Context, inventory: &Inventory) {
+        for pool in self.0.values_mut().filter(|pool| pool.spec.policy.has_rules()) {
+            let (stock, time) =
+                (inventory.stock(&pool.name), seconds(context.now) * context.site.speedup);
+            let supply = Supply { up: stock.up, idle: stock.idle.len() as u32, lent: 0 };
+            pool.utilisation.note(time, supply, pool.spec.policy.average_over);
         }
     }
 

@@ -1,6 +1,6 @@
 //! The borrower's side: whether to ask, and whom.
 
-use sublet_scenario::{LenderChoice, Policy};
+use sublet_scenario::{Facts, LenderChoice, Policy};
 
 use crate::rules::{keep_best_lenders, rules_let_borrow};
 use crate::{PoolView, Refusal};
@@ -15,6 +15,8 @@ pub struct Borrower {
     pub site_borrowed: u32,
     /// The cycles for which its site's threshold has decayed.
     pub decayed: u32,
+    /// It is a queue of jobs, which says itself what it would borrow.
+    pub runs_jobs: bool,
 }
 
 /// How many more nodes a workload may borrow.
@@ -107,13 +109,51 @@ pub fn choose_lender<'a, V: PoolView<'a>>(
     workload: V::Workload,
     willing: &mut Willing<V::Lender>,
 ) -> Option<Choice> {
+    choose_lender_of(view, workload, 1, willing)
+}
+
+/// Likewise, for this many nodes that must all come from one lender.
+#[inline]
+pub fn choose_lender_of<'a, V: PoolView<'a>>(
+    view: &V,
+    workload: V::Workload,
+    nodes: u32,
+    willing: &mut Willing<V::Lender>,
+) -> Option<Choice> {
     let Willing { lenders, idle } = willing;
     lenders.clear();
     lenders.extend(willing_lenders(view, workload)?);
+    if nodes > 1 {
+        borrowing_room(view.policy(), view.borrower(workload))
+            .ok()
+            .filter(|room| *room >= nodes)?;
+        lenders.retain(|lender| {
+            view.would_lend_all(*lender, workload, nodes)
+                && rules_let_take(view, workload, *lender, nodes)
+        });
+    }
     keep_best_lenders(view.policy(), lenders, |lender| view.facts_toward(workload, lender));
     idle.clear();
     idle.extend(lenders.iter().map(|lender| view.lender(*lender).idle));
     choose_by_idle(view.policy(), idle)
+}
+
+fn rules_let_take<'a, V: PoolView<'a>>(
+    view: &V,
+    workload: V::Workload,
+    lender: V::Lender,
+    nodes: u32,
+) -> bool {
+    let after = |taken: u32| {
+        let Facts { mut site, workload: mut own, mut peer } = view.facts_toward(workload, lender);
+        for count in [&mut site.borrowed, &mut own.held, &mut own.borrowed, &mut peer.borrowed] {
+            *count += taken;
+        }
+        peer.idle = peer.idle.saturating_sub(taken);
+        Facts { site, workload: own, peer }
+    };
+    let policy = view.policy();
+    !policy.has_rules() || (1..nodes).all(|taken| rules_let_borrow(policy, || after(taken)).is_ok())
 }
 
 /// Whether a workload would take a node of this lender, once it has one to spare.

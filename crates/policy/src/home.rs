@@ -38,20 +38,33 @@ pub fn serve<'a, V: PoolView<'a>>(view: &V, short: V::Workload) -> Option<HomeNo
     let (policy, priority) = (view.policy(), view.priority(short));
     let source = source_when_short(policy, priority, view.home(short)?)?;
     if source == Source::Idle {
-        return Some(HomeNode::Idle);
+        let yields =
+            policy.fair_share && view.rivals(short).any(|rival| view.claim(short).yields_to(rival));
+        return (!yields).then_some(HomeNode::Idle);
     }
     let local = || {
-        choose_victim(view, short, Source::WeakestLocal, |local| outranks(priority, Some(local)))
+        choose_victim(
+            view,
+            short,
+            Source::WeakestLocal,
+            |local| outranks(priority, Some(local)),
+            true,
+        )
     };
     let victim = match source {
         // If `keep` shields every guest, it turns to the locals.
-        Source::WeakestGuest => {
-            choose_victim(view, short, source, |guest| may_reclaim(policy, priority, Some(guest)))
-                .or_else(|| policy.preempt_local.then(local)?)
-        }
+        Source::WeakestGuest => choose_victim(
+            view,
+            short,
+            source,
+            |guest| may_reclaim(policy, priority, Some(guest)),
+            true,
+        )
+        .or_else(|| policy.preempt_local.then(local)?),
         _ => local(),
     }?;
     let borrows = policy.borrow_first
+        && !view.borrower(short).runs_jobs
         && willing_lenders(view, short).is_some_and(|mut lenders| lenders.next().is_some());
     (!borrows).then_some(HomeNode::TakenFrom(victim))
 }
@@ -65,23 +78,36 @@ pub fn come_home<'a, V: PoolView<'a>>(
     let priority = view.priority(away);
     match source_when_away(view.policy(), priority, view.home(away)?)? {
         Source::Idle => Some(HomeNode::Idle),
-        source => choose_victim(view, away, source, |guest| outranks(priority, Some(guest)))
+        source => choose_victim(view, away, source, |guest| outranks(priority, Some(guest)), false)
             .map(HomeNode::TakenFrom),
     }
 }
 
 /// The last in rank whom `keep` does not shield or, with a `victim_score`, the one that scores highest.
+/// Where that would kill a job, an empty node goes first, and then the least work of equal priority.
 fn choose_victim<'a, V: PoolView<'a>>(
     view: &V,
     taker: V::Workload,
     among: Source,
     is_weak_enough: impl Fn(u32) -> bool,
+    may_kill: bool,
 ) -> Option<V::Workload> {
     let (policy, is_guest) = (view.policy(), among == Source::WeakestGuest);
     let mut victims = (view.victims(taker, among))
         .take_while(|victim| is_weak_enough(view.priority(*victim)))
+        .filter(|victim| may_kill || view.loss(*victim, taker) <= Some(0.0))
         .filter(|victim| rules_let_lose(policy, is_guest, || view.facts(*victim)).is_ok());
-    let Some(rule) = &policy.rules.victim_score else { return victims.next() };
+    let Some(rule) = &policy.rules.victim_score else {
+        let first = victims.next()?;
+        if view.loss(first, taker) <= Some(0.0) {
+            return Some(first);
+        }
+        let cost = |victim| {
+            let loss = view.loss(victim, taker);
+            (loss != Some(0.0), view.priority(victim), loss.unwrap_or(0.0).to_bits())
+        };
+        return [first].into_iter().chain(victims).min_by_key(|victim| cost(*victim));
+    };
     let scored = victims.map(|victim| (rule.number(&view.facts(victim)), victim));
     let (_, victim) = scored.reduce(|best, next| if next.0 > best.0 { next } else { best })?;
     Some(victim)

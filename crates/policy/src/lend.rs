@@ -20,6 +20,21 @@ pub fn lend<'a, V: PoolView<'a>>(view: &V, guest: V::Workload) -> Result<(), Ref
     admit(view, guest)
 }
 
+/// How many nodes in a row, up to `most`, [`lend`] would give a guest that it gives one.
+pub fn lendable_to<'a, V: PoolView<'a>>(view: &V, guest: V::Workload, most: u32) -> u32 {
+    let (policy, most) = (view.policy(), most.min(lendable(view.policy(), view.supply())));
+    let after = |lent: u32| {
+        let mut facts = view.facts(guest);
+        for count in [&mut facts.site.lent, &mut facts.workload.held, &mut facts.peer.lent] {
+            *count += lent;
+        }
+        facts.site.idle -= lent;
+        facts
+    };
+    let mut counts = (1..most).take_while(|_| policy.has_rules());
+    counts.find(|lent| rules_let_lend(policy, || after(*lent)).is_err()).unwrap_or(most)
+}
+
 /// The part of [`lend`] that depends on who the guest is. A new limit on one guest belongs in
 /// [`crate::offer`] too, or a market will sell what this then refuses.
 #[inline]
@@ -40,6 +55,13 @@ pub fn renew<'a, V: PoolView<'a>>(view: &V, guest: V::Workload) -> Result<(), Re
     lends_to(policy, holder.site)?;
     let strongest_short = view.strongest_short().filter(|_| view.sold(guest) < holder.held);
     may_renew(policy, holder.priority, strongest_short, view.supply().lent)?;
+    let is_paid_for = view.sold(guest) >= holder.held;
+    if policy.fair_share
+        && !is_paid_for
+        && view.rivals(guest).any(|rival| view.claim(guest).has_more_than(rival))
+    {
+        return Err(Refusal::Turn);
+    }
     rules_let_renew(policy, || view.facts(guest))
 }
 
@@ -48,6 +70,7 @@ pub fn may_ever_decline(policy: &Policy, has_own_workloads: bool) -> bool {
     policy.variants().any(|variant| {
         variant.rules.renew_if.is_some()
             || variant.max_imbalance.is_some()
+            || variant.fair_share
             || variant.max_lend != policy.max_lend
             || (has_own_workloads && variant.renew != Renew::Always)
     })

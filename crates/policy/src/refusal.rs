@@ -49,6 +49,8 @@ pub enum Refusal {
     BorrowFrom,
     #[error("it only sells its nodes, and the market has sold the workload no more")]
     Unsold,
+    #[error("a guest of the same priority waits, and has fewer of its nodes")]
+    Turn,
 }
 
 impl Refusal {
@@ -65,6 +67,7 @@ impl Refusal {
             Self::RenewIf => "renew_if",
             Self::BorrowFrom => "borrow_from",
             Self::Unsold => "reserve_price",
+            Self::Turn => "fair_share",
             Self::Keep => "keep",
             Self::MaxImbalance { .. } => "max_imbalance",
             Self::LendTo => "lend_to",

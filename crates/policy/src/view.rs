@@ -2,7 +2,7 @@
 
 use sublet_scenario::{Facts, Policy, WorkloadFacts};
 
-use crate::{Borrower, Home, Source, Supply};
+use crate::{Borrower, Claim, Home, Source, Supply};
 
 /// One pool at one site. The evaluator and the ledger each implement it, and decide nothing
 /// themselves.
@@ -26,6 +26,11 @@ pub trait PoolView<'a> {
     /// The guests or the locals that hold a node which `taker` could use, last in rank first.
     fn victims(&self, taker: Self::Workload, among: Source)
     -> impl Iterator<Item = Self::Workload>;
+    /// The CPU-seconds lost with the node that `victim` would give up to `taker`, if it runs a queue of jobs.
+    fn loss(&self, victim: Self::Workload, taker: Self::Workload) -> Option<f64>;
+    fn claim(&self, workload: Self::Workload) -> Claim;
+    /// The others that wait for a node here and could have one: locals for a local, guests for a guest.
+    fn rivals(&self, workload: Self::Workload) -> impl Iterator<Item = Claim>;
     /// The highest priority among the site's short workloads that could use a home node.
     fn strongest_short(&self) -> Option<u32>;
     /// The nodes of this pool that a market has sold to a guest.
@@ -41,6 +46,8 @@ pub trait PoolView<'a> {
     /// The lender's own [`crate::lend`]. A ledger knows it from the lender's offer, which has a
     /// count, and names the workloads that have asked and that [`crate::admit`] refuses.
     fn would_lend(&self, lender: Self::Lender, workload: Self::Workload) -> bool;
+    /// Likewise, for this many nodes at once. It is asked only of a lender that would lend one.
+    fn would_lend_all(&self, lender: Self::Lender, workload: Self::Workload, nodes: u32) -> bool;
 }
 
 /// What a borrower knows of a lender's pool.

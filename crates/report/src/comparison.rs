@@ -1,12 +1,13 @@
-//! Several policies side by side, and the best that a search found.
+//! Several policies side by side.
 
-use sublet_evaluator::{Advice, Difference, Objective, Prediction};
-use sublet_scenario::Scenario;
+use sublet_evaluator::replay::Resampling;
+use sublet_evaluator::{Difference, Prediction, WaitFigures};
 
 use crate::plot::{MOST_SERIES, Plot, Series, Shape, Stroke};
-use crate::prediction::{doubtful, method, sites, time_above};
-use crate::table::{Table, figure, row};
-use crate::{Report, counted, scenario};
+use crate::prediction::{doubtful, method, time_above};
+use crate::table::{Cell, Table, row};
+use crate::waits::{minutes, spoken};
+use crate::{Lead, Report};
 
 /// The first is what the others are held against.
 pub fn comparison(all: &[(&str, &Prediction, Difference)], seed: u64) -> Report {
@@ -14,9 +15,16 @@ pub fn comparison(all: &[(&str, &Prediction, Difference)], seed: u64) -> Report 
         .iter()
         .map(|(name, prediction, _)| format!("{name}: {}.", method(prediction, seed)))
         .collect();
-    about.extend(all.iter().any(|(_, prediction, _)| prediction.runs.is_some()).then(|| {
-        "All met the same load, so their differences are known better than their totals.".into()
-    }));
+    about.extend(
+        all.iter()
+            .any(|(_, prediction, _)| {
+                prediction.runs.is_some() && prediction.figures.jobs.is_none()
+            })
+            .then(|| {
+                "All met the same load, so their differences are known better than their totals."
+                    .into()
+            }),
+    );
     let rare = |cost: fn(&Prediction) -> f64, prediction: &Prediction| {
         all.iter().any(|(_, other, _)| cost(other) > 0.0).then(|| cost(prediction))
     };
@@ -140,62 +148,102 @@ pub fn comparison(all: &[(&str, &Prediction, Difference)], seed: u64) -> Report 
         )],
         ..Report::default()
     }
+    .with_waits_compared(all, seed)
 }
 
-pub fn advice(
-    scenario: &Scenario,
-    file: &str,
-    advice: &Advice,
-    objective: Objective,
-    seed: u64,
-) -> Report {
-    let both = [
-        ("as it is", &advice.baseline, advice.difference),
-        ("advised", &advice.best, advice.difference),
-    ];
-    let mut report =
-        comparison(&both[..if advice.settings.is_empty() { 1 } else { 2 }], seed.wrapping_add(1));
-    report.title = scenario::title(scenario, file);
-    let how = if advice.exhaustive { "which are all" } else { "one key at a time" };
-    let unseen = if scenario.recordings.is_some() {
-        "the last part of the recordings, which the search did not see"
-    } else {
-        "a fresh prediction"
-    };
-    report.about.insert(
-        0,
-        format!(
-            "Tried {}, {how}. The figures are from {unseen}.",
-            counted(advice.tried, "setting")
-        ),
-    );
-    report.tables[2] = Table { caption: "By site, as advised".into(), ..sites(&advice.best) };
-    let [before, after] =
-        [&advice.baseline, &advice.best].map(|prediction| figure(objective.of(prediction)));
-    let settings: Vec<String> =
-        advice.settings.iter().map(|setting| format!("--set {setting}")).collect();
-    let measure = match objective {
-        Objective::P95 => "p95",
-        Objective::P99 => "p99",
-        _ => "cost",
-    };
-    report.notes = vec![
-        match settings.is_empty() {
-            true => "Nothing that was tried is better than the scenario as it is.".into(),
-            false => format!(
-                "Advised, for a {measure} of {after} in place of {before}: {}",
-                settings.join(" ")
-            ),
-        },
-        match advice.nodes_saved {
-            Some(0) => "Sharing saves no nodes: the sites would pay no more alone.".into(),
-            Some(nodes) => format!(
-                "Sharing saves {}: the sites would have to add that many to pay as little alone.",
-                counted(nodes as usize, "node")
-            ),
-            None => "No number of added nodes was found with which the sites pay as little alone."
-                .into(),
-        },
-    ];
-    report
+impl Report {
+    /// Where all have jobs, their waits come first.
+    fn with_waits_compared(mut self, all: &[(&str, &Prediction, Difference)], seed: u64) -> Self {
+        let jobs = all
+            .iter()
+            .map(|(name, prediction, _)| Some((*name, prediction.figures.jobs.as_ref()?)));
+        let Some(jobs) = jobs.collect::<Option<Vec<(&str, &WaitFigures)>>>() else { return self };
+        let ((first_name, first), resampling) =
+            (jobs[0], Resampling::new(jobs[0].1.weeks.len(), seed));
+        let rows = jobs.iter().enumerate().map(|(nth, (name, own))| {
+            let change = own.change_from(first, &resampling).filter(|_| nth > 0);
+            let change = change.map(|[low, high]| {
+                format!("{:+.1} to {:+.1}", low / 60.0 + 0.0, high / 60.0 + 0.0)
+            });
+            row![
+                *name,
+                minutes(own.wait_mean),
+                change,
+                minutes(own.wait_p95),
+                own.killed,
+                Cell::Rounded(own.lost_cpu_seconds / 3600.0, 1)
+            ]
+        });
+        let header =
+            ["scenario", "mean", "change, 95% sure", "p95", "runs killed", "CPU-hours lost"];
+        let sites = &all[0].1.figures.sites;
+        let at = |site: &String, prediction: &Prediction| {
+            prediction.figures.sites.get(site).cloned().unwrap_or_default()
+        };
+        let by_site = sites.keys().flat_map(|site| {
+            all.iter().filter_map(move |(name, prediction, _)| {
+                let own = at(site, prediction);
+                let (jobs, alone) =
+                    (own.jobs?, own.jobs_alone.map(|alone| minutes(alone.wait_mean)));
+                Some(row![
+                    site,
+                    *name,
+                    alone,
+                    minutes(jobs.wait_mean),
+                    minutes(jobs.wait_p95),
+                    jobs.killed
+                ])
+            })
+        });
+        if all
+            .iter()
+            .flat_map(|(_, prediction, _)| prediction.figures.workloads.values())
+            .all(|own| own.jobs.is_some())
+        {
+            self.series.append(&mut self.tables);
+            self.plots.clear();
+        }
+        self.tables.splice(
+            ..0,
+            [
+                Table::new("waits", "Minutes waited", &header, rows).tidy(),
+                Table::new(
+                    "waits-by-site",
+                    "By site",
+                    &["site", "scenario", "mean alone", "mean", "p95", "runs killed"],
+                    by_site,
+                )
+                .tidy(),
+            ],
+        );
+        let bars =
+            all.iter().take(MOST_SERIES).enumerate().map(|(colour, (name, prediction, _))| {
+                let waits = sites.keys().map(|site| {
+                    (0.0, at(site, prediction).jobs.map_or(0.0, |jobs| jobs.wait_mean / 60.0))
+                });
+                Series { stroke: Stroke::Filled, ..Series::line(*name, colour, waits) }
+            });
+        let shape = Shape::Bars(sites.keys().cloned().collect());
+        let plot = Plot {
+            name: "waits".into(),
+            title: "Mean wait by site".into(),
+            y: "minutes",
+            shape,
+            series: bars.collect(),
+        };
+        let (name, best) = jobs
+            .iter()
+            .copied()
+            .min_by(|a, b| a.1.wait_mean.total_cmp(&b.1.wait_mean))
+            .unwrap_or(jobs[0]);
+        let against = if name == first_name {
+            String::new()
+        } else {
+            format!(", against {} with {first_name}", spoken(first.wait_mean))
+        };
+        let sentence =
+            format!("Jobs wait least with {name}: {} on average{against}.", spoken(best.wait_mean));
+        self.leads = vec![Lead { sentence, plot: Some(plot) }];
+        self
+    }
 }

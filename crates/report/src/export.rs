@@ -19,8 +19,12 @@ impl Report {
                 table.csv()?,
             ))
         });
-        let plots =
-            self.plots.iter().map(|plot| Ok((format!("{}.svg", plot.name), plot.svg()?.into())));
+        let plots = self
+            .leads
+            .iter()
+            .flat_map(|lead| &lead.plot)
+            .chain(&self.plots)
+            .map(|plot| Ok((format!("{}.svg", plot.name), plot.svg()?.into())));
         tables.chain(plots)
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! Internal to sublet. Each kind of result becomes a [`Report`], which can be shown in any of these.
 
+mod advice;
+mod calibration;
 mod comparison;
 mod dashboard;
 mod export;
@@ -19,10 +21,13 @@ pub mod sweep;
 mod table;
 mod testbed;
 mod validation;
+mod waits;
 
 use std::fmt;
 
-pub use comparison::{advice, comparison};
+pub use advice::advice;
+pub use calibration::calibration;
+pub use comparison::comparison;
 pub use dashboard::{DASHBOARD_SCRIPT, dashboard};
 pub use fit::{demand_table, fit};
 pub use grid::grid;
@@ -41,7 +46,9 @@ const COST_COLUMNS: [&str; 6] =
 #[derive(Debug, Clone, Default)]
 pub struct Report {
     title: String,
-    /// Sentences under the title.
+    /// The answer, which comes before all else.
+    leads: Vec<Lead>,
+    /// Sentences on what was asked, and how it was answered.
     about: Vec<String>,
     tables: Vec<Table>,
     plots: Vec<Plot>,
@@ -53,6 +60,12 @@ pub struct Report {
     verdict: Option<(bool, Vec<String>)>,
 }
 
+#[derive(Debug, Clone)]
+struct Lead {
+    sentence: String,
+    plot: Option<Plot>,
+}
+
 /// Users' and peers' text may hold anything, and a terminal would obey its control characters.
 fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
@@ -62,7 +75,13 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let lines =
             |lines: &[String]| lines.iter().map(|line| printable(line) + "\n").collect::<String>();
-        let mut parts = vec![lines(std::slice::from_ref(&self.title)) + &lines(&self.about)];
+        let (title, about) = (lines(std::slice::from_ref(&self.title)), lines(&self.about));
+        let answer: Vec<String> = self.leads.iter().map(|lead| lead.sentence.clone()).collect();
+        let mut parts = if answer.is_empty() {
+            vec![title + &about]
+        } else {
+            vec![title, lines(&answer), about]
+        };
         parts.extend(
             self.tables.iter().filter(|table| !table.rows.is_empty()).map(Table::to_string),
         );
@@ -73,9 +92,13 @@ impl fmt::Display for Report {
     }
 }
 
+/// As in `12,345`.
+fn grouped(count: usize) -> String {
+    let digits: Vec<char> = count.to_string().chars().collect();
+    digits.rchunks(3).rev().map(String::from_iter).collect::<Vec<_>>().join(",")
+}
+
 /// As in `1 site` and `2 sites`.
 fn counted(count: usize, noun: &str) -> String {
-    let digits: Vec<char> = count.to_string().chars().collect();
-    let groups: Vec<String> = digits.rchunks(3).rev().map(String::from_iter).collect();
-    format!("{} {noun}{}", groups.join(","), if count == 1 { "" } else { "s" })
+    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }

@@ -13,6 +13,8 @@ const MOST_PLOTS: usize = 49;
 struct Page<'a> {
     report: &'a Report,
     warnings: &'a [String],
+    /// Each sentence, with its picture.
+    leads: Vec<(&'a str, String)>,
     plots: Vec<String>,
     plots_left_out: usize,
     version: &'a str,
@@ -20,7 +22,13 @@ struct Page<'a> {
 
 impl Report {
     pub fn html(&self, warnings: &[String]) -> std::io::Result<String> {
+        let leads = self.leads.iter().enumerate().map(|(nth, lead)| {
+            let picture =
+                lead.plot.as_ref().filter(|_| nth < MOST_PLOTS).map(Plot::svg).transpose()?;
+            Ok((&*lead.sentence, picture.unwrap_or_default()))
+        });
         let page = Page {
+            leads: leads.collect::<std::io::Result<_>>()?,
             report: self,
             warnings,
             plots: self.plots.iter().take(MOST_PLOTS).map(Plot::svg).collect::<Result<_, _>>()?,

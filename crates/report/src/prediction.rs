@@ -5,7 +5,7 @@ use sublet_scenario::{Scenario, format_seconds};
 
 use crate::plot::{BLUE, GREEN, GREY, INK, ORANGE, Plot, Series, Shape, Stroke};
 use crate::table::{Table, figure, row};
-use crate::{Report, counted, scenario};
+use crate::{Lead, Report, counted, scenario};
 
 const MOST_BARS: usize = 16;
 
@@ -26,6 +26,9 @@ pub(crate) fn with_total(costs: &Costs, like: &Prediction) -> Vec<(&'static str,
 
 pub(crate) fn method(prediction: &Prediction, seed: u64) -> String {
     match (prediction.states, prediction.events, prediction.runs) {
+        _ if let Some(jobs) = &prediction.figures.jobs => {
+            format!("replayed over {}", counted(jobs.count as usize, "job"))
+        }
         (Some(states), ..) if prediction.coalescing.is_some() => {
             format!("coalesced with seed {seed}, to {}", counted(states, "state"))
         }
@@ -57,6 +60,7 @@ pub fn prediction(scenario: &Scenario, file: &str, prediction: &Prediction, seed
     let shares = rate.cumulative.iter().map(|[rate, share]| row![*rate, *share]);
     Report {
         title: scenario::title(scenario, file),
+        leads: savings(prediction),
         about,
         tables: [
             costs(prediction),
@@ -89,6 +93,28 @@ pub fn prediction(scenario: &Scenario, file: &str, prediction: &Prediction, seed
         )],
         ..Report::default()
     }
+    .with_waits(scenario, prediction)
+}
+
+/// What sharing does to each site's costs, if that was asked for.
+fn savings(prediction: &Prediction) -> Vec<Lead> {
+    let lead = |(name, site): (&String, &SiteFigures)| {
+        let (alone, shared) = (site.alone?, site.costs.total);
+        let sentence = match 100.0 * (shared / alone - 1.0) {
+            change if change.is_nan() || change.abs() < 0.5 => {
+                format!("{name}: sharing leaves its costs as they are.")
+            }
+            f64::INFINITY => format!("{name}: it has no costs alone, and sharing brings some."),
+            change => format!(
+                "{name}: sharing {} its costs by {:.0}%.",
+                if change < 0.0 { "cuts" } else { "RAISES" },
+                change.abs()
+            ),
+        };
+        Some(Lead { sentence, plot: None })
+    };
+    let sites = &prediction.figures.sites;
+    sites.iter().filter(|_| sites.len() <= MOST_BARS).filter_map(lead).collect()
 }
 
 fn coalescing(left: &Coalescing) -> [Table; 3] {

@@ -59,6 +59,15 @@ fn demand(name: &str, demand: &Demand) -> String {
                 .map(|nodes| *nodes.unwrap_or(&0));
             format!("{name}: {low} to {high} nodes, in {}", counted(levels.nodes.len(), "level"))
         }
+        Demand::Trace(trace) if let Some(batch) = &trace.batch => {
+            let scheduler = serde_json::json!(batch.scheduler);
+            format!(
+                "{name}: the jobs of {}, by {}, at {} CPUs a node",
+                trace.trace,
+                scheduler.as_str().unwrap_or_default(),
+                trace.per_node
+            )
+        }
         Demand::Trace(trace) => format!("{name}: {}, at {} per node", trace.trace, trace.per_node),
         _ => name.to_owned(),
     }

@@ -2,15 +2,16 @@
 
 use sublet_evaluator::{Costs, Engine};
 use sublet_scenario::Axis;
-use sublet_studies::sweep::{Crossing, Curves, Row};
+use sublet_studies::sweep::{Choice, Crossing, Curves, Row, choices};
 
 use crate::plot::{MOST_SERIES, Plot, Series, Shape, Stroke};
 use crate::prediction::doubtful;
 use crate::table::{Cell, Table, figure, row};
+use crate::waits::spoken;
 use crate::{Report, counted};
 
 /// With every column, whatever the rows hold, so that the files of shards can be joined.
-pub fn table(axes: &[Axis], rows: &[Row], live: bool) -> Table {
+pub fn table(axes: &[Axis], rows: &[Row], live: bool, has_jobs: bool) -> Table {
     let mut header: Vec<&str> = axes.iter().map(|axis| axis.key.as_str()).collect();
     header.extend(crate::COST_COLUMNS);
     header.extend(["total low", "total high", "p95", "p99", "worst", "alone", "states", "seconds"]);
@@ -27,6 +28,7 @@ pub fn table(axes: &[Axis], rows: &[Row], live: bool) -> Table {
         .into_iter()
         .filter(|_| live),
     );
+    header.extend(["wait mean", "wait p95", "killed"].into_iter().filter(|_| has_jobs));
     let cells = |row: &Row| {
         let mut cells: Vec<Cell> = axes
             .iter()
@@ -59,9 +61,17 @@ pub fn table(axes: &[Axis], rows: &[Row], live: bool) -> Table {
                     .chain([(live.passed as u64).into()]),
             );
         }
+        let jobs = row.jobs.as_ref();
+        let waits = row![
+            jobs.map(|jobs| jobs.wait_mean),
+            jobs.map(|jobs| jobs.wait_p95),
+            jobs.map(|jobs| jobs.killed)
+        ];
+        cells.extend(waits.into_iter().filter(|_| has_jobs));
         cells
     };
-    Table::new("sweep", "Cost per second", &header, rows.iter().map(cells))
+    let caption = if has_jobs { "Cost per second, and seconds waited" } else { "Cost per second" };
+    Table::new("sweep", caption, &header, rows.iter().map(cells))
 }
 
 /// Draws one figure of the rows at a time.
@@ -130,6 +140,8 @@ pub fn report(title: String, axes: &[Axis], rows: &[Row], relative: bool, seed: 
     let is_coalesced = |row: &Row| row.engine == Engine::Coalesced;
     let timed = rows.iter().any(is_coalesced);
     let mut plots = vec![
+        plotter
+            .plot("wait", "Mean wait", "minutes", |row| Some(row.jobs.as_ref()?.wait_mean / 60.0)),
         total,
         measured.filter(|_| !curves.is_numeric),
         plotter.plot("violation", "Violation", cost, |row| Some(row.costs.violation)),
@@ -150,7 +162,8 @@ pub fn report(title: String, axes: &[Axis], rows: &[Row], relative: bool, seed: 
             |row| Some(row.sites.get(site)?.costs.total),
         ));
     }
-    let whole = table(axes, rows, live);
+    let has_jobs = rows.iter().any(|row| row.jobs.is_some());
+    let whole = table(axes, rows, live, has_jobs);
     let unused = |title: &str, cost: fn(&Costs) -> f64| {
         rows.iter().all(|row| cost(&row.costs) == 0.0).then_some(title.to_owned())
     };
@@ -159,6 +172,7 @@ pub fn report(title: String, axes: &[Axis], rows: &[Row], relative: bool, seed: 
         unused("extra", |costs| costs.extra),
         Some("p95".into()),
         Some("worst".into()),
+        has_jobs.then(|| "p99".into()),
         (!timed).then(|| "seconds".into()),
     ];
     let mut shown = Table { name: "summary", ..whole.clone() };
@@ -176,14 +190,26 @@ pub fn report(title: String, axes: &[Axis], rows: &[Row], relative: bool, seed: 
             crossing.cheaper_above
         )
     };
-    let cheapest = rows.iter().min_by(|a, b| a.costs.total.total_cmp(&b.costs.total)).map(|row| {
-        let settings: Vec<String> = axes
-            .iter()
-            .zip(Axis::point(axes, row.point))
-            .map(|(axis, value)| axis.setting(value))
-            .collect();
-        format!("The cheapest is {}, at {}.", settings.join(" "), figure(row.costs.total))
-    });
+    let cheapest =
+        choices(axes, rows).into_iter().take(MOST_SERIES).map(|Choice { given, chosen, row }| {
+            let lead = if given.is_empty() {
+                "The".into()
+            } else {
+                format!("With {}, the", given.join(" "))
+            };
+            match &row.jobs {
+                Some(jobs) => format!(
+                    "{lead} shortest wait is with {}, at {}.",
+                    chosen.join(" "),
+                    spoken(jobs.wait_mean)
+                ),
+                None => format!(
+                    "{lead} cheapest is {}, at {}.",
+                    chosen.join(" "),
+                    figure(row.costs.total)
+                ),
+            }
+        });
     let left_out = (curves.all.len() > MOST_SERIES)
         .then(|| format!("The plots have the first {MOST_SERIES} of {} curves.", curves.all.len()));
     Report {
@@ -197,10 +223,9 @@ pub fn report(title: String, axes: &[Axis], rows: &[Row], relative: bool, seed: 
         plots: plots.into_iter().flatten().collect(),
         series: vec![whole],
         notes: cheapest
-            .into_iter()
             .chain(curves.crossings().into_iter().map(crossing))
             .chain(left_out)
             .collect(),
-        verdict: None,
+        ..Report::default()
     }
 }

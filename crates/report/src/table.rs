@@ -11,6 +11,8 @@ pub(crate) enum Cell {
     Text(String),
     Count(u64),
     Number(f64),
+    /// Shown with so many decimals, whatever its column holds.
+    Rounded(f64, usize),
     Empty,
 }
 
@@ -103,7 +105,9 @@ impl Table {
     }
 
     pub(crate) fn is_numeric(&self, column: usize) -> bool {
-        self.rows.iter().any(|row| matches!(row[column], Cell::Count(_) | Cell::Number(_)))
+        self.rows
+            .iter()
+            .any(|row| matches!(row[column], Cell::Count(_) | Cell::Number(_) | Cell::Rounded(..)))
     }
 
     /// Each column's numbers have the same decimals, so that they line up.
@@ -120,6 +124,7 @@ impl Table {
             Cell::Text(text) => printable(text),
             Cell::Count(count) => count.to_string(),
             Cell::Number(number) => format!("{:.places$}", number + 0.0),
+            Cell::Rounded(number, places) => format!("{:.places$}", number + 0.0),
             Cell::Empty => "-".to_owned(),
         };
         self.rows.iter().map(|row| row.iter().zip(&places).map(show).collect()).collect()
@@ -140,7 +145,7 @@ impl Table {
                 }
                 Cell::Text(text) => text.clone(),
                 Cell::Count(count) => count.to_string(),
-                Cell::Number(number) => number.to_string(),
+                Cell::Number(number) | Cell::Rounded(number, _) => number.to_string(),
                 Cell::Empty => String::new(),
             }))?;
         }

@@ -9,6 +9,7 @@ pub struct Record {
     pub end: f64,
     pub tenures: Vec<Tenure>,
     pub events: Vec<Happening>,
+    pub jobs: Vec<sublet_evaluator::replay::JobRow>,
 }
 
 /// One workload's time on one node, as its workload manager was told of it.

@@ -17,7 +17,8 @@ pub struct Error {
 }
 
 impl Error {
-    pub(crate) fn new(file: impl Into<String>, message: impl Into<String>) -> Self {
+    #[doc(hidden)]
+    pub fn new(file: impl Into<String>, message: impl Into<String>) -> Self {
         Self { file: file.into(), line: None, key: String::new(), message: message.into() }
     }
 

@@ -22,6 +22,7 @@
 #![warn(missing_docs)]
 
 mod agreement;
+mod batch;
 mod costs;
 mod document;
 mod error;
@@ -34,6 +35,8 @@ mod hostlist;
 pub mod limits;
 mod load;
 mod loader;
+#[expect(missing_docs, reason = "most of it is not offered")]
+mod log;
 mod market;
 mod model;
 mod operation;
@@ -45,7 +48,6 @@ mod rule;
 mod schema;
 mod settings;
 mod sizing;
-mod swf;
 mod time;
 mod trace;
 #[doc(hidden)]
@@ -54,10 +56,12 @@ pub mod units;
 #[doc(hidden)]
 pub use agreement::check_agreements;
 pub use agreement::{Agreement, Budget, Limit, parse_share};
+pub use batch::{Batch, GuestJobs, QueueOrder, Scheduler};
 pub use costs::Costs;
 pub use error::Error;
 pub use grid::Grid;
 pub use loader::Loader;
+pub use log::{TracedJob, read_jobs};
 pub use market::{Economy, Market, Mechanism};
 pub use model::{
     Alignment, Attribute, Demand, Failures, Levels, Maintenance, Pool, Scenario, Site, Trace,
@@ -68,7 +72,6 @@ pub use policy::{LenderChoice, Policy, Reclaim, Renew, Rules, UnderLoad};
 pub use rule::Rule;
 pub use settings::{Axis, setting_value, with_settings};
 pub use sizing::{Bounds, Disturbance, Link, Network, Queue, Quorum};
-pub use swf::{TracedJob, read_jobs};
 pub use time::{Time, format_seconds, parse_seconds};
 pub use trace::{Recorded, Recording, Recordings, read_arrivals};
 #[doc(hidden)]
@@ -78,8 +81,10 @@ pub use {
     fault::{Fault, FaultKind},
     hostlist::expand as expand_host_list,
     loader::{read_scenario, read_text},
+    log::{JobLog, LoggedJob, PlayedJobs},
     model::{is_address, is_name, is_node_name},
     policy_keys::PolicyKey,
     rule::{Facts, PeerFacts, SiteFacts, WorkloadFacts},
     schema::json_schema,
+    trace::Shelf,
 };

@@ -66,3 +66,5 @@ pub const FAULTS: usize = 1_000;
 pub const SKEW: f64 = 0.5;
 /// Seconds of delay, or of jitter, between two sites of an experiment.
 pub const TRANSIT: f64 = 86_400.0;
+/// Sizes of block that a queue of jobs would borrow at one time.
+pub const BLOCKS: usize = 1_000;

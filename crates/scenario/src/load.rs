@@ -119,6 +119,7 @@ impl Scenario {
         }
         for recordings in self.recordings.iter_mut() {
             for trace in recordings.traces.values_mut() {
+                trace.jobs.iter_mut().for_each(|jobs| jobs.stretch *= mean);
                 trace
                     .steps
                     .iter_mut()

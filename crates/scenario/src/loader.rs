@@ -12,6 +12,7 @@ pub struct Loader {
     settings: Vec<String>,
     window: trace::Window,
     for_daemon: bool,
+    shelf: Option<trace::Shelf>,
 }
 
 impl Loader {
@@ -48,6 +49,14 @@ impl Loader {
         self
     }
 
+    /// Reads each recording only once, however often it loads.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn keeping(mut self, shelf: trace::Shelf) -> Self {
+        self.shelf = Some(shelf);
+        self
+    }
+
     /// Reads a scenario file.
     ///
     /// # Errors
@@ -70,7 +79,13 @@ impl Loader {
             scenario.unpredictable = Some(root.error(message));
         } else {
             let folder = path.parent().unwrap_or(Path::new(""));
-            trace::attach(&mut scenario, &root, folder, &self.window)?;
+            trace::attach(
+                &mut scenario,
+                &root,
+                folder,
+                &self.window,
+                &self.shelf.clone().unwrap_or_default(),
+            )?;
         }
         Ok(match root.optional("load", read::load)? {
             Some([mean, variance]) => scenario.with_load(mean, variance),

@@ -23,6 +23,9 @@ pub struct Scenario {
     pub finish_moves: bool,
     /// How recordings that start apart line up.
     pub align_traces: Option<Alignment>,
+    /// The seconds at the start of a replay of jobs that are played, and not counted.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub warm_up: f64,
     /// What quorums are held against.
     #[serde(skip_serializing_if = "Network::is_default")]
     pub network: Network,
@@ -149,6 +152,12 @@ pub struct Trace {
     /// For a log of jobs: the load is those submitted in each stretch of this many seconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count_every: Option<f64>,
+    /// For a log of jobs: only those of these partitions are read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partitions: Option<Vec<String>>,
+    /// For a log of jobs: the queue that they are replayed through.
+    #[serde(flatten)]
+    pub batch: Option<crate::Batch>,
 }
 
 /// An owner of nodes and home of workloads.
@@ -168,7 +177,32 @@ pub struct Site {
     pub agreements: Vec<Agreement>,
 }
 
+pub(crate) fn is_zero(number: &f64) -> bool {
+    *number == 0.0
+}
+
 impl Pool {
+    /// How many of its nodes, from the first by name, are not `out_of_service`. One always is.
+    pub fn nodes_in_service(&self) -> usize {
+        let out = (self.out_of_service * self.nodes.len() as f64).round() as usize;
+        self.nodes.len() - out.min(self.nodes.len().saturating_sub(1))
+    }
+
+    /// For a study of what more nodes would do. Gives their number.
+    #[doc(hidden)]
+    pub fn add_nodes(&mut self, count: usize) -> usize {
+        let (out, before) = (self.nodes.len() - self.nodes_in_service(), self.nodes.len());
+        self.nodes.extend((before..before + count).map(|number| format!("{ADDED}{number:07}")));
+        self.out_of_service = out as f64 / self.nodes.len().max(1) as f64;
+        count
+    }
+
+    /// Those that the file gives it. They settle which jobs are too large, so that studies play the same jobs.
+    #[doc(hidden)]
+    pub fn nodes_in_file(&self) -> usize {
+        self.nodes.partition_point(|name| !name.starts_with(ADDED))
+    }
+
     /// The CPUs of one node: `machine.cpu`, or else 1.
     pub fn node_cpus(&self) -> u32 {
         match self.machine.get("cpu") {
@@ -190,6 +224,9 @@ impl Site {
     }
 }
 
+/// Begins no name that a file can give, and sorts after all of them.
+const ADDED: &str = "~added";
+
 /// Interchangeable nodes under one policy.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -210,6 +247,9 @@ pub struct Pool {
     /// When its nodes are taken down on purpose.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub maintenance: Option<Maintenance>,
+    /// The share of its nodes that are never in service.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub out_of_service: f64,
     /// What its nodes cost to own and to run, with the site's and the file's defaults filled in.
     pub costs: Costs,
     /// The only nodes that it may lend, sorted. `None` is all. Their number caps `max_lend`.

@@ -44,6 +44,18 @@ pub struct Policy {
     pub lease: Time,
     /// What it does at the end of a term.
     pub renew: Renew,
+    /// The seconds for which a workload keeps a borrowed node that it no longer needs.
+    #[serde(skip_serializing_if = "crate::model::is_zero")]
+    pub linger: f64,
+    /// The seconds for which a lease must have run before its node can be reclaimed.
+    #[serde(skip_serializing_if = "crate::model::is_zero")]
+    pub reclaim_after: f64,
+    /// Workloads of equal priority share its nodes evenly, and guests take turns.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub fair_share: bool,
+    /// The seconds over which a rule's `site.utilisation` is averaged.
+    #[serde(skip_serializing_if = "is_an_hour")]
+    pub average_over: f64,
     /// Credits for a node-hour. With it, the pool lends only what the market has sold.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reserve_price: Option<f64>,
@@ -58,6 +70,12 @@ pub struct Policy {
     pub under_load: Option<Box<UnderLoad>>,
 }
 
+const HOUR: f64 = 3600.0;
+
+fn is_an_hour(seconds: &f64) -> bool {
+    *seconds == HOUR
+}
+
 impl Default for Policy {
     fn default() -> Self {
         Self {
@@ -68,6 +86,10 @@ impl Default for Policy {
             cycle: Time::Fixed(60.0),
             rules: Rules::default(),
             under_load: None,
+            linger: 0.0,
+            reclaim_after: 0.0,
+            fair_share: false,
+            average_over: HOUR,
             reserve_price: None,
             max_imbalance: None,
             repatriate: false,
@@ -99,7 +121,7 @@ impl Policy {
         self.under_load.iter_mut().for_each(|loaded| change(&mut loaded.policy));
     }
 
-    /// Whether a decision reads the node-hours traded, which grow without end.
+    /// Whether a decision reads the past: the node-hours traded, or the mean utilisation.
     pub fn remembers(&self) -> bool {
         self.max_imbalance.is_some() || self.all_rules().any(Rule::remembers)
     }

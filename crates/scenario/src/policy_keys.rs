@@ -7,7 +7,8 @@ use crate::{Error, Policy, Scenario};
 /// Each takes a reading of the whole file.
 const MOST_KEYS: usize = 500;
 /// For a key that is written with the value that it has anyway: values to try instead.
-const ALTERNATIVES: [(&str, [&str; 2]); 9] = [
+const ALTERNATIVES: [(&str, [&str; 2]); 10] = [
+    ("fair_share", ["false", "true"]),
     ("preempt_local", ["false", "true"]),
     ("reclaim", ["false", "true"]),
     ("repatriate", ["false", "true"]),

@@ -25,6 +25,7 @@ pub struct SiteFacts<'a> {
     pub lent: u32,
     pub borrowed: u32,
     pub demand: u32,
+    pub utilisation: f64,
 }
 
 #[doc(hidden)]
@@ -74,6 +75,7 @@ const VARIABLES: &[Variable] = &[
     ("site.lent", Scope::Site, |facts| count(facts.site.lent)),
     ("site.borrowed", Scope::Site, |facts| count(facts.site.borrowed)),
     ("site.demand", Scope::Site, |facts| count(facts.site.demand)),
+    ("site.utilisation", Scope::Site, |facts| facts.site.utilisation.into()),
     ("workload.site", Scope::Workload, |facts| facts.workload.site.into()),
     ("workload.name", Scope::Workload, |facts| facts.workload.name.into()),
     ("workload.priority", Scope::Workload, |facts| count(facts.workload.priority)),
@@ -93,6 +95,28 @@ const VARIABLES: &[Variable] = &[
 
 const OPERATORS: &str =
     "compare two things at a time with == != < <= > >=, join with && || !, and choose with ? :";
+
+/// What a rule is tried on. No two counts are alike and none is 0, since 0 / 0 compares with nothing.
+const SAMPLE: Facts<'_> = Facts {
+    site: SiteFacts {
+        name: "",
+        up: 997,
+        idle: 101,
+        lent: 43,
+        borrowed: 59,
+        demand: 613,
+        utilisation: 0.83,
+    },
+    workload: WorkloadFacts { site: "", name: "", priority: 7, held: 29, demand: 71, borrowed: 13 },
+    peer: PeerFacts {
+        name: "",
+        idle: 151,
+        lent: 17,
+        borrowed: 37,
+        lent_hours: 311.5,
+        borrowed_hours: 223.25,
+    },
+};
 
 static LIBRARY: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
 
@@ -214,7 +238,7 @@ fn check(
         used.extend(used.iter().all(|entry| entry.0 != name).then_some(variable));
         part.expr = Expr::Ident(name);
     }
-    evaluate(part, used, &Facts::default())
+    evaluate(part, used, &SAMPLE)
         .map_err(|error| format!("it cannot be worked out: {error}; {OPERATORS}"))
 }
 
@@ -287,9 +311,12 @@ impl Rule {
         comparisons(&self.0.expression)
     }
 
-    /// Whether it reads the node-hours traded, which grow without end.
+    /// Whether it reads the past: the node-hours traded, or the mean utilisation.
     pub fn remembers(&self) -> bool {
-        self.0.variables.iter().any(|variable| variable.0.ends_with("_hours"))
+        self.0
+            .variables
+            .iter()
+            .any(|variable| variable.0.ends_with("_hours") || variable.0 == "site.utilisation")
     }
 
     /// False if it cannot be worked out.

@@ -4,7 +4,9 @@
 #![warn(missing_docs)]
 
 mod advise;
+mod calibrate;
 mod compare;
+mod draft;
 mod fit;
 mod named_fits;
 mod sensitivity;
@@ -13,9 +15,12 @@ pub mod sweep;
 mod variants;
 
 use sublet_engines::Options;
+use sublet_scenario::{Recording, Scenario};
 
-pub use advise::{Advice, Objective, Search, advise};
+pub use advise::{Advice, Hardware, NodeCount, Objective, Search, advise};
+pub use calibrate::{Calibration, MeanWaits, calibrate};
 pub use compare::{Difference, compare, crossings};
+pub use draft::{Draft, SiteLog, draft};
 pub use fit::{Fit, Level, fit, peak_together};
 pub use named_fits::{NamedFit, fit_each};
 pub use sensitivity::{Sensitivity, sensitivity};
@@ -32,4 +37,18 @@ fn with_alone(options: &Options, alone: bool) -> Options {
     let mut options = options.clone();
     options.alone = alone;
     options
+}
+
+/// Of its recordings, the part from one share of their length to another.
+fn part(mut scenario: Scenario, from: f64, to: f64) -> Scenario {
+    if let Some(recordings) = &mut scenario.recordings {
+        let start = from * recordings.duration;
+        for Recording { steps, jobs, .. } in recordings.traces.values_mut() {
+            steps.drain(..steps.partition_point(|(time, _)| *time <= start).saturating_sub(1));
+            steps.iter_mut().for_each(|(time, _)| *time = (*time - start).max(0.0));
+            jobs.iter_mut().for_each(|jobs| jobs.offset -= start);
+        }
+        recordings.duration *= to - from;
+    }
+    scenario
 }

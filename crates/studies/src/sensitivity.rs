@@ -55,7 +55,7 @@ pub fn sensitivity(scenario: &Scenario, options: &Options) -> Result<Vec<Sensiti
         let mut larger = scenario.clone();
         let site = &mut larger.sites[site];
         changes.push(format!("one more node at {}/{}", site.name, site.pools[pool].name));
-        site.pools[pool].nodes.push("~added".into());
+        site.pools[pool].add_nodes(1);
         scenarios.push(larger);
     }
     let solved = compare(&scenarios, &options)?.into_iter().skip(1).zip(changes);

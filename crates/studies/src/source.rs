@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use sublet_scenario::{Demand, Error, Loader, Scenario, read_scenario, with_settings};
+use sublet_scenario::{Demand, Error, Loader, Scenario, Shelf, read_scenario, with_settings};
 
 /// A scenario's file, and what the user changed in it.
 #[derive(Debug, Clone)]
@@ -15,12 +15,18 @@ pub struct Source {
     pub from: Option<String>,
     /// Where they end, as given to `--to`.
     pub to: Option<String>,
+    /// The recordings that it has read.
+    pub shelf: Shelf,
 }
 
 impl Source {
     /// The scenario, with further settings after its own.
     pub fn load_with(&self, settings: &[String]) -> Result<Scenario, Error> {
-        let loader = self.settings.iter().chain(settings).fold(Loader::new(), Loader::set);
+        let loader = self
+            .settings
+            .iter()
+            .chain(settings)
+            .fold(Loader::new().keeping(self.shelf.clone()), Loader::set);
         let loader = self.from.iter().fold(loader, Loader::from);
         self.to.iter().fold(loader, Loader::to).load(&self.file)
     }

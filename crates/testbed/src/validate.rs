@@ -10,7 +10,6 @@ use crate::processes::Processes;
 use crate::standing::{self, Testbed};
 use crate::{Error, Launch, live};
 
-const USUAL_SPEEDUP: f64 = 200.0;
 /// A run that the machine could not keep up with is played again at least this much slower, this often at most.
 const SLOWER: f64 = 3.0;
 const MOST_SLOWINGS: usize = 2;
@@ -205,7 +204,7 @@ async fn run(
             .map(|status| status.speedup)
             .find(|speedup| *speedup != 1.0);
     }
-    let speedup = speedup.unwrap_or(USUAL_SPEEDUP);
+    let speedup = speedup.unwrap_or_else(|| Plan::usual_speedup(scenario));
     let testbed = match daemons {
         Daemons::Standing(testbed) => Some((**testbed).clone()),
         Daemons::Launch(launch) => testbed_for(scenario, launch)?,

@@ -5,7 +5,7 @@
 //! loads, which varies little. An error of the simulator's is in both, and cancels.
 
 use rayon::prelude::*;
-use sublet_engines::replay::{Runs, Usage, estimate};
+use sublet_engines::replay::{Runs, Script, Usage, estimate};
 use sublet_engines::{Costs, Engine, Options, Prediction, predict};
 use sublet_results::LongRun;
 use sublet_scenario::Scenario;
@@ -37,6 +37,13 @@ pub struct Forecast {
 /// What no policy can change. It is left out wherever a difference is weighed.
 pub(crate) fn fixed_cost(scenario: &Scenario) -> f64 {
     Usage::zero(scenario).costs(scenario).total
+}
+
+fn movable_costs(scenario: &Scenario, usage: &Usage) -> Costs {
+    let mut costs = usage.costs(scenario);
+    costs.operating -= fixed_cost(scenario);
+    costs.total -= fixed_cost(scenario);
+    costs
 }
 
 /// Independent runs, and the work that they took in events of the simulator.
@@ -160,12 +167,8 @@ impl Study<'_> {
         let mut usage = mean_of(&[&self.model, &self.ledgers_less_model]);
         usage.raise_to_zero();
         let (figures, half_width) = (usage.figures(scenario), self.total().1);
-        let distance = (!self.distance.totals.is_empty()).then(|| {
-            let mut costs: Costs = mean_of(&[&self.distance]).costs(scenario);
-            costs.operating -= fixed_cost(scenario);
-            costs.total -= fixed_cost(scenario);
-            costs
-        });
+        let distance = (!self.distance.totals.is_empty())
+            .then(|| movable_costs(scenario, &mean_of(&[&self.distance])));
         let interval =
             [(figures.costs.total - half_width).max(0.0), figures.costs.total + half_width];
         LongRun {
@@ -183,6 +186,38 @@ impl Forecast {
         Self::against(scenario, scenario, predict(scenario, options)?, options)
     }
 
+    /// Logs are played once, so the long run is the ledgers on the very load that was predicted.
+    fn of_jobs(
+        scenario: &Scenario,
+        served: &Scenario,
+        predicted: Prediction,
+        options: &Options,
+    ) -> Result<Self, Error> {
+        let (roster, script) =
+            (Roster::new(scenario), Script::as_predicted(scenario, options.seed)?);
+        let on = |wiring| {
+            let conditions = Conditions { wiring, luck: script.seed, ..Conditions::default() };
+            let seen = rehearse(&roster, served, &script, &conditions).0;
+            (Outcome::of_run(&roster, &script, &seen), seen.breach)
+        };
+        let wiring = &scenario.experiment.wiring;
+        let ((outcome, breach), ideal) = rayon::join(
+            || on(wiring.clone()),
+            || (!wiring.is_ideal()).then(|| on(Default::default()).0),
+        );
+        let distance = ideal.map(|ideal| {
+            let mut added = outcome.usage.clone();
+            added.add(&ideal.usage, -1.0);
+            movable_costs(scenario, &added)
+        });
+        let (figures, total) = (outcome.figures.clone(), outcome.figures.costs.total);
+        let events =
+            script.steps.len() + figures.jobs.as_ref().map_or(0, |jobs| jobs.count as usize);
+        let long_run = LongRun { figures, interval: [total; 2], runs: 1, events, distance };
+        let allowance = 2.0 * options.precision * (total - fixed_cost(scenario)) + 1e-7;
+        Ok(Self { predicted, long_run, allowance, breach, warnings: Vec::new() })
+    }
+
     /// The long run of ledgers that read `served`, pinned well enough to judge this prediction.
     pub fn against(
         scenario: &Scenario,
@@ -190,6 +225,9 @@ impl Forecast {
         predicted: Prediction,
         options: &Options,
     ) -> Result<Self, Error> {
+        if scenario.has_jobs() {
+            return Self::of_jobs(scenario, served, predicted, options);
+        }
         let effort = RUN_EFFORT * if scenario.recordings.is_some() { WHOLE } else { 1.0 };
         let (affordable, roster) = (effort / effort_per_second(scenario)?, Roster::new(scenario));
         let chance = predicted.intervals.filter(|_| predicted.engine == Engine::Simulate);

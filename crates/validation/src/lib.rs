@@ -5,6 +5,7 @@
 //! Times are model seconds from the start of the script, unless they are called real.
 
 mod books;
+mod clusters;
 mod exercise;
 mod faults;
 mod forecast;
@@ -17,12 +18,14 @@ mod verdict;
 mod work;
 
 pub use books::{Books, Entry};
+pub use clusters::{Clusters, NeedReport};
 pub use faults::{Outage, schedule};
 pub use forecast::Forecast;
 pub use observer::{Lag, Observation, Observer};
 pub use plan::Plan;
 pub use rehearsal::{Conditions, rehearse};
 pub use roster::Roster;
+pub use sublet_batch::Record as JobRecord;
 pub use verdict::Judge;
 pub use work::{Emulated, Report};
 

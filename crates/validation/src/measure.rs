@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use sublet_engines::replay::{Holding, Replay, Script, Usage};
+use sublet_engines::Figures;
+use sublet_engines::replay::{Holding, Played, Replay, Script, Usage, WorkloadUsage};
 use sublet_results::Tenure;
 use sublet_scenario::WorkloadFacts;
 
@@ -15,6 +16,7 @@ const AT_ONCE: f64 = 1.0;
 #[derive(Debug, Clone)]
 pub(crate) struct Outcome {
     pub usage: Usage,
+    pub figures: Figures,
     pub lenders: BTreeMap<(usize, usize), f64>,
     pub at_home: Vec<f64>,
     /// The seconds by which a hand-over was late, on average.
@@ -81,22 +83,44 @@ pub(crate) fn holding_at(standings: &[Standing], time: f64) -> Holding {
 }
 
 /// The tenures of each node, oldest first.
-pub(crate) fn by_node(tenures: &[Tenure]) -> impl Iterator<Item = Vec<&Tenure>> {
+pub(crate) fn by_node<'a>(
+    tenures: impl IntoIterator<Item = &'a Tenure>,
+) -> impl Iterator<Item = Vec<&'a Tenure>> {
     let mut nodes = BTreeMap::<_, Vec<_>>::new();
-    tenures.iter().for_each(|it| nodes.entry((it.owner, &it.node)).or_default().push(it));
+    tenures.into_iter().for_each(|it| nodes.entry((it.owner, &it.node)).or_default().push(it));
     nodes.into_values()
 }
 
+pub(crate) fn played<'a>(roster: &'a Roster<'a>, seen: &'a Observation) -> Vec<Played<'a>> {
+    let records = seen.jobs.iter();
+    records
+        .filter_map(|(place, record)| {
+            Some(Played { jobs: roster.workloads[*place].jobs.as_ref()?, record })
+        })
+        .collect()
+}
+
 impl Outcome {
-    pub fn of_model(replay: &Replay) -> Self {
+    pub fn of_model(replay: &Replay, duration: f64) -> Self {
         let (usage, lenders) = (replay.usage.clone(), replay.lenders.clone());
-        Self { lenders, ..Self::of_usage(usage) }
+        let late = |own: &WorkloadUsage| {
+            own.overrun / (own.local_moves + own.remote_moves).max(1.0 / duration)
+        };
+        let lateness = usage.workloads.iter().map(late).collect();
+        Self { lenders, lateness, figures: replay.figures.clone(), ..Self::of_usage(usage) }
     }
 
     fn of_usage(usage: Usage) -> Self {
         let count = usage.workloads.len();
         let (at_home, lateness, peak) = (vec![0.0; count], vec![0.0; count], vec![0; count]);
-        Self { usage, lenders: BTreeMap::new(), at_home, lateness, peak }
+        Self {
+            usage,
+            figures: Figures::default(),
+            lenders: BTreeMap::new(),
+            at_home,
+            lateness,
+            peak,
+        }
     }
 
     /// A node counts as the model counts it: held from the news of it, and charged its move. Any more
@@ -133,6 +157,8 @@ impl Outcome {
                 outcome.usage.workloads[workload].overrun * span / count.max(1.0);
         }
         seen.work.iter().for_each(|(workload, work)| outcome.usage.add_work(*workload, work, span));
+        outcome.figures = outcome.usage.figures(roster.scenario);
+        outcome.figures.add_jobs(roster.scenario, &played(roster, seen), script.seed);
         outcome
     }
 

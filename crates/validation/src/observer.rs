@@ -6,20 +6,30 @@ use sublet_engines::replay::Work;
 use sublet_ledger::{Assignment, Name, Token};
 use sublet_results::{Happening, Tenure};
 
-use crate::{Books, Outage, Roster};
+use crate::{Books, JobRecord, Outage, Roster};
 
 pub struct Observer<'a> {
     roster: &'a Roster<'a>,
-    tenures: Vec<Tenure>,
-    /// For each site, by owner, node and token: the tenures that it was last told of.
-    open: Vec<BTreeMap<(usize, Name, Token), usize>>,
+    held: Tenures,
+    leaving: Tenures,
     demands: Vec<Vec<(f64, u32)>>,
+}
+
+#[derive(Clone)]
+struct Tenures {
+    all: Vec<Tenure>,
+    /// For each site, by owner, node and token: those that it was last told of.
+    open: Vec<BTreeMap<(usize, Name, Token), usize>>,
 }
 
 /// All that a verdict knows of a run.
 #[derive(Debug, Clone, Default)]
 pub struct Observation {
     pub tenures: Vec<Tenure>,
+    /// The times for which a queue had lost a node, and its jobs could still run there.
+    pub drains: Vec<Tenure>,
+    /// By a workload's place, for those that are queues of jobs.
+    pub jobs: BTreeMap<usize, JobRecord>,
     /// For each workload, its demand from each time on.
     pub demands: Vec<Vec<(f64, u32)>>,
     /// What the daemons' own accounts gained while the run was measured.
@@ -57,10 +67,12 @@ impl Lag {
 
 impl<'a> Observer<'a> {
     pub fn new(roster: &'a Roster<'a>) -> Self {
+        let none =
+            Tenures { all: Vec::new(), open: vec![BTreeMap::new(); roster.scenario.sites.len()] };
         Self {
             roster,
-            tenures: Vec::new(),
-            open: vec![BTreeMap::new(); roster.scenario.sites.len()],
+            held: none.clone(),
+            leaving: none,
             demands: vec![Vec::new(); roster.workloads.len()],
         }
     }
@@ -85,33 +97,9 @@ impl<'a> Observer<'a> {
 
     /// All that a site's workloads hold from now on.
     pub fn told(&mut self, time: f64, site: usize, all: impl IntoIterator<Item = Assignment>) {
-        let mut gone = std::mem::take(&mut self.open[site]);
-        for Assignment { workload, owner, node, token, is_usable } in all {
-            let known = self.roster.workload_at(site, &workload).zip(self.roster.site(&owner));
-            let Some((workload, owner)) = known else { continue };
-            let key = (owner, node.clone(), token);
-            let index = gone.remove(&key).unwrap_or_else(|| {
-                let (usable, lost) = (Vec::new(), f64::INFINITY);
-                self.tenures.push(Tenure {
-                    workload,
-                    owner,
-                    node,
-                    token,
-                    held: time,
-                    usable,
-                    lost,
-                });
-                self.tenures.len() - 1
-            });
-            let usable = &mut self.tenures[index].usable;
-            match usable.last_mut().filter(|[_, until]| until.is_infinite()) {
-                Some([_, until]) if !is_usable => *until = time,
-                None if is_usable => usable.push([time, f64::INFINITY]),
-                _ => {}
-            }
-            self.open[site].insert(key, index);
-        }
-        gone.into_values().for_each(|index| self.tenures[index].end_by(time));
+        let (leaving, held) = all.into_iter().partition(|told| told.is_leaving);
+        self.held.told(self.roster, time, site, held);
+        self.leaving.told(self.roster, time, site, leaving);
     }
 
     /// A site that is away tells its workloads nothing. They are taken to go on with what they had,
@@ -120,18 +108,50 @@ impl<'a> Observer<'a> {
         for outage in outages.iter().filter(|outage| outage.silences()) {
             let Some(away) = self.roster.site(&outage.fault.service) else { continue };
             let mut retaken = BTreeMap::<_, Vec<f64>>::new();
-            for tenure in self.tenures.iter().filter(|next| outage.covers(next.held)) {
+            for tenure in self.held.all.iter().filter(|next| outage.covers(next.held)) {
                 retaken.entry((tenure.owner, tenure.node.clone())).or_default().push(tenure.held);
             }
             let is_its_lease = |tenure: &&mut Tenure| {
                 self.roster.workloads[tenure.workload].home == away && tenure.owner != away
             };
-            for lease in self.tenures.iter_mut().filter(is_its_lease) {
+            for lease in self.held.all.iter_mut().chain(&mut self.leaving.all).filter(is_its_lease)
+            {
                 let times = retaken.get(&(lease.owner, lease.node.clone())).into_iter().flatten();
                 let first = times.copied().filter(|time| *time > lease.held).reduce(f64::min);
                 first.into_iter().for_each(|time| lease.end_by(time));
             }
         }
-        Observation { tenures: self.tenures, demands: self.demands, outages, ..Default::default() }
+        Observation {
+            tenures: self.held.all,
+            drains: self.leaving.all,
+            demands: self.demands,
+            outages,
+            ..Default::default()
+        }
+    }
+}
+
+impl Tenures {
+    fn told(&mut self, roster: &Roster<'_>, time: f64, site: usize, all: Vec<Assignment>) {
+        let mut gone = std::mem::take(&mut self.open[site]);
+        for Assignment { workload, owner, node, token, is_usable, is_leaving } in all {
+            let is_usable = is_usable || is_leaving;
+            let known = roster.workload_at(site, &workload).zip(roster.site(&owner));
+            let Some((workload, owner)) = known else { continue };
+            let key = (owner, node.clone(), token);
+            let index = gone.remove(&key).unwrap_or_else(|| {
+                let (usable, lost) = (Vec::new(), f64::INFINITY);
+                self.all.push(Tenure { workload, owner, node, token, held: time, usable, lost });
+                self.all.len() - 1
+            });
+            let usable = &mut self.all[index].usable;
+            match usable.last_mut().filter(|[_, until]| until.is_infinite()) {
+                Some([_, until]) if !is_usable => *until = time,
+                None if is_usable => usable.push([time, f64::INFINITY]),
+                _ => {}
+            }
+            self.open[site].insert(key, index);
+        }
+        gone.into_values().for_each(|index| self.all[index].end_by(time));
     }
 }

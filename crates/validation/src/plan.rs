@@ -6,6 +6,11 @@ use sublet_scenario::{Scenario, format_seconds};
 use crate::Error;
 
 const USUAL_DURATION: f64 = 8000.0;
+const USUAL_DURATION_OF_JOBS: f64 = 2.0 * 86_400.0;
+const USUAL_SPEEDUP: f64 = 200.0;
+const USUAL_SPEEDUP_OF_JOBS: f64 = 2000.0;
+/// Real seconds that a lease should last at the usual pace, so that it can be renewed in time.
+const SHORT_LEASE: f64 = 1.0;
 /// A virtual run is cheap, so it is long enough for messages that cross to weigh as they do at length.
 const USUAL_VIRTUAL_EVENTS: f64 = 12_000.0;
 const MOST_VIRTUAL_EVENTS: f64 = 2e6;
@@ -26,6 +31,8 @@ pub struct Plan {
     pub duration: f64,
     /// 1 in virtual time.
     pub speedup: f64,
+    /// The script's steps, and the jobs' submissions.
+    pub(crate) events: usize,
     pub(crate) sample_times: Vec<f64>,
     pub(crate) replay: Replay,
     pub(crate) range: Option<[f64; 2]>,
@@ -51,6 +58,7 @@ impl Plan {
         let (asked, affordable) =
             (scenario.experiment.duration, USUAL_VIRTUAL_EVENTS / effort_per_second(scenario)?);
         let usual = match &scenario.recordings {
+            _ if !is_virtual && scenario.has_jobs() => USUAL_DURATION_OF_JOBS,
             _ if !is_virtual => USUAL_DURATION,
             Some(recordings) => recordings.duration.min(20.0 * affordable),
             None => affordable.max(USUAL_DURATION).round(),
@@ -65,7 +73,18 @@ impl Plan {
             recordings.duration = duration;
         }
         scenario.experiment.duration = Some(duration);
+        // Both sides of a validation start empty, so it leaves out no job.
+        scenario.warm_up = 0.0;
         Ok(warning)
+    }
+
+    pub fn usual_speedup(scenario: &Scenario) -> f64 {
+        let pools = scenario.sites.iter().flat_map(|site| &site.pools);
+        let most = if scenario.has_jobs() { USUAL_SPEEDUP_OF_JOBS } else { USUAL_SPEEDUP };
+        pools
+            .map(|pool| (pool.policy.lease.mean() / SHORT_LEASE).floor())
+            .fold(most, f64::min)
+            .max(USUAL_SPEEDUP)
     }
 
     pub fn in_virtual_time(scenario: &Scenario, seed: u64) -> Result<Self, Error> {
@@ -84,7 +103,7 @@ impl Plan {
         let duration = scenario.experiment.duration.unwrap_or(USUAL_DURATION);
         let gap = if scenario.market.is_some() { MARKET_GAP } else { GAP };
         let script = Script::new(scenario, seed, duration, gap * speedup)?;
-        if script.end / speedup > LONGEST_LIVE_RUN {
+        if script.last_job_ends / speedup > LONGEST_LIVE_RUN {
             return Err(Error::Mismatch("the run would take over a year; raise --speedup".into()));
         }
         let mut plan = Self::new(scenario, script, duration, speedup)?;
@@ -110,6 +129,8 @@ impl Plan {
         let sample_times: Vec<f64> = (0..SAMPLES).map(middle).collect();
         let replay = script.replay(scenario, &sample_times)?;
         Ok(Self {
+            events: script.steps.len()
+                + replay.figures.jobs.as_ref().map_or(0, |jobs| jobs.count as usize),
             script,
             duration,
             speedup,

@@ -10,7 +10,7 @@ use sublet_results::Happening;
 use sublet_scenario::{FaultKind, Scenario, Wiring};
 use sublet_virtual::World;
 
-use crate::{Books, Emulated, Observation, Observer, Outage, Report, Roster};
+use crate::{Books, Clusters, Emulated, NeedReport, Observation, Observer, Outage, Report, Roster};
 
 const MOST_BREACHES: u32 = 100_000;
 
@@ -35,6 +35,7 @@ enum Cue<'a> {
     Break(&'a Outage),
     Mend(&'a Outage),
     Act(&'a Step),
+    End,
 }
 
 struct Player<'a> {
@@ -44,6 +45,8 @@ struct Player<'a> {
     world: World,
     observer: Observer<'a>,
     emulated: BTreeMap<usize, Emulated<'a>>,
+    /// By the sites that have them.
+    clusters: BTreeMap<usize, Clusters<'a>>,
     /// By the sites that are away, what they have yet to be told.
     missed: BTreeMap<usize, Vec<&'a Action>>,
     cuts: Vec<&'a Outage>,
@@ -73,38 +76,46 @@ pub fn rehearse(
         last[step.site] = last[step.site].max(step.time + late * speedup);
         cues.push((last[step.site], Cue::Act(step)));
     }
+    cues.push((script.end, Cue::End));
     cues.sort_by(|a, b| a.0.total_cmp(&b.0));
 
-    let mut player = Player::new(roster, served, script.seed, conditions);
-    for (time, cue) in cues.into_iter().filter(|(time, _)| *time <= script.end) {
+    let mut player = Player::new(roster, served, script, conditions);
+    for (time, cue) in cues {
+        if time > script.end && player.clusters.values().all(Clusters::is_done) {
+            break;
+        }
         // An event comes before the timers of its instant, as in the model.
         player.advance(micros(time / speedup).saturating_sub(1));
-        player.world.now = player.world.now.max(micros(time / speedup));
+        if !matches!(cue, Cue::End) {
+            player.world.now = player.world.now.max(micros(time / speedup));
+        }
         match cue {
             Cue::Start => player.start_measuring(),
             Cue::Break(outage) => player.inflict(outage),
             Cue::Mend(outage) => player.mend(outage),
             Cue::Act(step) => player.play(step),
+            Cue::End => player.read_books(1.0),
         }
-        player.advance(player.world.now);
+        player.settle(player.world.now);
     }
-    player.advance(micros(script.end / speedup).saturating_sub(1));
-    player.read_books(1.0);
-    let Player { observer, books, emulated, decisions, world, breach, .. } = player;
+    player.finish_jobs(micros(script.deadline() / speedup));
+    let Player { observer, books, emulated, clusters, decisions, world, breach, .. } = player;
+    let jobs = clusters.into_values().flat_map(Clusters::into_records).collect();
     let work = emulated.into_iter().map(|(place, emulated)| (place, emulated.work)).collect();
     let seen = observer.finish(conditions.outages.clone());
-    (Observation { books, work, decisions, breach, ..seen }, world.steps)
+    (Observation { books, work, jobs, decisions, breach, ..seen }, world.steps)
 }
 
 impl<'a> Player<'a> {
     fn new(
         roster: &'a Roster<'a>,
         served: &Scenario,
-        seed: u64,
+        script: &'a Script,
         conditions: &'a Conditions,
     ) -> Self {
         let (mut world, speedup) =
             (World::new(served, conditions.luck), conditions.speedup.unwrap_or(1.0));
+        let seed = script.seed;
         world.news = Some(Vec::new());
         world.pace_market(speedup);
         for site in world.names() {
@@ -119,6 +130,8 @@ impl<'a> Player<'a> {
         (world.weather.latency, world.weather.disk) =
             (micros(conditions.lag), micros(conditions.lag));
         let (observer, emulated) = (Observer::new(roster), Emulated::all(roster, seed));
+        let of_site = |site| Some((site, Clusters::of(roster, site, script, conditions.speedup)?));
+        let clusters = (0..served.sites.len()).filter_map(of_site).collect();
         let (missed, cuts, books, decisions, breach, breaches) = Default::default();
         Self {
             roster,
@@ -127,6 +140,7 @@ impl<'a> Player<'a> {
             world,
             observer,
             emulated,
+            clusters,
             missed,
             cuts,
             books,
@@ -140,7 +154,70 @@ impl<'a> Player<'a> {
         seconds(time) * self.speedup
     }
 
+    /// In the world's time.
+    fn next_job_event(&self) -> Option<Micros> {
+        let due = self.clusters.values().filter_map(Clusters::next_event).min()?;
+        Some((due as f64 / self.speedup).ceil() as Micros)
+    }
+
+    /// Clusters answer news at once, so with them it goes instant by instant.
     fn advance(&mut self, until: Micros) {
+        while !self.clusters.is_empty() && self.breaches < MOST_BREACHES {
+            let next = self.next_job_event().into_iter().chain(self.world.next_time()).min();
+            let Some(next) = next.filter(|next| *next <= until) else { break };
+            self.world.now = self.world.now.max(next);
+            self.settle(self.world.now);
+        }
+        self.run_world(until);
+    }
+
+    fn finish_jobs(&mut self, deadline: Micros) {
+        while !self.clusters.values().all(Clusters::is_done)
+            && self.world.now < deadline
+            && self.breaches < MOST_BREACHES
+        {
+            self.advance(
+                self.next_job_event().unwrap_or(deadline).clamp(self.world.now + 1, deadline),
+            );
+        }
+    }
+
+    /// Plays one instant to its end.
+    fn settle(&mut self, now: Micros) {
+        let in_the_model = (now as f64 * self.speedup).ceil() as Micros;
+        self.clusters.values_mut().for_each(|clusters| clusters.advance(in_the_model));
+        self.report();
+        while self.breaches < MOST_BREACHES {
+            self.run_world(now);
+            if self.report() {
+                continue;
+            }
+            if !self.clusters.values_mut().fold(false, |any, own| own.schedule() | any) {
+                break;
+            }
+            self.report();
+        }
+    }
+
+    /// Says whether any cluster had news for its site.
+    fn report(&mut self) -> bool {
+        let (time, mut has_told) = (self.model_time(self.world.now), false);
+        for (site, clusters) in &mut self.clusters {
+            for NeedReport { workload, need, work } in clusters.reports() {
+                self.observer.demand(time, *site, &workload, need.nodes);
+                if !self.missed.contains_key(site) {
+                    self.world.command(
+                        self.roster.site_name(*site),
+                        Command::SetNeed { workload, need, work },
+                    );
+                }
+                has_told = true;
+            }
+        }
+        has_told
+    }
+
+    fn run_world(&mut self, until: Micros) {
         self.world.advance(until.max(self.world.now));
         // The world stops at a breach. It goes on here, so that the other checks see a whole run.
         while self.breaches < MOST_BREACHES
@@ -152,6 +229,10 @@ impl<'a> Player<'a> {
         }
         for (time, site, news) in self.world.news.replace(Vec::new()).unwrap_or_default() {
             let time = self.model_time(time);
+            self.clusters
+                .get_mut(&site)
+                .into_iter()
+                .for_each(|clusters| clusters.told(&news.assignments));
             self.observer.told(time, site, news.assignments);
             for (workload, nodes) in news.demands {
                 self.observer.decided_demand(time, site, &workload, nodes);
@@ -270,6 +351,7 @@ impl<'a> Player<'a> {
                 self.world.resume(name);
                 self.world.start(name);
                 self.world.introduce(name);
+                self.clusters.get_mut(&site).into_iter().for_each(Clusters::forget_reports);
                 for action in self.missed.remove(&site).unwrap_or_default() {
                     self.act(site, action);
                 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use sublet_batch::Jobs;
 use sublet_scenario::{Scenario, Workload};
 
 #[derive(Debug, Clone)]
@@ -11,6 +12,8 @@ pub struct Member<'a> {
     /// The place of its site.
     pub home: usize,
     pub spec: &'a Workload,
+    /// If its demand is a queue of them.
+    pub jobs: Option<Jobs<'a>>,
 }
 
 #[derive(Debug, Clone)]
@@ -33,7 +36,9 @@ impl<'a> Roster<'a> {
         for (home, site) in scenario.sites.iter().enumerate() {
             for spec in &site.workloads {
                 places[home].insert(&*spec.name, workloads.len());
-                workloads.push(Member { name: format!("{}/{}", site.name, spec.name), home, spec });
+                let (name, jobs) =
+                    (format!("{}/{}", site.name, spec.name), Jobs::of(scenario, home, spec));
+                workloads.push(Member { name, home, spec, jobs });
             }
         }
         Self { scenario, workloads, places }

@@ -21,7 +21,7 @@ pub use self::serve::{
     Certs, Daemon, Health, Logs, Serve, ServeBroker, ServeDashboard, ServeRegistry, ServeSite,
     ServeSupervisor,
 };
-pub use self::study::{Advise, Capacity, Compare, Fit, Objective, Study, Sweep};
+pub use self::study::{Advise, Calibrate, Capacity, Compare, Fit, Objective, Study, Sweep};
 pub use self::testbed::{Layout, Testbed, TestbedFile};
 use crate::failure::Failure;
 
@@ -31,7 +31,7 @@ const FILE: &str = "sublet.toml";
 #[derive(Debug, Parser)]
 #[command(
     version,
-    after_help = "To start: sublet init && sublet validate\n\n\
+    after_help = "To start: sublet init --from LOG... && sublet predict\n\n\
     Exit status: 0 for success, 1 for a check or call that failed, 2 for bad input."
 )]
 pub struct Cli {
@@ -44,15 +44,18 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Write a commented starter scenario
+    /// Write a commented starter scenario, or one with a site for each log of jobs
     Init {
         /// Where to write it
         #[arg(default_value = FILE)]
         file: PathBuf,
+        /// One log for each site: a .swf file, or what sacct --parsable2 prints
+        #[arg(long = "from", value_name = "LOG", num_args = 1..)]
+        logs: Vec<PathBuf>,
     },
     /// Check a scenario, and say what it describes
     Check(Source),
-    /// Predict what a scenario costs, by site and workload
+    /// Predict what a scenario costs and how long its jobs wait, by site and workload
     #[group(skip)]
     Predict {
         #[command(flatten)]

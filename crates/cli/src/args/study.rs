@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand, ValueEnum, value_parser};
 use sublet_scenario::{Axis, limits};
 
-use super::{Artifacts, Predict, share, speedup, time};
+use super::{Artifacts, Predict, Source, share, speedup, time};
 
 #[derive(Debug, Subcommand)]
 pub enum Study {
@@ -17,6 +17,8 @@ pub enum Study {
     Sweep(Sweep),
     /// Search for the best settings, and say what they save
     Advise(Advise),
+    /// Fit each site's model to the waits that its log recorded
+    Calibrate(Calibrate),
     /// Plan the capacity of greatest utility for a queue whose arrivals are known
     Capacity(Capacity),
 }
@@ -126,6 +128,8 @@ pub enum Objective {
     P95,
     /// The cost rate that is passed for 1% of the time
     P99,
+    /// The mean wait of all jobs
+    Wait,
 }
 
 #[derive(Debug, Args)]
@@ -136,14 +140,28 @@ pub struct Advise {
     /// What to make least
     #[arg(long, value_enum, default_value = "mean", ignore_case = true)]
     pub objective: Objective,
-    /// No site may pay more than it would alone
+    /// No site may pay more than it would alone or, with --objective wait, wait longer
     #[arg(long)]
     pub fair: bool,
+    /// The most runs of jobs that may be killed, over the whole of the logs
+    #[arg(long, value_name = "N")]
+    pub max_kills: Option<u64>,
     /// Write the scenario here, with the best settings in it
     #[arg(long, value_name = "FILE.toml")]
     pub write: Option<PathBuf>,
     #[command(flatten)]
     pub predict: Predict,
+}
+
+#[derive(Debug, Args)]
+pub struct Calibrate {
+    #[command(flatten)]
+    pub source: Source,
+    /// Write the scenario here, with the fits that held in it
+    #[arg(long, value_name = "FILE.toml")]
+    pub write: Option<PathBuf>,
+    #[command(flatten)]
+    pub artifacts: Artifacts,
 }
 
 #[derive(Debug, Args)]

@@ -58,6 +58,16 @@ impl<'a> Rates<'a> {
                 "its moves take a fixed time, which finish_moves makes part of its state".into()
             );
         }
+        let remembering = [
+            ("linger", pool.lingers),
+            ("reclaim_after", pool.protects_leases),
+            ("fair_share", pool.takes_turns),
+        ];
+        if let Some((key, _)) = remembering.iter().find(|(_, is_set)| *is_set) {
+            return Err(format!("its `{key}` remembers the past"));
+        } else if pool.sites.iter().any(|site| site.pool.out_of_service > 0.0) {
+            return Err("some of its nodes are out_of_service; lower `nodes` instead".into());
+        }
         let mut chains = std::collections::BTreeMap::new();
         let mut demands = Vec::new();
         for workload in &pool.workloads {
@@ -91,7 +101,7 @@ impl<'a> Rates<'a> {
                 return Err(format!("maintenance at `{}` follows the clock", site.name));
             } else if site.pool.policy.remembers() {
                 return Err(format!(
-                    "a rule at `{}` reads node-hours, which grow without end",
+                    "a rule at `{}` reads the past, as node-hours or a mean utilisation",
                     site.name
                 ));
             } else if site.decay_steps > 0 {

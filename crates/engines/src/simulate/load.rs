@@ -96,14 +96,18 @@ pub(super) struct Sources<'a> {
     levels: Vec<LevelDraws<'a>>,
     /// By pool and workload: the first demand of one that sizes itself.
     opening: BTreeMap<(usize, usize), u32>,
+    out_of_service: Vec<Event>,
 }
 
 impl<'a> Sources<'a> {
     pub fn new(federation: &Federation<'a>, seed: Seed) -> Self {
         let (mut ranked, mut levels, mut known) = (Vec::new(), Vec::new(), BTreeMap::new());
-        let (mut nodes, mut opening) = (Vec::new(), BTreeMap::new());
+        let (mut nodes, mut opening, mut out_of_service) =
+            (Vec::new(), BTreeMap::new(), Vec::new());
         for (pool, members) in federation.pools.iter().enumerate() {
-            for (workload_index, workload) in members.workloads.iter().enumerate() {
+            for (workload_index, workload) in
+                members.workloads.iter().enumerate().filter(|(_, it)| it.jobs.is_none())
+            {
                 let (pattern, first) = if let Some(Demand::Levels(model)) = workload.demand {
                     let index = *known.entry(workload.demand_name).or_insert_with(|| {
                         levels.push(LevelDraws::new(model));
@@ -138,7 +142,15 @@ impl<'a> Sources<'a> {
             }
             for (index, site) in members.sites.iter().enumerate() {
                 let seed = seed.of("failures").of(site.name);
-                for (node, name) in site.pool.nodes.iter().enumerate() {
+                let in_service = site.pool.nodes_in_service();
+                let out = in_service..site.pool.nodes.len();
+                out_of_service.extend(out.map(|node| Event::Node {
+                    pool,
+                    site: index,
+                    node,
+                    up: false,
+                }));
+                for (node, name) in site.pool.nodes.iter().enumerate().take(in_service) {
                     let failures = site.pool.failures.map(|failures| Pattern::Failures {
                         up: failures.up.into(),
                         down: failures.down.into(),
@@ -172,19 +184,21 @@ impl<'a> Sources<'a> {
             sources: ranked.into_iter().map(|(_, source)| source).chain(nodes).collect(),
             levels,
             opening,
+            out_of_service,
         }
     }
 
-    /// Each workload's first demand, in rank order.
+    /// The nodes that are out of service, and then each workload's first demand, in rank order.
     pub fn first_demands(&self) -> impl Iterator<Item = Event> {
-        self.sources.iter().filter_map(|source| match source.first {
+        let demands = self.sources.iter().filter_map(|source| match source.first {
             Event::Demand { pool, workload, nodes } => Some(Event::Demand {
                 pool,
                 workload,
                 nodes: *self.opening.get(&(pool, workload)).unwrap_or(&nodes),
             }),
             _ => None,
-        })
+        });
+        self.out_of_service.iter().copied().chain(demands)
     }
 
     pub fn start(&self, run: u64) -> Load<'_> {

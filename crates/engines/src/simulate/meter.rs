@@ -36,6 +36,8 @@ struct Account {
     borrowed: Integral,
     /// Local, remote and busy.
     moves: [u64; 3],
+    /// In microseconds.
+    overrun: f64,
     work: WorkRates,
     /// These two are in the meter's units.
     penalty: i64,
@@ -128,7 +130,7 @@ impl Meter {
     pub fn review(&mut self, counts: &Counts<'_>, index: usize) {
         let workload = &counts.pool.workloads[index];
         let account = &mut self.accounts[workload.id];
-        let by = i64::from(counts.demand[index].saturating_sub(counts.held[index]))
+        let by = i64::from(counts.whole_demand(index).saturating_sub(counts.held[index]))
             - account.short.count;
         if by != 0 {
             account.short.change(by, self.now);
@@ -182,6 +184,10 @@ impl Meter {
         }
     }
 
+    pub fn count_overrun(&mut self, workload_id: usize, micros: f64) {
+        self.accounts[workload_id].overrun += micros;
+    }
+
     pub fn count_busy_move(&mut self, workload_id: usize) {
         self.accounts[workload_id].moves[2] += 1;
     }
@@ -202,7 +208,7 @@ impl Meter {
                 borrowed: account.borrowed.take(now) / elapsed as f64,
                 local_moves,
                 remote_moves,
-                overrun: 0.0,
+                overrun: std::mem::take(&mut account.overrun) / elapsed as f64,
                 busy_moves,
                 rent: priced(&mut account.rent),
                 extra: (account.extra[0] + std::mem::take(&mut account.extra[1]) / elapsed as f64)

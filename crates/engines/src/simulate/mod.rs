@@ -3,6 +3,7 @@
 //! Runs are independent, and not batches of one long run, because a federation may fall into one
 //! of several long runs and never leave it.
 
+mod jobs;
 mod load;
 mod meter;
 mod nodes;
@@ -146,6 +147,10 @@ impl<'a> Simulator<'a> {
         }
     }
 
+    fn opening(&self) -> Vec<Event> {
+        script::opening(self.federation, &self.sources.first_demands().collect::<Vec<_>>())
+    }
+
     /// Refuses a run of a given length that would take too many events.
     fn check_length(&self, length: f64, most_events: f64) -> Result<(), Error> {
         let events = length * self.pace.events_per_second;
@@ -249,6 +254,9 @@ impl<'a> Simulator<'a> {
 }
 
 pub(crate) fn predict(federation: &Federation<'_>, options: &Options) -> Result<Prediction, Error> {
+    if federation.scenario.has_jobs() {
+        return Ok(jobs::play(federation, options)?.0);
+    }
     Ok(predict_together(std::slice::from_ref(federation), options)?.swap_remove(0).0)
 }
 

@@ -7,10 +7,11 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use fixedbitset::FixedBitSet;
-use sublet_policy::{Draws, Sampler, Seed, cycle_seed, draw_weighted, has_cycles};
+use sublet_policy::{Draws, Lingering, Sampler, Seed, cycle_seed, draw_weighted, has_cycles};
 
+use super::jobs::HandOvers;
 use super::meter::Meter;
-use super::{Micros, span};
+use super::{Micros, micros, span};
 use crate::federation::Pool;
 use crate::settle::Observer;
 use crate::view::Avoidance;
@@ -22,6 +23,8 @@ pub(super) enum Ending {
     #[default]
     Term,
     Cycle,
+    /// A lease may now be reclaimed, or a node has lingered long enough.
+    Wait,
     Clearing,
 }
 
@@ -45,6 +48,10 @@ pub(super) struct Terms {
 }
 
 impl Terms {
+    pub fn wake_at(&mut self, time: Micros, pool: usize) {
+        self.queue.push(Reverse(TermEnd { time, what: Ending::Wait, pool, ..TermEnd::default() }));
+    }
+
     pub fn clear_at(&mut self, time: Micros) {
         self.queue.push(Reverse(TermEnd { time, what: Ending::Clearing, ..TermEnd::default() }));
     }
@@ -67,6 +74,7 @@ struct Holder {
     draws: Draws,
     /// Sites and nodes that it will not take.
     avoided: Vec<(usize, usize)>,
+    lingering: Lingering,
 }
 
 pub(super) struct Nodes<'a> {
@@ -78,6 +86,7 @@ pub(super) struct Nodes<'a> {
     /// `None` where terms cannot matter.
     terms: Vec<Option<Sampler>>,
     seed: Seed,
+    pub jobs: Option<Box<HandOvers<'a>>>,
 }
 
 impl<'a> Nodes<'a> {
@@ -88,11 +97,13 @@ impl<'a> Nodes<'a> {
             seed: seed.borrowing(pool.sites[workload.home].name, workload.name),
             draws: Draws::default(),
             avoided: Vec::new(),
+            lingering: Lingering::default(),
         };
         Self {
             index,
             pool,
             seed,
+            jobs: None,
             nodes: pool
                 .sites
                 .iter()
@@ -112,6 +123,31 @@ impl<'a> Nodes<'a> {
 
     pub fn set_up(&mut self, site: usize, node: usize, up: bool) {
         self.idle[site].set(node, up);
+        self.jobs.iter_mut().for_each(|jobs| jobs.set_working(site, node, up));
+    }
+
+    pub fn lingering(&mut self, workload: usize) -> &mut Lingering {
+        &mut self.holders[workload].lingering
+    }
+
+    pub fn holder(&self, site: usize, node: usize) -> Option<usize> {
+        self.nodes[site][node].holder
+    }
+
+    #[inline]
+    pub fn idle_and_draining(&self, site: usize) -> u32 {
+        let jobs = self.jobs.as_ref().filter(|jobs| jobs.drains[site] > 0);
+        jobs.map_or(0, |jobs| jobs.draining[site].intersection_count(&self.idle[site]) as u32)
+    }
+
+    /// Whether it could have a node there with no jobs on it.
+    pub fn has_idle_for(&self, workload: usize, site: usize) -> bool {
+        self.acceptable(workload, site).is_some_and(|node| !self.is_draining(site, node))
+    }
+
+    #[inline]
+    fn is_draining(&self, site: usize, node: usize) -> bool {
+        self.jobs.as_ref().is_some_and(|jobs| jobs.draining[site].contains(node))
     }
 
     /// Its sites and nodes, each with when it got it.
@@ -146,27 +182,58 @@ impl<'a> Nodes<'a> {
         self.holders[workload].avoided = names.filter_map(find).collect();
     }
 
-    /// The first idle node that it does not avoid.
+    /// The first idle node that it does not avoid. Only at home, and for want of another, is that one with jobs.
     #[inline]
     fn acceptable(&self, workload: usize, site: usize) -> Option<usize> {
-        self.idle[site].ones().find(|node| !self.holders[workload].avoided.contains(&(site, *node)))
+        let idle = || {
+            self.idle[site]
+                .ones()
+                .filter(|node| !self.holders[workload].avoided.contains(&(site, *node)))
+        };
+        let at_home = || idle().next().filter(|_| site == self.pool.workloads[workload].home);
+        idle().find(|node| !self.is_draining(site, *node)).or_else(at_home)
     }
 
-    /// Its last ready node at a site, of those that the `taker` does not avoid.
+    /// Its last ready node at a site, of those that the `taker` can have now. Where they have jobs, the cheapest.
     #[inline]
-    fn to_give_up(&self, workload: usize, site: usize, taker: Option<usize>) -> Option<usize> {
+    fn to_give_up(
+        &self,
+        workload: usize,
+        site: usize,
+        taker: Option<usize>,
+        now: Micros,
+    ) -> Option<usize> {
         let (holder, avoided) =
             (&self.holders[workload], taker.map_or(&[][..], |taker| &self.holders[taker].avoided));
         let can_go =
             |node: &usize| !self.is_unready(site, *node) && !avoided.contains(&(site, *node));
-        match site == self.pool.workloads[workload].home {
-            true => holder.home_nodes.ones().rfind(can_go),
-            false => holder
-                .leases
-                .iter()
-                .filter(|(lender, _)| *lender == site)
-                .map(|(_, node)| *node)
-                .rfind(can_go),
+        if site == self.pool.workloads[workload].home {
+            return self.cheapest(workload, site, holder.home_nodes.ones().rev().filter(can_go));
+        }
+        let least_run = taker
+            .filter(|_| self.pool.protects_leases)
+            .map_or(0, |_| micros(self.pool.sites[site].pool.policy.reclaim_after));
+        let leases =
+            holder.leases.iter().rev().filter(|(lender, _)| *lender == site).map(|(_, node)| *node);
+        self.cheapest(
+            workload,
+            site,
+            leases.filter(|node| can_go(node) && self.nodes[site][*node].since + least_run <= now),
+        )
+    }
+
+    #[inline]
+    fn cheapest(
+        &self,
+        workload: usize,
+        site: usize,
+        mut nodes: impl Iterator<Item = usize>,
+    ) -> Option<usize> {
+        match self.jobs.as_ref().filter(|jobs| jobs.clusters[workload].is_some()) {
+            Some(jobs) => {
+                nodes.min_by_key(|node| jobs.loss(workload, site, *node).map(f64::to_bits))
+            }
+            None => nodes.next(),
         }
     }
 
@@ -211,6 +278,7 @@ impl<'a> Nodes<'a> {
             holder.leases.remove(position);
         }
         self.idle[site].insert(node);
+        self.jobs.iter_mut().for_each(|jobs| jobs.lost(workload, site, node));
         Some(workload)
     }
 
@@ -249,14 +317,25 @@ pub(super) struct Follower<'a, 'b> {
 impl Avoidance for Follower<'_, '_> {
     #[inline]
     fn accepts(&self, workload: usize, site: usize) -> bool {
-        self.nodes.holders[workload].avoided.is_empty()
+        let has_drains = self.nodes.jobs.as_ref().is_some_and(|jobs| jobs.drains[site] > 0);
+        (self.nodes.holders[workload].avoided.is_empty() && !has_drains)
             || self.nodes.acceptable(workload, site).is_some()
     }
 
     #[inline]
     fn accepts_from(&self, workload: usize, site: usize, victim: usize) -> bool {
-        self.nodes.holders[workload].avoided.is_empty()
-            || self.nodes.to_give_up(victim, site, Some(workload)).is_some()
+        (self.nodes.holders[workload].avoided.is_empty() && !self.nodes.pool.protects_leases)
+            || self.nodes.to_give_up(victim, site, Some(workload), self.meter.now).is_some()
+    }
+
+    fn idle_and_draining(&self, site: usize) -> u32 {
+        self.nodes.idle_and_draining(site)
+    }
+
+    #[inline]
+    fn loss(&self, victim: usize, site: usize, taker: usize) -> Option<f64> {
+        let jobs = self.nodes.jobs.as_ref()?;
+        jobs.loss(victim, site, self.nodes.to_give_up(victim, site, Some(taker), self.meter.now)?)
     }
 }
 
@@ -282,17 +361,22 @@ impl Observer for Follower<'_, '_> {
                 now.saturating_add(span(taker.spec.costs.move_time(site != taker.home, busy)));
             self.terms.queue.push(Reverse(TermEnd { time, what: Ending::Move, ..start }));
         }
+        nodes.jobs.iter_mut().for_each(|jobs| jobs.gained(workload, site, node, busy));
         let holder = &mut nodes.holders[workload];
         if site == taker.home {
             return holder.home_nodes.insert(node);
         }
         holder.leases.push((site, node));
+        let least_run = nodes.pool.sites[site].pool.policy.reclaim_after;
+        if least_run > 0.0 {
+            self.terms.wake_at(now + micros(least_run), nodes.index);
+        }
         let draw = holder.draws.take();
         nodes.start_term(workload, TermEnd { draw, ..start }, self.terms);
     }
 
     fn lost(&mut self, workload: usize, site: usize, taker: Option<usize>) {
-        let node = self.nodes.to_give_up(workload, site, taker);
+        let node = self.nodes.to_give_up(workload, site, taker, self.meter.now);
         self.nodes.vacate(site, node.expect("the counts had a ready node here"));
     }
 

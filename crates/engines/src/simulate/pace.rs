@@ -47,6 +47,11 @@ impl Pace {
                                 as f64,
                     );
                 }
+                if let Some((jobs, all)) =
+                    workload.jobs.as_ref().zip(federation.scenario.recordings.as_ref())
+                {
+                    pace.events_per_second += 2.0 * jobs.all.len() as f64 / all.duration;
+                }
                 if let Some(Demand::Levels(levels)) = workload.demand {
                     let rate = level_rates
                         .entry(workload.demand_name)

@@ -5,19 +5,23 @@ use std::collections::BTreeMap;
 
 use sublet_policy::Seed;
 
-use super::Micros;
+use super::jobs::Scratch;
 use super::load::{Event, Load};
 use super::meter::Meter;
 use super::nodes::{Ending, Follower, Nodes, Terms};
 use super::sized::{Done, SelfSizing, Work};
 use super::trade::Trading;
+use super::{Micros, micros, seconds};
 use crate::counts::{Change, Counts};
 use crate::federation::Federation;
 use crate::figures::Usage;
 
 pub(super) struct Run<'a> {
     pub counts: Vec<Counts<'a>>,
-    nodes: Vec<Nodes<'a>>,
+    pub nodes: Vec<Nodes<'a>>,
+    /// Those that have queues of jobs, once they have been started.
+    pub job_pools: Vec<usize>,
+    pub scratch: Scratch,
     terms: Terms,
     changes: Vec<Change>,
     pub meter: Meter,
@@ -36,6 +40,8 @@ impl<'a> Run<'a> {
         let mut run = Self {
             counts: pools().map(Counts::new).collect(),
             nodes: pools().enumerate().map(|(index, pool)| Nodes::new(index, pool, seed)).collect(),
+            job_pools: Vec::new(),
+            scratch: Scratch::default(),
             terms: Terms::default(),
             changes: Vec::new(),
             meter: Meter::new(federation),
@@ -86,11 +92,24 @@ impl<'a> Run<'a> {
         self.tell_market();
     }
 
-    /// Ends the terms that are due before `time`. Those due at it come after its other events.
+    /// Plays the jobs, and ends the terms, that are due before `time`. Those due at it come after its other events.
     #[inline]
     pub fn advance(&mut self, time: Micros) {
-        while self.next_term_end().is_some_and(|end| end < time) {
-            self.end_term();
+        loop {
+            let term_end = self.next_term_end().filter(|end| *end < time);
+            match self
+                .next_job_event()
+                .filter(|(due, _)| *due < time && term_end.is_none_or(|end| *due <= end))
+            {
+                Some((due, pool)) => {
+                    self.meter.advance(due);
+                    self.events += 1;
+                    self.counts[pool].hour = hours(due);
+                    self.run_jobs(pool, false);
+                }
+                None if term_end.is_some() => self.end_term(),
+                None => break,
+            }
         }
         self.meter.advance(time);
     }
@@ -120,7 +139,8 @@ impl<'a> Run<'a> {
             counts.decayed[end.site] =
                 (counts.decayed[end.site] + 1).min(counts.pool.sites[end.site].decay_steps);
             nodes.start_cycle(end.site, Some(end), &mut self.terms);
-        } else if let Some(holder) = nodes.guest(&end) {
+        } else if let Some(holder) = (end.what != Ending::Wait).then(|| nodes.guest(&end)).flatten()
+        {
             if end.what == Ending::Move {
                 nodes.finish_move(&end);
                 counts.change_unready(holder, end.site, -1);
@@ -220,7 +240,13 @@ impl<'a> Run<'a> {
         Some(pool)
     }
 
-    fn vacate(&mut self, pool: usize, site: usize, node: usize) {
+    pub fn vacate(&mut self, pool: usize, site: usize, node: usize) {
+        let now = self.meter.now;
+        self.nodes[pool]
+            .jobs
+            .iter_mut()
+            .filter(|jobs| jobs.now < now)
+            .for_each(|jobs| jobs.advance(now));
         let (counts, unready) = (&mut self.counts[pool], self.nodes[pool].is_unready(site, node));
         if let Some(workload) = self.nodes[pool].vacate(site, node) {
             let loss = Change { workload, site, by: -1 };
@@ -231,7 +257,30 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// Notes what a workload needs, and gives the most that it has needed within its `linger`.
+    pub fn linger(&mut self, pool: usize, workload: usize, level: u32, linger: Micros) -> u32 {
+        let lingering = self.nodes[pool].lingering(workload);
+        lingering.note(self.meter.now, level, linger).inspect(|end| self.terms.wake_at(*end, pool));
+        lingering.peak()
+    }
+
+    #[inline]
     fn settle(&mut self, pool: usize) {
+        match self.nodes[pool].jobs {
+            Some(_) => self.run_jobs(pool, true),
+            None => self.settle_counts(pool),
+        }
+    }
+
+    pub fn settle_counts(&mut self, pool: usize) {
+        let members = self.counts[pool].pool;
+        let lingering = members.workloads.iter().enumerate().take_while(|_| members.lingers);
+        for (index, workload) in lingering.filter(|(_, workload)| workload.jobs.is_none()) {
+            let (demand, linger) =
+                (self.counts[pool].demand[index], members.sites[workload.home].pool.policy.linger);
+            self.counts[pool].recent_peak[index] = self.linger(pool, index, demand, micros(linger));
+            self.counts[pool].surplus.insert(index);
+        }
         let counts = &mut self.counts[pool];
         counts.hour = hours(self.meter.now);
         counts.settle(&mut Follower {
@@ -241,6 +290,11 @@ impl<'a> Run<'a> {
         });
         counts.take_changes(&mut self.changes);
         self.changes.iter().for_each(|change| self.meter.change_holding(counts, *change));
+        for ((mean, supply), site) in
+            counts.utilisation.iter_mut().zip(&counts.supply).zip(&members.sites)
+        {
+            mean.note(seconds(self.meter.now), *supply, site.pool.policy.average_over);
+        }
         for &site in &counts.pool.adaptive {
             if counts.failed_to_borrow(site) {
                 counts.decayed[site] = 0;

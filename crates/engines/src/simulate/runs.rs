@@ -4,7 +4,7 @@ use sublet_policy::Seed;
 use sublet_scenario::Scenario;
 
 use super::load::Event;
-use super::script::{Script, opening};
+use super::script::Script;
 use super::{Plan, Simulator};
 use crate::federation::Federation;
 use crate::figures::Usage;
@@ -47,7 +47,7 @@ impl Runs<'_> {
             Some(recordings) => recordings.duration,
             None => simulator.settle_on_length(options.precision, &mut Vec::new()).0.length,
         };
-        let opening = opening(&federation, &simulator.sources.first_demands().collect::<Vec<_>>());
+        let opening = simulator.opening();
         Ok(work(&Runs { simulator, opening, length }))
     }
 

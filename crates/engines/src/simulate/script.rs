@@ -8,7 +8,7 @@ use sublet_scenario::Scenario;
 
 use super::load::Event;
 use super::run::Run;
-use super::{FEWEST_RUNS, Micros, Plan, Simulator, micros, seconds};
+use super::{FEWEST_RUNS, Micros, Plan, Simulator, jobs, micros, seconds};
 use crate::federation::Federation;
 use crate::figures::Usage;
 use crate::{Error, Figures};
@@ -50,6 +50,8 @@ pub struct Script {
     pub start: f64,
     /// When measuring ends.
     pub end: f64,
+    /// When the model's last job ends, if that is later. The load goes on for a while beyond it.
+    pub last_job_ends: f64,
     /// The seconds kept between events.
     pub gap: f64,
     /// How many events were moved to keep that gap.
@@ -118,11 +120,14 @@ pub(super) fn opening(federation: &Federation<'_>, first_demands: &[Event]) -> V
     let mut idle: Vec<Vec<u32>> = federation
         .pools
         .iter()
-        .map(|pool| pool.sites.iter().map(|site| site.nodes).collect())
+        .map(|pool| pool.sites.iter().map(|site| site.pool.nodes_in_service() as u32).collect())
         .collect();
     let (mut at_home, mut elsewhere) = (Vec::new(), Vec::new());
     for &event in first_demands {
-        let Event::Demand { pool, workload, nodes } = event else { continue };
+        let Event::Demand { pool, workload, nodes } = event else {
+            at_home.push(event);
+            continue;
+        };
         let taker = &federation.pools[pool].workloads[workload];
         let idle = &mut idle[pool][taker.home];
         let share =
@@ -160,7 +165,40 @@ fn step(federation: &Federation<'_>, time: Micros, event: Event) -> Step {
     Step { time: seconds(time), site, action, event }
 }
 
+/// From the start of the logs, or 0 if there are none.
+fn last_job_end(federation: &Federation<'_>, seed: u64) -> Result<Micros, Error> {
+    match federation.scenario.has_jobs() {
+        true => Ok(jobs::play(federation, &crate::Options { seed, ..Default::default() })?.1),
+        false => Ok(0),
+    }
+}
+
 impl Script {
+    /// When a run ends, even if some of its jobs have not.
+    pub fn deadline(&self) -> f64 {
+        self.last_job_ends + (self.last_job_ends - self.start) / 8.0
+    }
+
+    /// The very load that a prediction of a scenario with jobs plays.
+    ///
+    /// # Errors
+    /// If the scenario is incomplete, or the load would have too many events.
+    pub fn as_predicted(scenario: &Scenario, seed: u64) -> Result<Self, Error> {
+        let federation = Federation::new(scenario)?;
+        let simulator = Simulator::new(&federation, Seed(seed));
+        let end =
+            micros(scenario.recordings.as_ref().map_or(0.0, |recordings| recordings.duration));
+        let last_job = last_job_end(&federation, seed)?.max(end);
+        simulator.check_length(seconds(last_job), MOST_STEPS)?;
+        let mut load = simulator.sources.start(0);
+        let events = std::iter::from_fn(|| load.next_before(last_job + last_job / 8));
+        let opening = simulator.opening().into_iter().map(|event| (0, event));
+        let steps = opening.chain(events.map(|(time, event)| (time + 1, event)));
+        let steps = steps.map(|(time, event)| step(&federation, time, event)).collect();
+        let [start, end, last_job_ends] = [0, end, last_job].map(|time| seconds(time + 1));
+        Ok(Self { steps, start, end, last_job_ends, gap: 0.0, spread: 0, seed })
+    }
+
     /// Draws `duration` seconds of load, keeping events up to `gap` seconds apart.
     ///
     /// # Errors
@@ -179,11 +217,12 @@ impl Script {
             _ => true,
         };
         first_demands.iter().for_each(|event| _ = changes(event));
-        let mut load = simulator.sources.start(0);
-        let events: Vec<(Micros, Event)> =
-            std::iter::from_fn(|| load.next_before(micros(duration)))
-                .filter(|(_, event)| changes(event))
-                .collect();
+        let (mut load, last_job) = (simulator.sources.start(0), last_job_end(&federation, seed)?);
+        let horizon = micros(duration).max(last_job + last_job / 8);
+        simulator.check_length(seconds(horizon), MOST_STEPS)?;
+        let events: Vec<(Micros, Event)> = std::iter::from_fn(|| load.next_before(horizon))
+            .filter(|(_, event)| changes(event))
+            .collect();
 
         let mut spacer =
             Spacer { run: Run::new(&federation, Seed(seed)), gap: micros(gap), clear: 0 };
@@ -199,7 +238,7 @@ impl Script {
         let mut spread = 0;
         for (due, event) in events {
             let time = spacer.place(start + due, event);
-            if time + spacer.gap < end {
+            if time + spacer.gap < start + horizon {
                 spread += usize::from(time != start + due);
                 steps.push(step(&federation, time, event));
             }
@@ -208,6 +247,7 @@ impl Script {
             steps,
             start: seconds(start),
             end: seconds(end),
+            last_job_ends: seconds(end.max(start + last_job)),
             gap: seconds(spacer.gap),
             spread,
             seed,
@@ -235,7 +275,8 @@ impl Script {
             steps.push(step(federation, place(due), event));
         }
         let start = seconds(first.unwrap_or_else(|| place(start)));
-        Self { steps, start, end: seconds(place(end)), gap: 0.0, spread: 0, seed: seed.0 }
+        let end = seconds(place(end));
+        Self { steps, start, end, last_job_ends: end, gap: 0.0, spread: 0, seed: seed.0 }
     }
 
     /// A load that was seen, and not drawn: each time with a site's place and what happened there.
@@ -278,7 +319,7 @@ impl Script {
             Some(step(&federation, micros(time), event))
         };
         let steps = actions.filter(|(time, ..)| *time < end).filter_map(read).collect();
-        Ok(Self { steps, start, end, gap: 0.0, spread: 0, seed })
+        Ok(Self { steps, start, end, last_job_ends: end, gap: 0.0, spread: 0, seed })
     }
 
     /// Simulates this script, and notes the holdings at each of `times`, which must rise.
@@ -292,14 +333,17 @@ impl Script {
             Look,
         }
         let federation = Federation::new(scenario)?;
+        let (during, after) =
+            self.steps.split_at(self.steps.partition_point(|step| step.time <= self.end));
         let mut marks: Vec<(f64, Mark)> =
-            self.steps.iter().map(|step| (step.time, Mark::Step(step.event))).collect();
+            during.iter().map(|step| (step.time, Mark::Step(step.event))).collect();
         marks.push((self.start, Mark::Start));
         marks.extend(times.iter().map(|time| (time.min(self.end), Mark::Look)));
         marks.sort_by(|a, b| a.0.total_cmp(&b.0));
         let (mut run, mut holdings) = (Run::new(&federation, Seed(self.seed)), Vec::new());
         run.work = Some(BTreeMap::new());
         run.meter.follow_lenders();
+        run.start_jobs(micros(self.start), false);
         for (time, mark) in marks {
             run.advance(micros(time));
             match mark {
@@ -310,13 +354,13 @@ impl Script {
         }
         run.advance(micros(self.end));
         let (lenders, usage) = (run.meter.take_lenders(), run.meter.take());
-        Ok(Replay {
-            figures: usage.figures(scenario),
-            usage,
-            lenders,
-            holdings,
-            work: run.work.unwrap_or_default(),
-        })
+        let mut after = after.iter().map(|step| (micros(step.time), step.event)).peekable();
+        run.finish_jobs(jobs::patience(&federation), |until| {
+            after.next_if(|(time, _)| *time < until)
+        });
+        let (mut figures, records) = (usage.figures(scenario), run.take_records());
+        figures.add_jobs(scenario, &jobs::played(&federation, &records), self.seed);
+        Ok(Replay { figures, usage, lenders, holdings, work: run.work.unwrap_or_default() })
     }
 }
 
@@ -324,7 +368,7 @@ fn look(federation: &Federation<'_>, run: &Run<'_>) -> Vec<Holding> {
     let mut holdings = vec![Holding::default(); federation.workloads];
     for (pool, counts) in federation.pools.iter().zip(&run.counts) {
         for (index, workload) in pool.workloads.iter().enumerate() {
-            let (demand, borrowed) = (counts.demand[index], counts.borrowed[index]);
+            let (demand, borrowed) = (counts.whole_demand(index), counts.borrowed[index]);
             let elsewhere =
                 (0..pool.sites.len()).filter(|site| borrowed > 0 && *site != workload.home);
             let held = elsewhere.map(|site| (pool.sites[site].id, counts.holding(index, site)));

@@ -9,7 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::context::Context;
 use crate::peers::Retry;
 use crate::{
-    Availability, BATCH, Borrow, Call, Decision, LeaseRef, Micros, Name, Serial, Token, Want, Wants,
+    Availability, BATCH, Borrow, Call, Decision, LeaseRef, Micros, Name, Serial, Token, Want,
+    Wants, Work,
 };
 
 const MOST_TRIES: u32 = 12;
@@ -135,13 +136,13 @@ impl Requests {
         &mut self,
         context: &mut Context,
         lender: &Name,
-        wants: Vec<Want>,
+        (wants, work): (Vec<Want>, BTreeMap<Token, Work>),
         heard: Option<&Availability>,
     ) -> Vec<Call> {
         let (now, patience, mut calls) = (context.now, context.patience, Vec::new());
         let to = self.declarations.entry(lender.clone()).or_default();
-        if wants != to.declared.list {
-            to.declared = Wants { version: context.next_serial(), list: wants };
+        if wants != to.declared.list || work != to.declared.work {
+            to.declared = Wants { version: context.next_serial(), list: wants, work };
             to.declaring.take_if(|retry| !retry.is_overdue(now));
         }
         let mut oldest = None;
@@ -165,7 +166,7 @@ impl Requests {
         }
         let lacks_wants = heard.is_some_and(|heard| match heard.wants {
             Some(version) => version != to.declared.version,
-            None => !to.declared.list.is_empty(),
+            None => !(to.declared.list.is_empty() && to.declared.work.is_empty()),
         });
         if !lacks_wants {
             to.declaring = None;

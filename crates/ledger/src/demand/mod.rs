@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub(crate) use jobs::Jobs;
-use sublet_policy::{Draws, rank};
+use sublet_policy::{Draws, Lingering, Need, Work, rank};
 use sublet_scenario::{Site, WorkloadFacts};
 use sublet_sizing::Mapping;
 
@@ -34,6 +34,10 @@ pub struct Workload {
     pub(crate) stuck: u32,
     /// Empty unless it has a quorum.
     pub mapping: Mapping,
+    /// If its last report was that of a queue of jobs, with the jobs on each owner's nodes. Neither is stored.
+    pub(crate) need: Option<Need>,
+    pub(crate) work: BTreeMap<(Name, Name), Work>,
+    pub(crate) lingering: Lingering,
     /// What its queue last decided, in words.
     last_sizing: Option<String>,
 }
@@ -49,6 +53,11 @@ impl Workload {
 
     pub fn short(&self) -> u32 {
         self.demand().saturating_sub(self.held())
+    }
+
+    /// Whether it would take one more home node.
+    fn lacks_a_node(&self) -> bool {
+        self.need.as_ref().map_or(self.short() > 0, |need| self.local < need.home)
     }
 
     /// Whether it could run on a site's machines.
@@ -83,6 +92,8 @@ pub(crate) struct Standing {
     pub demand: u64,
     pub short: BTreeSet<Rank>,
     pub surplus: BTreeSet<Rank>,
+    /// Those that are queues of jobs, which are never among the surplus.
+    pub queues: BTreeSet<Rank>,
     /// Those that hold a home node, a borrowed one, and one that is stuck.
     pub locals: BTreeSet<Rank>,
     pub away: BTreeSet<Rank>,
@@ -96,10 +107,15 @@ impl Standing {
         let (Workload { rank, report, .. }, demand) = (workload, u64::from(workload.demand()));
         self.demand = if present { self.demand + demand } else { self.demand - demand };
         for (set, belongs) in [
-            (&mut self.short, workload.short() > 0),
-            (&mut self.surplus, report.nodes.is_some_and(|nodes| workload.held() > nodes)),
+            (&mut self.short, workload.lacks_a_node()),
+            (&mut self.queues, workload.need.is_some()),
+            (
+                &mut self.surplus,
+                report.nodes.is_some_and(|nodes| workload.held() > nodes)
+                    && workload.need.is_none(),
+            ),
             (&mut self.locals, workload.local > 0),
-            (&mut self.away, workload.borrowed > 0),
+            (&mut self.away, workload.borrowed > 0 && workload.need.is_none()),
             (&mut self.waiting, workload.stuck > 0),
         ] {
             if belongs {
@@ -135,8 +151,10 @@ impl Demand {
         self.stale_after = site.daemon.stale_after;
         for spec in &site.workloads {
             let (name, pool) = (Name::from(spec.name.as_str()), Name::from(spec.pool.as_str()));
-            let (report, mapping) =
-                former.remove(&name).map(|old| (old.report, old.mapping)).unwrap_or_default();
+            let kept = former
+                .remove(&name)
+                .map(|old| (old.report, old.mapping, old.need, old.work, old.lingering));
+            let (report, mapping, need, work, lingering) = kept.unwrap_or_default();
             let mut workload = Workload {
                 rank: rank(spec.priority, context.site.name.clone(), name.clone()),
                 fits_home: spec.fits(&pools[&pool].spec) && spec.may_run_at(&site.name),
@@ -147,6 +165,9 @@ impl Demand {
                 borrowed: 0,
                 stuck: 0,
                 mapping,
+                need,
+                work,
+                lingering,
                 last_sizing: None,
             };
             workload.edit_mapping(context, |mapping| mapping.resize(spec.quorum.as_ref()));
@@ -192,6 +213,29 @@ impl Demand {
         self.edit(name, |workload| {
             (workload.local, workload.borrowed, workload.stuck) = (local, borrowed, stuck)
         });
+    }
+
+    pub fn has_queues(&self) -> bool {
+        self.pools.values().any(|standing| !standing.queues.is_empty())
+    }
+
+    pub fn set_need(
+        &mut self,
+        name: &Name,
+        need: Option<Need>,
+        work: BTreeMap<(Name, Name), Work>,
+    ) {
+        if need.is_some() || self.workloads[name].need.is_some() {
+            self.edit(name, |workload| (workload.need, workload.work) = (need, work));
+        }
+    }
+
+    pub fn edit_lingering<T>(
+        &mut self,
+        name: &Name,
+        change: impl FnOnce(&mut Lingering) -> T,
+    ) -> Option<T> {
+        Some(change(&mut self.workloads.get_mut(name)?.lingering))
     }
 
     /// The write may wait.

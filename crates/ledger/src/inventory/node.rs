@@ -30,7 +30,7 @@ pub struct Node {
     pub retired: bool,
     /// The workload whose last report called it busy.
     pub busy: Option<Name>,
-    /// Ended leases whose guests may not have stopped yet. No hook runs until there is none.
+    /// Ended leases whose guests may not have stopped yet, and a home queue that drains it. No hook runs until there is none.
     pub leaving_guests: u32,
     /// These three are not stored.
     pub(crate) delay: Delay,

@@ -29,6 +29,10 @@ pub(crate) struct Owner {
     leases: BTreeMap<Token, LentLease>,
     by_node: BTreeSet<(Name, Token)>,
     pools: BTreeMap<Name, Guests>,
+    /// These two are not stored. The first is when each lease has run for its `reclaim_after`.
+    protected_until: BTreeMap<Token, crate::Micros>,
+    /// Under `fair_share`, each guest's latest lease, by its site and name.
+    last_turns: BTreeMap<(Name, Name), Token>,
     readies: Outbox,
     recalls: Outbox,
 }
@@ -74,11 +78,41 @@ impl Owner {
         token: Token,
         lease: Option<LentLease>,
     ) -> Option<LentLease> {
+        if lease.is_none() {
+            self.protected_until.remove(&token);
+        }
         let before = self.leases.remove(&token);
         before.iter().for_each(|lease| self.index(context, lease, false));
         lease.iter().for_each(|lease| self.index(context, lease, true));
         self.leases.extend(lease.map(|lease| (token, lease)));
         before
+    }
+
+    /// Adds a lease that has just been granted under this policy.
+    pub fn grant(
+        &mut self,
+        context: &mut Context,
+        lease: LentLease,
+        policy: &sublet_scenario::Policy,
+    ) {
+        if policy.reclaim_after > 0.0 {
+            let until = context.now + crate::micros(policy.reclaim_after / context.site.speedup);
+            self.protected_until.insert(lease.token, until);
+            context.timers.insert((until, Timer::Settle));
+        }
+        if policy.fair_share {
+            self.last_turns
+                .insert((lease.guest.site.clone(), lease.guest.workload.clone()), lease.token);
+        }
+        self.put(context, lease.token, Some(lease));
+    }
+
+    pub fn may_reclaim(&self, token: Token, now: crate::Micros) -> bool {
+        self.protected_until.get(&token).is_none_or(|until| *until <= now)
+    }
+
+    pub fn last_turn(&self, guest: &Rank) -> Token {
+        self.last_turns.get(&(guest.site.clone(), guest.workload.clone())).copied().unwrap_or(0)
     }
 
     /// The node's record holds every change of state that must outlast a restart.

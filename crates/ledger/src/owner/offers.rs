@@ -8,6 +8,8 @@ use crate::{Availability, BATCH, Borrow, Call, Effect, Micros, Name, Offer, Seri
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Customer {
     pub wants: Option<Wants>,
+    /// When those came.
+    pub declared_at: Micros,
     pub published: Availability,
     /// By pool and name: its workloads that were kept out, and what they last asked for. Offers say
     /// when each is let in, so that it need not keep asking.
@@ -35,20 +37,20 @@ impl Offers {
         self.0.values().filter_map(|customer| customer.hold_ends).min()
     }
 
-    pub fn note_request(&mut self, site: &Name, borrow: &Borrow) {
+    pub fn note_request(&mut self, site: &Name, borrow: &Borrow, now: Micros) {
         let customer = self.0.entry(site.clone()).or_default();
         (customer.seen, customer.hold_ends) = (customer.seen.max(borrow.id), None);
-        self.note_wants(site, borrow.wants.clone());
+        self.note_wants(site, borrow.wants.clone(), now);
     }
 
-    pub fn note_wants(&mut self, site: &Name, wants: Wants) {
+    pub fn note_wants(&mut self, site: &Name, wants: Wants, now: Micros) {
         let customer = self.0.entry(site.clone()).or_default();
         if customer.wants.as_ref().is_none_or(|known| known.version < wants.version) {
             for want in &wants.list {
                 let key = (want.pool.clone(), want.workload.clone());
                 customer.kept_out.entry(key).and_modify(|known| *known = want.clone());
             }
-            customer.wants = Some(wants);
+            (customer.wants, customer.declared_at) = (Some(wants), now);
         }
     }
 

@@ -141,12 +141,17 @@ impl Ledger {
     }
 
     pub(super) fn follow_borrowed(&mut self, id @ (lender, token): &LeaseId) {
-        match self.borrowed_hook(id) {
-            Some((lease, hook)) if self.pools[&lease.pool].has_hook(hook) => {
+        let next = self
+            .borrowed_hook(id)
+            .map(|(lease, hook)| (self.pools[&lease.pool].has_hook(hook), hook));
+        match next {
+            Some((true, hook)) => {
                 self.hooks.enqueue(hook, Subject::Borrowed(lender.clone(), *token));
             }
-            Some((_, hook)) => self.finish_borrowed_step(id, hook),
-            None => {}
+            Some((_, hook)) if hook == Hook::Attach || !self.awaits_jobs(id) => {
+                self.finish_borrowed_step(id, hook)
+            }
+            _ => {}
         }
     }
 
@@ -163,7 +168,10 @@ impl Ledger {
 
     /// When the notice for draining a node ends, which is never past what its owner has promised.
     pub fn must_leave_by(&self, lease: &BorrowedLease) -> Micros {
-        let notice = micros(self.pools[&lease.pool].spec.hooks.notice);
+        let pool = &self.pools[&lease.pool];
+        let is_drained_by_reports = self.runs_jobs(&lease.workload) && !pool.has_hook(Hook::Detach);
+        let notice =
+            if is_drained_by_reports { lease.notice } else { micros(pool.spec.hooks.notice) };
         lease
             .state
             .given_up_at()

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use sublet_policy::{self as policy, Choice, PoolView, Seed, Willing};
+use sublet_policy::{self as policy, Block, Choice, PoolView, Seed, Willing};
+use sublet_scenario::limits;
 
 use super::PoolState;
 use crate::{
@@ -30,6 +31,10 @@ impl Ledger {
         for rank in &standing.short | &standing.waiting {
             let view = self.view(pool);
             let workload = view.own(&rank);
+            if workload.need.is_some() {
+                wants.extend(self.borrow_blocks(&rank).inspect(|want| wanted += want.nodes));
+                continue;
+            }
             let hopeless = self.inventory.of(&rank.workload).overdue.len()
                 + self.borrower.of(&rank.workload).stalled.len();
             let lacking = (workload.demand() + hopeless as u32)
@@ -38,7 +43,8 @@ impl Ledger {
             let mut borrower = view.borrower(&rank);
             borrower.site_borrowed += wanted;
             let room = policy::borrowing_room(view.policy(), borrower).unwrap_or(0);
-            let nodes = lacking.min(room).saturating_sub(self.ask(pool, &rank, lacking, None));
+            let singly = Block { nodes: 1, count: lacking };
+            let nodes = lacking.min(room).saturating_sub(self.ask(pool, &rank, singly, None));
             wanted += nodes;
             let Rank { workload, priority, .. } = rank;
             wants.extend((nodes > 0).then(|| Want {
@@ -46,6 +52,7 @@ impl Ledger {
                 workload,
                 priority,
                 nodes,
+                least: 0,
                 avoided: Vec::new(),
             }));
         }
@@ -55,21 +62,21 @@ impl Ledger {
         }
     }
 
-    /// Chooses a lender for each of these nodes in turn, and says how many found one. A large
+    /// Chooses a lender for each of these blocks in turn, and says how many found one. A large
     /// shortfall is met a batch at a time, as the answers come.
     pub(super) fn ask(
         &mut self,
         pool: &Name,
         rank: &Rank,
-        nodes: u32,
+        Block { nodes, count }: Block,
         only_lender: Option<&Name>,
     ) -> u32 {
-        let most = nodes.min(BATCH as u32);
+        let most = count.min((BATCH as u32 / nodes).max(1));
         for found in 0..most {
             let (view, mut willing) =
                 (PoolState { only_lender, ..self.view(pool) }, Willing::default());
             let (workload, hooks) = (view.own(rank), &view.pool.spec.hooks);
-            let chosen = match policy::choose_lender(&view, rank, &mut willing) {
+            let chosen = match policy::choose_lender_of(&view, rank, nodes, &mut willing) {
                 Some(Choice::Lender(index)) => index,
                 Some(Choice::ByLot) => {
                     let seed = Seed(self.site().seed).borrowing(&rank.site, &rank.workload);
@@ -82,14 +89,22 @@ impl Ledger {
                 pool: pool.clone(),
                 workload: rank.workload.clone(),
                 priority: rank.priority,
-                draws: vec![workload.report.draws],
+                whole: workload.need.is_some(),
                 avoided: workload.avoided(&lender),
                 observing: self.site().observing,
-                notice: if view.pool.has_hook(Hook::Detach) { micros(hooks.notice) } else { 0 },
+                notice: match view.pool.has_hook(Hook::Detach) {
+                    true => micros(hooks.notice),
+                    false => workload.need.as_ref().map_or(0, |_| micros(limits::LONGEST_TIME)),
+                },
                 ..Borrow::default()
             };
-            self.demand.edit_draws(&mut self.context, &rank.workload, |draws| _ = draws.take());
-            self.requests.ask(&mut self.context, &lender, borrow);
+            for _ in 0..nodes {
+                let mut one = borrow.clone();
+                self.demand.edit_draws(&mut self.context, &rank.workload, |draws| {
+                    one.draws.push(draws.take())
+                });
+                self.requests.ask(&mut self.context, &lender, one);
+            }
         }
         most
     }

@@ -82,11 +82,30 @@ impl Ledger {
         }
     }
 
+    /// Whether it keeps what it does not need. It never does while another workload of its site is short.
+    fn lingers(&self, workload: &Workload) -> bool {
+        let view = self.view(&workload.pool);
+        view.policy().linger > 0.0
+            && workload.lingering.peak() >= workload.held()
+            && workload.borrowed > 0
+            && view.strongest_short().is_none()
+    }
+
     fn give_back(&mut self, pool: &Name) -> bool {
+        if self
+            .demand
+            .standing(pool)
+            .queues
+            .clone()
+            .iter()
+            .any(|queue| self.give_back_for_jobs(queue))
+        {
+            return true;
+        }
         let found = self.demand.standing(pool).surplus.iter().find_map(|rank| {
             let workload = &self.demand.workloads()[&rank.workload];
-            let holding =
-                self.stuck_holding(&rank.workload).or_else(|| self.spare_holding(workload))?;
+            let spare = || self.spare_holding(workload).filter(|_| !self.lingers(workload));
+            let holding = self.stuck_holding(&rank.workload).or_else(spare)?;
             Some((holding, workload.demand()))
         });
         found
@@ -115,7 +134,7 @@ impl Ledger {
         let (node, victim) = match choice {
             HomeNode::Idle => (view.idle_node(taker)?.1, None),
             HomeNode::TakenFrom(victim) => {
-                (view.node_to_take(victim, taker)?, Some(victim.clone()))
+                (view.node_to_take(victim, taker)?.0, Some(victim.clone()))
             }
         };
         Some((taker.clone(), node.clone(), victim))
@@ -127,8 +146,9 @@ impl Ledger {
         let found =
             view.standing.short.iter().filter(|_| view.stock.adopting == 0).find_map(|rank| {
                 let choice = policy::serve(&view, rank)?;
-                let has_borrowed =
-                    view.policy().borrow_first && view.coming_to(rank) >= view.own(rank).short();
+                let has_borrowed = view.policy().borrow_first
+                    && view.own(rank).need.is_none()
+                    && view.coming_to(rank) >= view.own(rank).short();
                 self.taking(rank, choice).filter(|_| choice == HomeNode::Idle || !has_borrowed)
             });
         found.map(|taking| self.take_home_node(taking, "it is short")).is_some()

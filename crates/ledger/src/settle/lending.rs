@@ -46,16 +46,67 @@ impl PoolState<'_> {
     }
 
     /// The other sites' workloads that wait for this pool, in rank order, and for how many nodes.
-    fn waiting(&self) -> BTreeMap<Rank, u32> {
-        let mut waiting = BTreeMap::new();
+    pub(super) fn waiting(&self) -> BTreeMap<Rank, u32> {
+        let (mut waiting, spare) = (BTreeMap::new(), || self.spare().unwrap_or(1));
         for (site, customer) in self.ledger.offers.customers() {
             let wants = customer.wants.iter().flat_map(|wants| &wants.list);
-            let wants = wants.filter(|want| want.pool == self.pool.name);
+            let wants = wants.filter(|want| {
+                want.pool == self.pool.name && (want.least <= 1 || want.least <= spare())
+            });
             waiting.extend(
                 wants.filter_map(|want| Some((self.screen_guest(site, want).ok()?, want.nodes))),
             );
         }
         waiting
+    }
+
+    /// How many of the spare nodes are for each site, if its guests wait for these.
+    fn share_out(&self, spare: u32, waiting: BTreeMap<Rank, u32>) -> BTreeMap<Name, u32> {
+        let (mut left, mut shares) = (spare, BTreeMap::new());
+        if !self.policy().fair_share {
+            for (guest, wanted) in waiting {
+                *shares.entry(guest.site).or_default() += wanted.min(left);
+                left = left.saturating_sub(wanted);
+            }
+            return shares;
+        }
+        let mut claims: Vec<_> = waiting
+            .iter()
+            .map(|(guest, wanted)| (self.claim_of(guest), *wanted, &guest.site))
+            .collect();
+        for turn in (0..spare).rev() {
+            let still_waiting = claims.iter_mut().filter(|(_, wanted, _)| *wanted > 0);
+            let Some((claim, wanted, site)) = still_waiting.min_by_key(|(claim, ..)| claim.place())
+            else {
+                break;
+            };
+            (claim.held, claim.last_turn, *wanted) =
+                (claim.held + 1, u64::MAX - u64::from(turn), *wanted - 1);
+            *shares.entry((*site).clone()).or_default() += 1;
+        }
+        shares
+    }
+
+    /// How many of the spare nodes a guest that asks for these must leave to other sites.
+    fn ahead_of(&self, guest: &Rank, nodes: u32, spare: u32) -> u32 {
+        let mut waiting = self.waiting();
+        waiting.retain(|other, _| other.site != guest.site);
+        if !self.policy().fair_share {
+            return waiting.range(..guest).fold(0, |sum, (_, nodes)| nodes.saturating_add(sum));
+        }
+        waiting.insert(guest.clone(), nodes);
+        self.share_out(spare, waiting)
+            .iter()
+            .filter(|(site, _)| **site != guest.site)
+            .map(|(_, nodes)| nodes)
+            .sum()
+    }
+
+    /// The most nodes that the rules allow a queue of jobs, if there are any and they allow one.
+    fn most_for(&self, site: &Name, want: &Want) -> Option<u32> {
+        let guest = (want.least > 0 && self.policy().has_rules())
+            .then(|| self.screen_guest(site, want).ok())??;
+        Some(policy::lendable_to(self, &guest, u32::MAX))
     }
 
     /// `held` gives the spare nodes that are held for each site.
@@ -87,6 +138,9 @@ impl PoolState<'_> {
         }
         let kept_out = customer.iter().flat_map(|customer| customer.kept_out.values());
         let barred = kept_out.filter(|want| want.pool == *name);
+        let most_for = barred
+            .clone()
+            .filter_map(|want| Some((want.workload.clone(), self.most_for(site, want)?)));
         let barred = barred
             .filter_map(|want| Some((want.workload.clone(), self.screen_guest(site, want).err()?)));
         let (lent, lent_seconds) = ledger.usage.lent_to(&ledger.context, site, name);
@@ -100,6 +154,7 @@ impl PoolState<'_> {
             lent_seconds,
             machine: self.pool.attributes.clone(),
             barred: barred.collect(),
+            most_for: most_for.collect(),
             only_sells: self.policy().reserve_price.is_some(),
         }
     }
@@ -111,13 +166,11 @@ impl Ledger {
         let mut all: Vec<_> =
             self.peers().keys().map(|site| (site.clone(), Vec::new(), 0)).collect();
         for view in self.pools.keys().map(|pool| self.view(pool)) {
-            let (spare, mut held) = (view.spare(), BTreeMap::new());
-            if let Ok(mut left) = spare {
-                for (guest, wanted) in view.waiting() {
-                    *held.entry(guest.site).or_default() += wanted.min(left);
-                    left = left.saturating_sub(wanted);
-                }
-            }
+            let spare = view.spare();
+            let held = spare
+                .as_ref()
+                .map(|spare| view.share_out(*spare, view.waiting()))
+                .unwrap_or_default();
             for (site, offers, total_held) in &mut all {
                 let offer = offers.push_mut(view.offer(site, &spare, &held));
                 *total_held += offer.lendable.min(*held.get(site).unwrap_or(&0));
@@ -129,7 +182,7 @@ impl Ledger {
     }
 
     pub(crate) fn answer_borrow(&mut self, site: &Name, borrow: &Borrow) -> Answer {
-        self.offers.note_request(site, borrow);
+        self.offers.note_request(site, borrow, self.context.now);
         let (mut tokens, mut refusal) = (Vec::new(), Some(Refusal::Repeated));
         if self.peers.is_new_request(&mut self.context, site, borrow.id, borrow.floor) {
             refusal = self.grant(site, borrow, &mut tokens).err();
@@ -187,8 +240,11 @@ impl Ledger {
         } else if !self.pools.contains_key(&pool) {
             return Err(Refusal::NoPool(pool));
         }
-        let (want, mut ahead) = (Want { pool, workload, priority, nodes: 0, avoided }, None);
-        for &draw in &borrow.draws {
+        let (want, mut ahead) = (
+            Want { pool, workload, priority, nodes: 0, least: borrow.whole.into(), avoided },
+            None,
+        );
+        for (&draw, left) in borrow.draws.iter().zip((1..=borrow.draws.len() as u32).rev()) {
             let view = self.view(&want.pool);
             let spare = view.capped(site, priority).and_then(|_| view.spare())?;
             let guest = match view.screen_guest(site, &want) {
@@ -200,14 +256,15 @@ impl Ledger {
             };
             // Only a rule can let others in, or shut them out, as the loans are made.
             ahead.take_if(|_| view.policy().has_rules());
-            let is_outranked = spare
-                <= *ahead.get_or_insert_with(|| {
-                    let others = view
-                        .waiting()
-                        .into_iter()
-                        .filter(|(other, _)| *other < guest && other.site != *site);
-                    others.fold(0, |sum, (_, nodes)| nodes.saturating_add(sum))
-                });
+            let ahead = *ahead.get_or_insert_with(|| view.ahead_of(&guest, left, spare));
+            let is_outranked = spare.saturating_sub(ahead) < if borrow.whole { left } else { 1 };
+            if tokens.is_empty()
+                && !is_outranked
+                && view.most_for(site, &want).is_some_and(|most| most < left)
+            {
+                self.offers.keep_out(site, want);
+                return Err(policy::Refusal::LendIf.into());
+            }
             let node = view.stock.spare.iter().find(|(_, node)| !want.avoided.contains(node));
             let (_, node) =
                 node.filter(|_| !is_outranked).cloned().ok_or(Refusal::Offered(spare))?;
@@ -229,11 +286,14 @@ impl Ledger {
                 term: 0,
                 term_end: self.now(),
                 grace: micros(self.config.site.daemon.grace),
-                notice: borrow.notice.min(micros(pool.spec.hooks.notice)),
+                notice: borrow.notice.min(match borrow.whole {
+                    true => self.notice_for_jobs(pool),
+                    false => micros(pool.spec.hooks.notice),
+                }),
                 expires: 0,
             };
             lease.start_term(&self.context, pool);
-            self.owner.put(&mut self.context, token, Some(lease));
+            self.owner.grant(&mut self.context, lease, &pool.spec.policy);
             tokens.push(token);
         }
         Ok(())

@@ -112,6 +112,10 @@ impl Ledger {
         let node = &self.inventory.nodes()[name];
         if let (Hook::Assign, HandOver::Assigned(user)) = (hook, &node.hand_over) {
             self.moves.end(&mut self.context, &mut self.usage, name, user.token);
+            let who = (user.site.clone(), user.workload.clone());
+            if self.config.queues.contains(&who) {
+                self.moves.remember_user(name, who);
+            }
             if node.is_usable() && user.site != self.context.site.name {
                 self.owner.advance(&mut self.context, user.token, LentEvent::HandedOver);
             }

@@ -100,7 +100,7 @@ impl Ledger {
             self.ask(
                 &workload.pool.clone(),
                 &workload.rank.clone(),
-                missing.max(0) as u32,
+                sublet_policy::Block { nodes: 1, count: missing.max(0) as u32 },
                 Some(&seller),
             );
         }

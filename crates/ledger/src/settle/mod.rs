@@ -8,6 +8,7 @@ mod lending;
 mod machines;
 mod market;
 mod nodes;
+mod queues;
 mod recovery;
 mod view;
 
@@ -15,7 +16,8 @@ use sublet_scenario::limits;
 use sublet_sizing::Held;
 pub(crate) use view::PoolState;
 
-use crate::{Ledger, Name};
+use crate::context::Timer;
+use crate::{Ledger, Name, micros};
 
 impl Ledger {
     /// Everything that needs nothing but the site's own state.
@@ -23,6 +25,7 @@ impl Ledger {
         self.follow_roll_call();
         self.follow_jobs();
         self.follow_quorums();
+        self.follow_lingering();
         self.settle_at_home();
         while self.follow_quorums() {
             self.settle_at_home();
@@ -64,6 +67,33 @@ impl Ledger {
             workload.borrowed,
             extra,
         );
+    }
+
+    fn follow_lingering(&mut self) {
+        let lingers = |own: &&crate::Workload| {
+            own.need.is_none() && self.pools[&own.pool].spec.policy.linger > 0.0
+        };
+        if self.pools.values().any(|pool| pool.spec.policy.linger > 0.0) {
+            let all = self
+                .workloads()
+                .filter(lingers)
+                .map(|own| (own.rank.workload.clone(), own.demand()));
+            all.collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|(name, demand)| _ = self.linger(&name, demand));
+        }
+    }
+
+    /// Notes what a workload needs, and gives the most that it has needed within its `linger`.
+    fn linger(&mut self, name: &Name, level: u32) -> u32 {
+        let (policy, now) =
+            (&self.pools[&self.demand.workloads()[name].pool].spec.policy, self.now());
+        let linger = micros(policy.linger / self.site().speedup);
+        let noted =
+            self.demand.edit_lingering(name, |past| (past.note(now, level, linger), past.peak()));
+        let (end, peak) = noted.unwrap_or_default();
+        self.context.timers.extend(end.map(|end| (end, Timer::Settle)));
+        peak
     }
 
     /// Asks for the nodes that the site's jobs need.

@@ -56,7 +56,11 @@ impl Ledger {
         self.context.log(decision.node(name).user(&holder));
         let account = Account::new(&holder, &self.inventory.nodes()[name].pool);
         self.moves.begin(&mut self.context, &mut self.usage, name, account, token, preempts);
+        // Jobs that were being drained off it may stay, if it is their workload that gets it.
+        let stays = is_home
+            && self.end_drains(|node, drain| node == name && drain.workload == taker.workload);
         self.edit_node(name, |node| {
+            node.busy = stays.then(|| holder.workload.clone()).or(node.busy.take());
             if node.busy.take_if(|reporter| !is_home || *reporter != holder.workload).is_some() {
                 node.advance(Progress::Distrusted);
             }
@@ -76,9 +80,10 @@ impl Ledger {
             self.owner.advance(&mut self.context, holder.token, LentEvent::Ended(reason.into()));
         }
         self.moves.abandon(&mut self.context, &mut self.usage, name);
+        let drains = self.begin_drain(name);
         self.edit_node(name, |node| {
             (node.holder, node.busy) = (None, None);
-            node.leaving_guests += u32::from(is_guest);
+            node.leaving_guests += u32::from(is_guest || drains);
         });
     }
 

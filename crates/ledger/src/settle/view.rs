@@ -1,6 +1,6 @@
 //! One pool as the policy's decisions see it, with what the site's state adds to them.
 
-use sublet_policy::{self as policy, Borrower, Home, LenderFacts, PoolView, Source, Supply};
+use sublet_policy::{self as policy, Borrower, Claim, Home, LenderFacts, PoolView, Source, Supply};
 use sublet_scenario::{Facts, PeerFacts, Policy, SiteFacts, WorkloadFacts};
 
 use crate::demand::Standing;
@@ -28,6 +28,20 @@ pub(crate) struct Lender<'a> {
     offer: &'a Offer,
     /// The latest request that the offer allows for.
     seen: Serial,
+}
+
+/// The first whose loss is none or unknown, or else the one that costs least.
+fn cheapest<'a>(
+    nodes: impl Iterator<Item = (&'a Name, Option<f64>)>,
+) -> Option<(&'a Name, Option<f64>)> {
+    let mut best: Option<(&Name, Option<f64>)> = None;
+    for (node, loss) in nodes {
+        if loss <= Some(0.0) {
+            return Some((node, loss));
+        }
+        best = best.filter(|(_, least)| *least <= loss).or(Some((node, loss)));
+    }
+    best
 }
 
 impl Ledger {
@@ -89,20 +103,38 @@ impl<'a> PoolState<'a> {
     }
 
     /// The node that `victim` would lose to `taker`: its newest lease, or the last of its home nodes.
-    pub fn node_to_take(&self, victim: &Rank, taker: &Rank) -> Option<&'a Name> {
-        let avoided = self.own(taker).avoided(&taker.site);
-        let can_take = |node: &&Name| self.ledger.is_movable(node) && !avoided.contains(node);
+    /// Where they have jobs it is the cheapest, with the CPU-seconds that would be lost.
+    pub fn node_to_take(&self, victim: &Rank, taker: &Rank) -> Option<(&'a Name, Option<f64>)> {
+        let (ledger, avoided) = (self.ledger, self.own(taker).avoided(&taker.site));
+        let can_take = |node: &Name| ledger.is_movable(node) && !avoided.contains(node);
         match self.guests.held.get(victim) {
-            Some(leases) => leases.values().rfind(can_take),
-            None => self
-                .ledger
-                .inventory
-                .of(&victim.workload)
-                .held
-                .iter()
-                .map(|(_, node)| node)
-                .rfind(can_take),
+            Some(leases) => {
+                let open = leases.iter().rev().filter(|(token, node)| {
+                    can_take(node) && ledger.owner.may_reclaim(**token, ledger.now())
+                });
+                cheapest(open.map(|(token, node)| (node, ledger.guest_loss(&victim.site, *token))))
+            }
+            None => {
+                let nodes =
+                    ledger.inventory.of(&victim.workload).held.iter().rev().map(|(_, node)| node);
+                cheapest(
+                    nodes
+                        .filter(|node| can_take(node))
+                        .map(|node| (node, ledger.home_loss(self.own(victim), node))),
+                )
+            }
         }
+    }
+
+    pub fn claim_of(&self, rank: &Rank) -> Claim {
+        let (held, last_turn) = match rank.site == *self.ledger.name() {
+            true => (self.own(rank).local, 0),
+            false => (
+                self.guests.held.get(rank).map_or(0, |leases| leases.len() as u32),
+                self.ledger.owner.last_turn(rank),
+            ),
+        };
+        Claim { priority: rank.priority, held, last_turn }
     }
 
     /// The nodes of this pool that are on their way.
@@ -199,7 +231,8 @@ impl<'a> PoolView<'a> for PoolState<'a> {
             true => PeerFacts { name: ledger.name(), ..PeerFacts::default() },
             false => ledger.usage.trade(&ledger.context, &rank.site, &self.pool.name),
         };
-        let site = SiteFacts { name: ledger.name(), up, idle, lent, borrowed, demand };
+        let utilisation = self.pool.utilisation(&ledger.context);
+        let site = SiteFacts { name: ledger.name(), up, idle, lent, borrowed, demand, utilisation };
         Facts { site, workload: self.workload(rank), peer }
     }
 
@@ -219,6 +252,28 @@ impl<'a> PoolView<'a> for PoolState<'a> {
         guests.chain(locals).filter(move |victim| self.node_to_take(victim, taker).is_some())
     }
 
+    fn loss(&self, victim: &Rank, taker: &Rank) -> Option<f64> {
+        self.node_to_take(victim, taker)?.1
+    }
+
+    fn claim(&self, workload: &Rank) -> Claim {
+        self.claim_of(workload)
+    }
+
+    fn rivals(&self, workload: &'a Rank) -> impl Iterator<Item = Claim> {
+        let others: Vec<Rank> = match workload.site == *self.ledger.name() {
+            true => self
+                .standing
+                .short
+                .iter()
+                .filter(|own| self.own(own).fits_home && self.idle_node(own).is_some())
+                .cloned()
+                .collect(),
+            false => self.waiting().into_keys().collect(),
+        };
+        others.into_iter().filter(move |other| other != workload).map(|other| self.claim_of(&other))
+    }
+
     fn strongest_short(&self) -> Option<u32> {
         self.standing.short.iter().find(|rank| self.own(rank).fits_home).map(|rank| rank.priority)
     }
@@ -235,6 +290,7 @@ impl<'a> PoolView<'a> for PoolState<'a> {
             site_borrowed: self.ledger.borrower.borrowed(&self.pool.name)
                 + self.coming(|_, _| true),
             decayed: self.pool.decayed,
+            runs_jobs: self.own(workload).need.is_some(),
         }
     }
 
@@ -269,9 +325,21 @@ impl<'a> PoolView<'a> for PoolState<'a> {
     }
 
     fn would_lend(&self, lender: Lender<'a>, workload: &Rank) -> bool {
-        lender.offer.lendable > self.taken_from(lender)
+        self.would_lend_all(lender, workload, 1)
             && self.ledger.requests.has_room(lender.name)
             && policy::lends_to_priority(lender.offer.donate_threshold, workload.priority).is_ok()
             && !lender.offer.barred.contains_key(&workload.workload)
+    }
+
+    fn would_lend_all(&self, lender: Lender<'a>, workload: &Rank, nodes: u32) -> bool {
+        let asked = || {
+            self.coming(|name, borrow| name == lender.name && borrow.workload == workload.workload)
+        };
+        lender.offer.lendable.saturating_sub(self.taken_from(lender)) >= nodes
+            && lender
+                .offer
+                .most_for
+                .get(&workload.workload)
+                .is_none_or(|most| most.saturating_sub(asked()) >= nodes)
     }
 }

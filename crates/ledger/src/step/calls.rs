@@ -13,7 +13,7 @@ impl Ledger {
         match call {
             Call::Borrow(borrow) => self.answer_borrow(peer, &borrow),
             Call::Declare(wants) => {
-                self.offers.note_wants(peer, wants);
+                self.offers.note_wants(peer, wants, self.context.now);
                 Answer::Declared
             }
             Call::Donate(availability) => {
@@ -68,7 +68,7 @@ impl Ledger {
                 self.note_availability(peer, availability);
             }
             Answer::Declared | Answer::Donated(None) => {}
-            Answer::Donated(Some(wants)) => self.offers.note_wants(peer, wants),
+            Answer::Donated(Some(wants)) => self.offers.note_wants(peer, wants, self.context.now),
             Answer::Renewed(renewals) => {
                 let [_, outbox] = self.borrower.outboxes();
                 outbox.restart(peer, now);
@@ -140,11 +140,18 @@ impl Ledger {
             calls.extend(self.peers.roll_call(&mut self.context, &peer));
             let wanted = wants.iter().filter_map(|want| {
                 let workload = &self.demand.workloads()[&want.workload];
-                self.view(&want.pool).would_take(workload, &peer).ok()?;
+                let offer = self.view(&want.pool).would_take(workload, &peer).ok()?;
+                offer
+                    .most_for
+                    .get(&want.workload)
+                    .is_none_or(|most| *most >= want.least)
+                    .then_some(())?;
                 Some(Want { avoided: workload.avoided(&peer), ..want.clone() })
             });
-            let (wanted, heard) =
-                (wanted.take(BATCH).collect(), self.peers.known()[&peer].heard.as_ref());
+            let (wanted, heard) = (
+                (wanted.take(BATCH).collect(), self.work_at(&peer)),
+                self.peers.known()[&peer].heard.as_ref(),
+            );
             calls.extend(self.requests.calls(&mut self.context, &peer, wanted, heard));
             let effects = calls.into_iter().map(|call| Effect::Call { peer: peer.clone(), call });
             self.context.output.effects.extend(effects);

@@ -6,7 +6,7 @@ use sublet_policy::Draws;
 use sublet_scenario::{limits, quote};
 
 use crate::machine::{Health, Progress};
-use crate::{Command, CommandError, Decision, Key, Ledger, Name, Node, Target};
+use crate::{Command, CommandError, Decision, Key, Ledger, Name, Node, Target, Workload};
 
 impl Ledger {
     pub(super) fn obey(&mut self, command: Command) -> Result<(), CommandError> {
@@ -17,6 +17,15 @@ impl Ledger {
                     return Err(CommandError::TooMuchDemand(nodes));
                 }
                 self.report_demand(&name, nodes, &busy);
+            }
+            Command::SetNeed { workload, need, work } => {
+                let Workload { rank, spec, .. } = self.workload(&workload)?;
+                if need.nodes.max(need.home) > limits::DEMAND {
+                    return Err(CommandError::TooMuchDemand(need.nodes.max(need.home)));
+                } else if spec.jobs || spec.queue.is_some() || spec.quorum.is_some() {
+                    return Err(CommandError::SizesItself);
+                }
+                self.report_need(&rank.workload.clone(), need, work);
             }
             Command::ReportQueue { workload, report } => {
                 let name = self.workload(&workload)?.rank.workload.clone();
@@ -72,6 +81,8 @@ impl Ledger {
     }
 
     fn report_demand(&mut self, name: &Name, nodes: u32, busy: &[String]) {
+        self.demand.set_need(name, None, Default::default());
+        self.end_drains(|_, drain| drain.workload == *name);
         self.mark_busy(name, busy.iter().map(String::as_str).collect());
         let nodes = self.demand.restart_sizing(&mut self.context, name, nodes);
         if self.jobs.workload() == Ok(name) {
@@ -84,7 +95,7 @@ impl Ledger {
     }
 
     /// Names that it neither holds nor could hold are passed over: the report may be a little old.
-    fn mark_busy(&mut self, name: &Name, busy: BTreeSet<&str>) {
+    pub(crate) fn mark_busy_at_home(&mut self, name: &Name, busy: BTreeSet<&str>) {
         let pool = &self.demand.workloads()[name].pool;
         let could_hold = |node: &&Node| match node.holder {
             Some(_) => node.home_workload(self.name()) == Some(name),
@@ -98,6 +109,10 @@ impl Ledger {
                 node.busy = marked.contains(&node.name).then(|| name.clone())
             });
         }
+    }
+
+    fn mark_busy(&mut self, name: &Name, busy: BTreeSet<&str>) {
+        self.mark_busy_at_home(name, busy.clone());
         let leases =
             self.borrower.of(name).held.iter().filter(|(empty, _)| !empty || !busy.is_empty());
         for (_, id) in leases.cloned().collect::<Vec<_>>() {
@@ -114,6 +129,8 @@ impl Ledger {
                 if up { ("up", "it is back") } else { ("down", "it has failed") };
             self.context.log(Decision::new(action, reason).node(name));
             self.vacate(name, "the node has failed");
+            self.end_drains(|node, _| node == name);
+            self.moves.forget_users(|node| node == name);
             self.edit_node(name, |node| {
                 node.down = !up;
                 node.advance(Progress::Distrusted);
@@ -171,8 +188,10 @@ impl Ledger {
         self.context.store(Key::Site);
         self.usage.hide_history_from_rules(&self.context);
         self.pools.restart_cycles(&mut self.context);
+        self.moves.forget_users(|_| true);
         for name in self.workload_names() {
             self.report_demand(&name, 0, &[]);
+            self.demand.edit_lingering(&name, std::mem::take);
             self.demand.edit_draws(&mut self.context, &name, |draws| *draws = Draws::default());
         }
         self.node_names().iter().for_each(|name| self.set_node_up(name, true));

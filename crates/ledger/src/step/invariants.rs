@@ -35,7 +35,11 @@ impl Ledger {
         };
         let guest = node.holder.iter().filter(|holder| holder.site != *self.name()).cloned();
         assert!(guest.eq(held.iter().map(|lease| lease.user())), "a guest has one lease: {node:?}");
-        assert_eq!(node.leaving_guests as usize, ended.len(), "{node:?}");
+        assert_eq!(
+            node.leaving_guests as usize,
+            ended.len() + self.drains.get(name).iter().len(),
+            "{node:?}"
+        );
         assert!(!node.is_usable() || ended.is_empty(), "it has two users: {node:?}");
         assert!(node.holder.is_none() || node.in_service(), "it is out of service: {node:?}");
         assert!(

@@ -14,7 +14,7 @@ use crate::entitlement::Entitlement;
 use crate::event::ITS_TERM;
 use crate::hooks::HookQueue;
 use crate::inventory::Inventory;
-use crate::machine::Blame;
+use crate::machine::{Blame, Drains};
 use crate::owner::{Offers, Owner};
 use crate::peers::Peers;
 use crate::pools::Pools;
@@ -39,6 +39,7 @@ pub struct Ledger {
     pub(crate) entitlement: Entitlement,
     pub(crate) usage: Usage,
     pub(crate) moves: Moves,
+    pub(crate) drains: Drains,
 }
 
 impl Ledger {
@@ -62,6 +63,7 @@ impl Ledger {
             entitlement,
             usage,
             moves,
+            drains: Drains::default(),
         }
     }
 
@@ -75,6 +77,7 @@ impl Ledger {
         let mut reply = self.apply(event).transpose();
         self.context.decided = self.context.now;
         self.settle();
+        self.pools.note_utilisation(&self.context, &self.inventory);
         let wants = self.borrow();
         self.make_offers();
         self.make_calls(&wants);
@@ -111,6 +114,7 @@ impl Ledger {
                     &format!("{ITS_TERM}and the whole grace passed without a word"),
                 ),
                 Timer::Delay(node, token, delay) => self.note_delay(&node, token, delay),
+                Timer::Drained(token) => _ = self.end_drains(|_, drain| drain.token == token),
                 Timer::Moved(node, token) => self.finish_emulated_move(&node, token),
                 Timer::Borrowed(lender, token) => self.tend_borrowed(&(lender, token)),
                 Timer::Retry(subject) => self.retry_hook(&subject),

@@ -21,6 +21,8 @@ pub struct Assignment {
     pub node: Name,
     pub token: Token,
     pub is_usable: bool,
+    /// It is no longer held, but a queue's jobs may go on there for as long as it is listed.
+    pub is_leaving: bool,
 }
 
 impl Ledger {
@@ -66,14 +68,30 @@ impl Ledger {
                 node: node.name.clone(),
                 token: node.token,
                 is_usable: node.is_usable(),
+                is_leaving: false,
             })
         });
-        home.chain(self.borrowed().filter(|lease| lease.is_held()).map(|lease| Assignment {
+        let drained = self.drains.iter().map(|(node, drain)| Assignment {
+            workload: drain.workload.clone(),
+            owner: self.name().clone(),
+            node: node.clone(),
+            token: drain.token,
+            is_usable: false,
+            is_leaving: true,
+        });
+        let is_listed = |lease: &&BorrowedLease| {
+            let runs_jobs = || {
+                self.demand.workloads().get(&lease.workload).is_some_and(|own| own.need.is_some())
+            };
+            lease.is_held() || (!lease.has_stopped() && lease.busy && runs_jobs())
+        };
+        home.chain(drained).chain(self.borrowed().filter(is_listed).map(|lease| Assignment {
             workload: lease.workload.clone(),
             owner: lease.lender.clone(),
             node: lease.node.clone(),
             token: lease.token,
             is_usable: lease.is_usable(self.now()),
+            is_leaving: !lease.is_held(),
         }))
     }
 

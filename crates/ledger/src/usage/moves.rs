@@ -30,9 +30,13 @@ enum Stage {
     EmulatedUntil(Micros),
 }
 
-/// By node, oldest first.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Moves(BTreeMap<Name, Vec<Move>>);
+pub(crate) struct Moves {
+    /// By node, oldest first.
+    pending: BTreeMap<Name, Vec<Move>>,
+    /// By node, the queue of jobs that it is still set up for. An emulated move back to that takes no time.
+    last_users: BTreeMap<Name, (Name, Name)>,
+}
 
 impl Moves {
     pub fn begin(
@@ -45,7 +49,7 @@ impl Moves {
         preempts: bool,
     ) {
         usage.tally(context, account.clone()).moves += 1;
-        let moves = self.0.entry(node.clone()).or_default();
+        let moves = self.pending.entry(node.clone()).or_default();
         moves.push(Move {
             account,
             token,
@@ -62,11 +66,11 @@ impl Moves {
     /// Takes up a move that was counted before a restart.
     pub fn resume(&mut self, node: &Name, account: Account, token: Token, now: Micros) {
         let resumed = Move { account, token, decided: now, preempts: false, stage: Stage::Waiting };
-        self.0.insert(node.clone(), vec![resumed]);
+        self.pending.insert(node.clone(), vec![resumed]);
     }
 
     fn latest(&mut self, node: &Name) -> Option<&mut Move> {
-        self.0.get_mut(node)?.last_mut()
+        self.pending.get_mut(node)?.last_mut()
     }
 
     /// The settling is over, and the node's latest move stands.
@@ -85,16 +89,28 @@ impl Moves {
         token: Token,
         costs: &Costs,
     ) -> bool {
+        let last_user = self.last_users.remove(node);
         let Some(latest) = self.latest(node).filter(|latest| latest.token == token) else {
             return false;
         };
         let time = costs.move_time(latest.account.site != context.site.name, latest.preempts);
         let due = context.now + micros(time / context.site.speedup);
-        if latest.stage == Stage::Waiting && due > context.now {
+        let is_set_up = last_user.is_some_and(|(site, name)| {
+            (site, name) == (latest.account.site.clone(), latest.account.workload.clone())
+        });
+        if latest.stage == Stage::Waiting && due > context.now && !is_set_up {
             latest.stage = Stage::EmulatedUntil(due);
             context.timers.insert((due, Timer::Moved(node.clone(), token)));
         }
         latest.stage != Stage::Waiting
+    }
+
+    pub fn remember_user(&mut self, node: &Name, site_and_workload: (Name, Name)) {
+        self.last_users.insert(node.clone(), site_and_workload);
+    }
+
+    pub fn forget_users(&mut self, of_node: impl Fn(&Name) -> bool) {
+        self.last_users.retain(|node, _| !of_node(node));
     }
 
     /// The holder loses the node before it was usable.
@@ -110,7 +126,7 @@ impl Moves {
     }
 
     pub fn end(&mut self, context: &mut Context, usage: &mut Usage, node: &Name, token: Token) {
-        let Some(moves) = self.0.get_mut(node) else { return };
+        let Some(moves) = self.pending.get_mut(node) else { return };
         for ended in moves.extract_if(.., |pending| pending.token == token) {
             let took = seconds(context.now - ended.decided) * context.site.speedup;
             let tally = usage.tally(context, ended.account);
@@ -118,7 +134,7 @@ impl Moves {
                 (tally.moves_ended + 1, tally.move_seconds + took);
         }
         if moves.is_empty() {
-            self.0.remove(node);
+            self.pending.remove(node);
         }
     }
 }

@@ -8,8 +8,8 @@ use sublet_results::{Exercised, Validation};
 use sublet_scenario::{Fault, Scenario, Stage, format_seconds};
 
 use crate::prediction::{method, with_total};
-use crate::table::{Table, figure, row};
-use crate::{Report, counted, scenario};
+use crate::table::{Cell, Table, figure, row};
+use crate::{Report, counted, scenario, waits};
 
 pub fn validation(scenario: &Scenario, file: &str, run: &Validation) -> Report {
     let sites = scenario.sites.iter();
@@ -20,8 +20,12 @@ pub fn validation(scenario: &Scenario, file: &str, run: &Validation) -> Report {
         .collect();
     let timelines =
         names.iter().enumerate().flat_map(|(index, name)| plots::timelines(run, index, name));
-    let tables = [costs(run), workloads(run)].into_iter().chain(distance(run)).chain(faults(run));
-    let report = Report {
+    let tables = [costs(run), workloads(run)]
+        .into_iter()
+        .chain(jobs(run))
+        .chain(distance(run))
+        .chain(faults(run));
+    let mut report = Report {
         title: scenario::title(scenario, file),
         about: about(scenario, run),
         tables: tables.chain(runs(run)).chain([checks(run)]).collect(),
@@ -33,7 +37,10 @@ pub fn validation(scenario: &Scenario, file: &str, run: &Validation) -> Report {
         ],
         notes: exercised(&run.exercised).chain(fault_notes(run)).chain(pace_notes(run)).collect(),
         verdict: Some((run.passed, verdict(run))),
+        ..Report::default()
     };
+    let shown = run.runs.iter().find(|it| it.seed == run.seed).filter(|_| scenario.has_jobs());
+    report.series.extend(shown.map(|shown| waits::job_runs(shown.record.jobs.iter())));
     crate::sized::with_runs(report, run)
 }
 
@@ -89,6 +96,25 @@ fn workloads(run: &Validation) -> Table {
         [&["workload"][..], &chain(run).map(|(name, _)| name), &["nodes short", "nodes borrowed"]]
             .concat();
     Table::new("workloads", "By workload", &header, rows)
+}
+
+fn jobs(run: &Validation) -> Option<Table> {
+    let rows = run.measured.workloads.iter().filter_map(|(name, live)| {
+        let all = chain(run).map(|(_, figures)| figures.workloads.get(name)?.jobs.as_ref());
+        let waits = all.map(|jobs| Cell::from(jobs.map(|jobs| waits::minutes(jobs.wait_mean))));
+        let (live, replayed) = (live.jobs.as_ref()?, all[2]?);
+        Some([row![name, live.count], waits.into(), row![replayed.killed, live.killed]].concat())
+    });
+    let header = [
+        &["workload", "jobs"][..],
+        &chain(run).map(|(name, _)| name),
+        &["kills replayed", "kills measured"],
+    ]
+    .concat();
+    run.measured
+        .jobs
+        .as_ref()
+        .map(|_| Table::new("waits", "Minutes waited, on average", &header, rows))
 }
 
 fn distance(run: &Validation) -> Option<Table> {

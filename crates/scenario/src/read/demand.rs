@@ -18,6 +18,11 @@ const TRACE_KEYS: &[&str] = &[
     "step",
     "series",
     "count_every",
+    "partitions",
+    "scheduler",
+    "order",
+    "schedule_every",
+    "guest_jobs",
 ];
 
 pub(super) fn demand(table: &Field<'_>) -> Result<Demand, Error> {
@@ -129,5 +134,7 @@ fn trace(table: &Field<'_>) -> Result<Trace, Error> {
         step: table.optional("step", Field::seconds)?,
         series: table.optional("series", Field::text)?,
         count_every: table.optional("count_every", Field::seconds)?,
+        partitions: table.optional("partitions", super::batch::partitions)?.flatten(),
+        batch: super::batch::batch(table)?,
     })
 }

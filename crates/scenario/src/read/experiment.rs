@@ -3,7 +3,7 @@
 use super::Field;
 use super::quorum::pair;
 use crate::document::Value;
-use crate::{Error, Experiment, Fault, Stage, Wire, WiredPair, Wiring, limits, parse_share};
+use crate::{Error, Experiment, Fault, Stage, Wire, WiredPair, Wiring, limits};
 
 /// Each site that its network names is added to `sites`.
 pub(super) fn experiment<'a>(
@@ -32,7 +32,7 @@ pub(super) fn experiment<'a>(
     let mut experiment = Experiment {
         duration: table.optional("duration", Field::seconds)?,
         speedup: table.optional("speedup", speedup)?,
-        tolerance: table.optional("tolerance", share)?,
+        tolerance: table.optional("tolerance", Field::share)?,
         wiring: wiring(table, sites)?,
         ..Experiment::default()
     };
@@ -58,12 +58,6 @@ fn speedup(field: &Field<'_>) -> Result<f64, Error> {
     speedup.ok_or_else(|| field.expected(&format!("a number from {least} to {most}")))
 }
 
-fn share(field: &Field<'_>) -> Result<f64, Error> {
-    let text = field.number().map(|number| number.to_string()).or_else(|_| field.text());
-    let text = text.map_err(|_| field.expected("a share, such as 0.01 or \"1%\""))?;
-    parse_share(&text).map_err(|message| field.error(message))
-}
-
 fn faults(field: &Field<'_>) -> Result<Vec<Fault>, Error> {
     let all = field.one_or_many();
     if all.len() > limits::FAULTS {
@@ -80,7 +74,7 @@ fn wire(table: &Field<'_>, mut wire: Wire) -> Result<Wire, Error> {
     };
     table.update("delay", &mut wire.delay, transit)?;
     table.update("jitter", &mut wire.jitter, transit)?;
-    table.update("loss", &mut wire.loss, share).map(|()| wire)
+    table.update("loss", &mut wire.loss, Field::share).map(|()| wire)
 }
 
 fn skew(field: &Field<'_>) -> Result<f64, Error> {

@@ -155,6 +155,13 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// As `0.3` or `"30%"`.
+    pub fn share(&self) -> Result<f64, Error> {
+        let text = self.number().map(|number| number.to_string()).or_else(|_| self.text());
+        let text = text.map_err(|_| self.expected("a share, such as 0.01 or \"1%\""))?;
+        crate::parse_share(&text).map_err(|message| self.error(message))
+    }
+
     pub fn count_up_to(&self, most: u32) -> Result<u32, Error> {
         match self.number() {
             Ok(number) if number.fract() == 0.0 && number <= f64::from(most) => Ok(number as u32),

@@ -1,5 +1,6 @@
 //! From a document to a checked [`Scenario`].
 
+mod batch;
 mod costs;
 mod demand;
 mod experiment;
@@ -37,6 +38,7 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
         "market",
         "economy",
         "experiment",
+        "warm_up",
     ])?;
     let mut demands = BTreeMap::new();
     for (name, table) in root.optional("demand", Field::entries)?.unwrap_or_default() {
@@ -114,7 +116,8 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
         _ => undescribed.or(context.without_demand),
     };
     let warnings = warnings::of(&sites, market.as_ref(), &context.costs);
-    Ok(Scenario {
+    let mut scenario = Scenario {
+        warm_up: root.optional("warm_up", Field::seconds_or_zero)?.unwrap_or(0.0),
         name: root.optional("name", Field::text)?,
         costs: context.costs,
         network: network.clone(),
@@ -131,7 +134,10 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
         grid,
         recordings: None,
         unpredictable,
-    })
+    };
+    batch::check(&scenario, root)?;
+    scenario.warnings.extend(batch::warnings(&scenario));
+    Ok(scenario)
 }
 
 /// The factors of the `load` table: of the mean, and of the variance.

@@ -32,6 +32,10 @@ pub(super) const KEYS: &[&str] = &[
     "lender_score",
     "victim_score",
     "under_load",
+    "linger",
+    "reclaim_after",
+    "fair_share",
+    "average_over",
 ];
 
 /// What leases and links are built on, and so cannot change from one event to the next.
@@ -45,6 +49,10 @@ const STEADY_KEYS: &[&str] = &[
     "threshold_decay",
     "cycle",
     "under_load",
+    "linger",
+    "reclaim_after",
+    "fair_share",
+    "average_over",
 ];
 
 /// `base` under the `policy` table of `owner`. Each peer that it names is added to `peers`.
@@ -108,7 +116,7 @@ fn rebased(loaded: &UnderLoad, base: &Policy) -> UnderLoad {
         preempt_local, reclaim, borrow_first, repatriate, break_cycles, renew, borrow_threshold,
         max_borrow, donate_threshold, reserve, donate_below, max_lend;
         borrow_from, lend_to, lender, lease, reserve_price, max_imbalance, threshold_decay, cycle,
-        under_load, rules);
+        linger, reclaim_after, fair_share, average_over, under_load, rules);
     keep!(policy.rules, own.rules, Rules;
         borrow_if, lend_if, renew_if, keep, lender_score, victim_score;);
     UnderLoad { policy, ..loaded.clone() }
@@ -141,6 +149,10 @@ fn apply<'a>(
         |field: &Field<'_>| (!field.is_word("none")).then(|| field.number()).transpose();
     table.update("reserve_price", &mut policy.reserve_price, unless_none)?;
     table.update("max_imbalance", &mut policy.max_imbalance, unless_none)?;
+    table.update("linger", &mut policy.linger, Field::seconds_or_zero)?;
+    table.update("reclaim_after", &mut policy.reclaim_after, Field::seconds_or_zero)?;
+    table.update("fair_share", &mut policy.fair_share, Field::flag)?;
+    table.update("average_over", &mut policy.average_over, Field::seconds)?;
     table.update("cycle", &mut policy.cycle, Field::time)?;
     table.update("preempt_local", &mut policy.preempt_local, Field::flag)?;
     table.update("reclaim", &mut policy.reclaim, |field| match field.flag() {

@@ -12,7 +12,7 @@ use crate::{
 
 const DEFAULT_POOL: &str = "default";
 /// Keys of a pool, which a site may give for its own `nodes`.
-const POOL_KEYS: [&str; 11] = [
+const POOL_KEYS: [&str; 12] = [
     "name",
     "nodes",
     "machine",
@@ -24,6 +24,7 @@ const POOL_KEYS: [&str; 11] = [
     "costs",
     "maintenance",
     "elastic",
+    "out_of_service",
 ];
 
 /// What sites need from the rest of the file, and what they leave to be checked against it.
@@ -68,6 +69,7 @@ pub(super) fn site<'a>(
         failures: table.optional("failures", failures)?,
         maintenance: table.optional("maintenance", maintenance)?,
         costs: costs::overlay(&context.costs, table, true, &mut context.lenders)?,
+        out_of_service: table.optional("out_of_service", Field::share)?.unwrap_or(0.0),
         lendable: None,
         elastic: false,
         addresses: BTreeMap::new(),
@@ -104,6 +106,7 @@ pub(super) fn site<'a>(
             ..shared.clone()
         };
         pool.machine.extend(table.optional("machine", machine)?.unwrap_or_default());
+        table.update("out_of_service", &mut pool.out_of_service, Field::share)?;
         table.update("failures", &mut pool.failures, |field| failures(field).map(Some))?;
         pools.push(with_node_details(pool, &table)?);
         if taken.len() > limits::NODES {

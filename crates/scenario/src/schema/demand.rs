@@ -2,7 +2,9 @@
 
 use schemars::JsonSchema;
 
-use super::values::{Count, Number, Offset, OneOrMany, PositiveNumber, Quantity, RandomTime};
+use super::values::{
+    Count, Either, Number, Offset, OneOrMany, OrNone, PositiveNumber, Quantity, RandomTime,
+};
 
 /// Either levels that change at random, with `nodes`, or a recording, with `trace`.
 #[derive(JsonSchema)]
@@ -46,6 +48,61 @@ pub(super) struct Demand {
     series: Option<String>,
     /// For a log of jobs: the load is those submitted in each stretch of this time.
     count_every: Option<Quantity>,
+    /// For a log of jobs: the partitions whose jobs are read.
+    #[schemars(extend("default" = "all"))]
+    partitions: Option<Partitions>,
+    /// Replays a log's jobs through a queue. Without it, the log is a recording of demand.
+    scheduler: Option<Scheduler>,
+    /// Which waiting job is first in line.
+    #[schemars(extend("default" = "submission"))]
+    order: Option<QueueOrder>,
+    /// The time between the scheduler's passes. At 0 it makes one after every event.
+    #[schemars(extend("default" = 0))]
+    schedule_every: Option<Quantity>,
+    /// Which jobs may run on borrowed nodes.
+    guest_jobs: Option<GuestJobs>,
+}
+
+type Partitions = OneOrMany<Either<String, Count>>;
+
+#[derive(JsonSchema)]
+#[schemars(inline, rename_all = "kebab-case")]
+enum Scheduler {
+    /// A later job may start first, if that does not delay the first in line.
+    Easy,
+    /// Jobs start in the order of the queue.
+    Fcfs,
+    /// The log is a recording of demand.
+    None,
+}
+
+#[derive(JsonSchema)]
+#[schemars(inline, rename_all = "kebab-case")]
+enum QueueOrder {
+    /// The oldest.
+    Submission,
+    /// The oldest of the user who has lately used least.
+    FairShare,
+}
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+struct GuestJobs {
+    /// The most CPUs.
+    #[schemars(extend("default" = "none"))]
+    max_cpus: Option<OrNone<Count>>,
+    /// The longest that a job is expected to run: the greater of its requested and its real time.
+    #[schemars(extend("default" = "none"))]
+    max_time: Option<OrNone<Quantity>>,
+    /// The log's partitions whose jobs may run elsewhere.
+    #[schemars(extend("default" = "all"))]
+    partitions: Option<Partitions>,
+    /// Whether one job may have nodes of several sites.
+    #[schemars(extend("default" = false))]
+    span_sites: Option<bool>,
+    /// The factor by which a job on a borrowed node runs longer.
+    #[schemars(extend("default" = 1))]
+    slowdown: Option<PositiveNumber>,
 }
 
 #[derive(JsonSchema)]

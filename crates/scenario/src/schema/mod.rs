@@ -77,6 +77,9 @@ struct Scenario {
     site: Option<Vec<site::Site>>,
     /// How recordings that start at different instants line up.
     align_traces: Option<demand::Alignment>,
+    /// The time at the start of a replay of jobs that is played, and not counted.
+    #[schemars(extend("default" = 0))]
+    warm_up: Option<values::Quantity>,
     /// Usage agreements that hold at every site.
     agreement: Option<Vec<jobs::Agreement>>,
     /// The emulated grid of `sublet grid`.

@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 
 use super::values::{
-    AllWord, AlwaysWord, Count, Either, Name, Number, OneOrMany, OrNone, RandomTime, Rule, Share,
+    AllWord, AlwaysWord, Count, Either, Name, Number, OneOrMany, OrNone, Quantity, RandomTime,
+    Rule, Share,
 };
 
 type Sites = Either<AllWord, OneOrMany<Name>>;
@@ -37,6 +38,18 @@ pub(super) struct Policy {
     /// How often the threshold decays, and rules on node-hours are looked at again.
     #[schemars(extend("default" = "1m"))]
     cycle: Option<RandomTime>,
+    /// How long a workload keeps a borrowed node that it no longer needs.
+    #[schemars(extend("default" = 0))]
+    linger: Option<Quantity>,
+    /// How long a lease must have run before its node can be reclaimed.
+    #[schemars(extend("default" = 0))]
+    reclaim_after: Option<Quantity>,
+    /// Workloads of equal priority share its nodes evenly, and guests take turns.
+    #[schemars(extend("default" = false))]
+    fair_share: Option<bool>,
+    /// The time over which a rule's `site.utilisation` is averaged.
+    #[schemars(extend("default" = "1h"))]
+    average_over: Option<Quantity>,
     /// The keys that hold instead while the load is high.
     under_load: Option<OrNone<UnderLoad>>,
 }

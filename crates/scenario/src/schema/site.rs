@@ -47,6 +47,9 @@ struct Pool {
     failures: Option<Failures>,
     /// Regular windows out of service. Only predictions and `validate` use it.
     maintenance: Option<Maintenance>,
+    /// The share of its nodes that are never in service. Only predictions and `validate` use it.
+    #[schemars(extend("default" = 0))]
+    out_of_service: Option<super::values::Percentage>,
     /// The commands that hand real machines over.
     hooks: Option<Hooks>,
     /// The only nodes that may be lent, as a list of names or a host list.

@@ -35,6 +35,8 @@ impl Trace {
             step,
             series: None,
             count_every: None,
+            partitions: None,
+            batch: None,
         }
     }
 
@@ -46,7 +48,8 @@ impl Trace {
         times::zone(&self.timezone)
             .ok_or_else(|| Error::new("--timezone", "name a zone such as Europe/Oslo"))?;
         let unreadable = |cause| Error::new(&self.trace, cause);
-        let found = formats::read(Path::new(&self.trace), self, unreadable).map_err(with_flags)?;
+        let (found, _) =
+            formats::read(Path::new(&self.trace), self, unreadable).map_err(with_flags)?;
         // A scenario takes the first of several, with this warning. A model is easier to mistake.
         if let Some(warning) =
             found.warnings.iter().find(|warning| warning.contains("`value_column`"))

@@ -23,14 +23,14 @@ pub fn read_arrivals(path: impl AsRef<Path>, period: Option<f64>) -> Result<Vec<
     let is_log = [".swf", ".gz"].iter().any(|ending| file.to_lowercase().ends_with(ending));
     let text =
         if is_log { String::new() } else { read_text(path, limits::TRACE_BYTES).map_err(fault)? };
-    if !is_log && !formats::is_sacct(&text) {
+    if !is_log && !crate::log::is_sacct(&text) {
         return table(&text, &file)
             .and_then(|all| if all.len() > MOST_PERIODS { Err(too_long()) } else { Ok(all) });
     }
     let period = period.ok_or_else(|| {
         fault("is a log of jobs; say how long a period is, as in --period 10m".into())
     })?;
-    let series =
+    let (series, _) =
         formats::read(path, &Trace { count_every: Some(period), ..Trace::new(&file, 1.0) }, fault)?;
     let periods = ((series.end() - series.start()) / period).round() as usize;
     let jobs = |index: usize| {

@@ -6,9 +6,9 @@ use std::path::Path;
 use serde::Deserialize;
 
 use super::series::{Series, nodes_for};
-use super::times;
 use crate::loader::read_text;
-use crate::{Error, Trace, limits, quote, read_jobs};
+use crate::log::is_swf;
+use crate::{Error, JobLog, Trace, limits, quote};
 
 #[derive(Deserialize)]
 struct Metric {
@@ -24,112 +24,56 @@ enum Answer {
     Whole { data: Box<Answer> },
 }
 
-pub(super) fn is_sacct(text: &str) -> bool {
-    sacct(text.trim_start().lines().next().unwrap_or(""), "", &Trace::new("", 1.0)).is_some()
-}
-
+/// With its jobs, if it has a `scheduler`.
 pub(super) fn read(
     path: &Path,
     trace: &Trace,
     unreadable: impl Fn(String) -> Error,
-) -> Result<Series, Error> {
+) -> Result<(Series, Option<JobLog>), Error> {
     let file = path.display().to_string();
     let fault = |message: String| Error::new(&file, message);
-    let found = if [".swf", ".swf.gz"].iter().any(|ending| file.to_lowercase().ends_with(ending)) {
-        let spans = read_jobs(path)?.into_iter().filter_map(|job| {
-            Some((job.submitted?, job.submitted? + job.run_time?, f64::from(job.cpus?)))
-        });
-        from_spans(spans.collect(), trace)
+    let mut log = if is_swf(path) || trace.batch.is_some() {
+        JobLog::read(path, &trace.timezone)?
     } else {
         let text = read_text(path, limits::TRACE_BYTES).map_err(unreadable)?;
-        match sacct(&text, &file, trace) {
-            _ if text.trim_start().starts_with(['[', '{'])
-                && !file.to_lowercase().ends_with(".csv") =>
-            {
-                from_query(&text, trace.series.as_deref()).map_err(fault)?
+        let is_query =
+            text.trim_start().starts_with(['[', '{']) && !file.to_lowercase().ends_with(".csv");
+        match JobLog::from_sacct(&text, &file, &trace.timezone).filter(|_| !is_query) {
+            Some(log) => log?,
+            None if trace.partitions.is_some() => {
+                return Err(fault("is no log of jobs; remove `partitions`".into()));
             }
-            Some(jobs) => jobs?,
+            None if is_query => {
+                let found = from_query(&text, trace.series.as_deref()).map_err(fault)?;
+                return Ok((checked(found, trace).map_err(fault)?, None));
+            }
             None if trace.count_every.is_some() => {
                 return Err(fault("is no log of jobs; remove `count_every`".into()));
             }
-            None => return Series::parse(&text, &file, trace),
+            None => return Ok((Series::parse(&text, &file, trace)?, None)),
         }
     };
+    if let Some(names) = &trace.partitions {
+        let chosen = log.partition_numbers(names).map_err(fault)?;
+        log.jobs.retain(|job| chosen.contains(&job.partition));
+    }
+    let spans = log
+        .jobs
+        .iter()
+        .map(|job| (job.submitted, job.submitted + job.run_time, f64::from(job.cpus)));
+    let found = checked(from_spans(spans.collect(), trace), trace).map_err(fault)?;
+    Ok((found, trace.batch.is_some().then_some(log)))
+}
+
+fn checked(found: Series, trace: &Trace) -> Result<Series, String> {
     let peak = found.points.iter().map(|(_, load)| *load).fold(0.0, f64::max);
     if found.points.len() < 2 || found.end() - found.start() < limits::SHORTEST_TIME {
-        Err(fault("covers no time; name a longer recording".into()))
+        Err("covers no time; name a longer recording".into())
     } else if nodes_for(peak, trace.per_node) > f64::from(limits::DEMAND) {
-        Err(fault(format!(
-            "a load of {peak} needs over {} nodes; raise `per_node`",
-            limits::DEMAND
-        )))
+        Err(format!("a load of {peak} needs over {} nodes; raise `per_node`", limits::DEMAND))
     } else {
         Ok(found)
     }
-}
-
-/// `None` unless it is what `sacct --parsable2` prints. A job counts from its submission.
-fn sacct(text: &str, file: &str, trace: &Trace) -> Option<Result<Series, Error>> {
-    let mut lines = text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
-    let header: Vec<String> =
-        lines.next()?.0.split('|').map(|name| name.trim().to_lowercase()).collect();
-    let column = |names: &[&str]| {
-        names.iter().find_map(|name| header.iter().position(|heading| heading == name))
-    };
-    let (id, submit) = (column(&["jobid", "jobidraw"]), column(&["submit"]));
-    let (Some(start), Some(end), Some(size)) = (
-        column(&["start"]),
-        column(&["end"]),
-        column(&["alloccpus", "ncpus", "nnodes", "allocnodes"]),
-    ) else {
-        let remedy = "lacks columns; run sacct --allusers --parsable2 --format=JobID,Submit,Start,End,AllocCPUS";
-        return id.map(|_| Err(Error::new(file, remedy)));
-    };
-    let zone = times::zone(&trace.timezone)?;
-    let span = |(line, number): (&str, usize)| {
-        let cells: Vec<&str> = line.split('|').map(str::trim).collect();
-        let bad = |what: String| Error::new(file, what).on_line(number);
-        if cells.len() != header.len() {
-            return Err(bad(format!(
-                "has {} columns, and the header {}; leave out those that may hold a |",
-                cells.len(),
-                header.len()
-            )));
-        }
-        let time = |index: usize| match cells[index] {
-            "Unknown" | "None" | "" => Ok(None),
-            cell => {
-                let dated = || {
-                    Some(
-                        zone.to_ambiguous_timestamp(cell.parse().ok()?)
-                            .compatible()
-                            .ok()?
-                            .as_second(),
-                    )
-                };
-                let seconds = cell.parse::<u32>().ok().map(i64::from).or_else(dated);
-                seconds.map(|whole| Some(whole as f64)).ok_or_else(|| {
-                    bad(format!("{} is not a time; unset SLURM_TIME_FORMAT", quote(cell)))
-                })
-            }
-        };
-        let count = cells[size]
-            .parse::<u32>()
-            .map_err(|_| bad(format!("{} is not a count; add --noconvert", quote(cells[size]))))?;
-        let (is_step, submitted) =
-            (id.is_some_and(|id| cells[id].contains('.')), time(submit.unwrap_or(start))?);
-        let ran = time(start)?.zip(time(end)?).zip(submitted).filter(|_| !is_step);
-        Ok(ran.map(|((start, end), submitted)| {
-            (submitted, submitted + end - start, f64::from(count))
-        }))
-    };
-    Some(
-        lines
-            .map(span)
-            .filter_map(Result::transpose)
-            .collect::<Result<_, _>>()
-            .map(|spans| from_spans(spans, trace)),
-    )
 }
 
 fn from_changes(mut changes: Vec<(f64, f64)>) -> Series {

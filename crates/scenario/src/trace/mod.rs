@@ -10,6 +10,7 @@ mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
 
 pub use alone::Recorded;
 pub use arrivals::read_arrivals;
@@ -19,7 +20,10 @@ pub(crate) use times::zone;
 use self::series::{Series, nodes_for};
 use crate::error::quote;
 use crate::read::Field;
-use crate::{Alignment, Demand, Error, Scenario, Trace, format_seconds, limits, parse_seconds};
+use crate::{
+    Alignment, Demand, Error, JobLog, PlayedJobs, Scenario, Trace, format_seconds, limits,
+    parse_seconds,
+};
 
 /// The recordings of a scenario, on one time line that starts at zero.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -48,6 +52,38 @@ pub struct Recording {
     /// Seconds from the start, and the nodes needed from then on. The first is at zero.
     #[serde(skip)]
     pub steps: Vec<(f64, u32)>,
+    /// If it has a `scheduler`. The steps are then its demand if nobody waited.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub jobs: Option<PlayedJobs>,
+}
+
+/// Recordings that have been read, by their file and how they were read. Clones share them.
+#[doc(hidden)]
+#[derive(Debug, Clone, Default)]
+pub struct Shelf(Arc<Mutex<BTreeMap<String, Contents>>>);
+
+type Contents = (Arc<Series>, Option<Arc<JobLog>>);
+
+impl Shelf {
+    fn read(
+        &self,
+        path: &Path,
+        trace: &Trace,
+        unreadable: impl Fn(String) -> Error,
+    ) -> Result<Contents, Error> {
+        let reading = Trace { shift: 0.0, batch: None, ..trace.clone() };
+        let key = format!("{path:?} {reading:?} {}", trace.batch.is_some());
+        let mut shelf = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = shelf.get(&key) {
+            return Ok(known.clone());
+        }
+        let (series, log) = formats::read(path, trace, unreadable)?;
+        if shelf.len() >= limits::WORKLOADS {
+            shelf.clear();
+        }
+        Ok(shelf.entry(key).or_insert((series.into(), log.map(Arc::new))).clone())
+    }
 }
 
 /// The part of the recordings to use, as typed.
@@ -61,7 +97,8 @@ struct Loaded<'a> {
     name: &'a str,
     trace: &'a Trace,
     field: Field<'a>,
-    series: Series,
+    series: Arc<Series>,
+    log: Option<Arc<JobLog>>,
     /// What to add to the file's times to put them on the shared time line.
     offset: f64,
 }
@@ -75,6 +112,7 @@ pub(crate) fn attach(
     root: &Field<'_>,
     folder: &Path,
     window: &Window,
+    shelf: &Shelf,
 ) -> Result<(), Error> {
     let workloads = scenario.sites.iter().flat_map(|site| &site.workloads);
     let used: BTreeSet<&str> =
@@ -93,10 +131,15 @@ pub(crate) fn attach(
                 path.display()
             ))
         };
-        let series = formats::read(&path, trace, unreadable)?;
+        let (series, log) = shelf.read(&path, trace, unreadable)?;
+        let guests = trace.batch.as_ref().and_then(|batch| batch.guest_jobs.partitions.as_ref());
+        if let Some((log, names)) = log.as_ref().zip(guests) {
+            let field = table.require("guest_jobs", "")?.require("partitions", "")?;
+            log.partition_numbers(names).map_err(|fault| field.error(fault))?;
+        }
         let origin =
             if scenario.align_traces == Some(Alignment::Start) { series.start() } else { 0.0 };
-        loaded.push(Loaded { name, trace, field, series, offset: trace.shift - origin });
+        loaded.push(Loaded { name, trace, field, series, log, offset: trace.shift - origin });
     }
     if loaded.is_empty() {
         return match window.from.as_ref().or(window.to.as_ref()) {
@@ -108,18 +151,38 @@ pub(crate) fn attach(
     // A date means one instant only if every file's own clock was moved alike.
     let origin = |one: &Loaded<'_>| one.offset - one.trace.shift;
     let clock = Some(origin(&loaded[0])).filter(|o| loaded.iter().all(|one| origin(one) == *o));
+    let shared = end - start;
     let (start, end) = narrow(clock, start, end, window)?;
     let traces = loaded
         .iter()
         .map(|one| {
-            (one.name.to_owned(), cut(&one.series, one.trace.per_node, one.offset, start, end))
+            let jobs = one.log.clone().map(|log| PlayedJobs {
+                log,
+                offset: one.offset - start,
+                stretch: 1.0,
+            });
+            let demand = cut(&one.series, one.trace.per_node, one.offset, start, end);
+            (one.name.to_owned(), Recording { jobs, ..demand })
         })
         .collect();
     let recordings = Recordings { duration: end - start, traces };
+    if let Some(field) = root.get("warm_up").filter(|_| scenario.warm_up >= recordings.duration) {
+        let length = format_seconds(recordings.duration);
+        return Err(
+            field.error(format!("it leaves nothing of the {length} that are played; shorten it"))
+        );
+    }
     let mut warnings: Vec<String> =
         loaded.iter().flat_map(|one| one.series.warnings.clone()).collect();
     warnings.dedup();
-    warnings.extend(loaded.iter().flat_map(|one| flattening(one, scenario, &recordings)));
+    let curves = loaded.iter().filter(|one| one.log.is_none());
+    warnings.extend(curves.flat_map(|one| flattening(one, scenario, &recordings)));
+    let length = |one: &Loaded<'_>| one.series.end() - one.series.start();
+    let is_cut_short = |one: &&Loaded<'_>| one.log.is_some() && length(one) > 2.0 * shared;
+    warnings.extend(loaded.iter().find(is_cut_short).map(|one| {
+        let [whole, shared] = [length(one), shared].map(format_seconds);
+        format!("the log `{}` lasts {whole}, but the recordings have only {shared} in common, which is all that is played", one.name)
+    }));
     scenario.warnings.extend(warnings);
     scenario.recordings = Some(recordings);
     Ok(())
@@ -203,6 +266,7 @@ fn cut(series: &Series, per_node: f64, offset: f64, start: f64, end: f64) -> Rec
         mean_nodes: node_seconds / (end - start),
         peak_nodes: steps.iter().map(|(_, nodes)| *nodes).max().unwrap_or(0),
         steps,
+        jobs: None,
     }
 }
 

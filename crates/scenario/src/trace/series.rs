@@ -4,6 +4,7 @@ use super::{table, times, values};
 use crate::error::quote;
 use crate::{Error, Trace, format_seconds, limits};
 
+#[derive(Debug)]
 pub(super) struct Series {
     /// Seconds since the Unix epoch, and the load from then on. The last only marks the end.
     pub points: Vec<(f64, f64)>,

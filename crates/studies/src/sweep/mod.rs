@@ -3,12 +3,14 @@
 //! A [`Sweep`] hands out its points one by one and collects their rows. Its caller makes each
 //! prediction, so it can time it, keep the row at once, and stop between any two points.
 
+mod choices;
 mod curves;
 mod row;
 
 use sublet_engines::{Engine, Options, Prediction};
 use sublet_scenario::{Axis, Scenario};
 
+pub use self::choices::{Choice, choices};
 pub use self::curves::{Crossing, Curve, Curves};
 pub use self::row::{Live, Mean, Row};
 use crate::{InputError, Source, blame_axes, check_axes};

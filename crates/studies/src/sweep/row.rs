@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use sublet_engines::{Costs, Engine, Prediction, SiteFigures};
+use sublet_engines::{Costs, Engine, Prediction, SiteFigures, WaitFigures};
 use sublet_scenario::{Axis, setting_value};
 
 /// One point of the grid.
@@ -22,6 +22,8 @@ pub struct Row {
     pub p95: f64,
     pub p99: f64,
     pub worst: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jobs: Option<WaitFigures>,
     pub sites: BTreeMap<String, SiteFigures>,
     pub states: Option<usize>,
     /// What the prediction took.
@@ -85,6 +87,7 @@ impl Row {
             p95: cost_rate.p95,
             p99: cost_rate.p99,
             worst: cost_rate.worst,
+            jobs: figures.jobs,
             sites: figures.sites,
             states,
             seconds,

@@ -39,12 +39,13 @@ async fn hear(run: &Run<'_>, place: usize, site: &Site) -> Result<(), sublet_cli
     Ok(())
 }
 
-fn assignment(told: v1::Assignment) -> Assignment {
+pub(super) fn assignment(told: v1::Assignment) -> Assignment {
     Assignment {
         workload: told.workload.split_once('/').map_or("", |(_, name)| name).into(),
         owner: told.owner.into(),
         node: told.node.into(),
         token: told.token,
         is_usable: told.ready,
+        is_leaving: told.leaving,
     }
 }

@@ -1,11 +1,14 @@
 //! One live run: the load, the network and the faults go in, and an observation comes out.
 
+mod batch;
 mod faults;
 mod listen;
 mod pace;
 mod play;
 mod records;
 mod sized;
+
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
@@ -36,6 +39,17 @@ impl Run<'_> {
             .any(|fault| fault.peer.is_none() && fault.service == self.roster.site_name(site))
     }
 
+    async fn showing<T>(&self, progress: &impl Fn(Progress), work: impl Future<Output = T>) -> T {
+        let (mut work, end) = (Box::pin(work), self.plan.script.last_job_ends);
+        loop {
+            let [done, of] = [self.clock.now().min(end), end].map(|time| time / self.plan.speedup);
+            progress(Progress::Playing { done, of });
+            if let Ok(outcome) = tokio::time::timeout(Duration::from_millis(250), &mut work).await {
+                return outcome;
+            }
+        }
+    }
+
     fn failure(&self, site: usize, error: &sublet_client::Error) -> Error {
         Error::at_site(self.roster.site_name(site), error)
     }
@@ -54,9 +68,12 @@ pub(crate) async fn run(
     let (stalls, saboteur) = (StallMeter::start(), Saboteur::new(&run, testbed));
     let listening =
         try_join_all((0..federation.sites.len()).map(|site| listen::listen(&run, site)));
-    let playing =
-        async { tokio::try_join!(play::play(&run, progress), saboteur.inflict(&outages)) };
-    let (played, outages) = tokio::select! {
+    let playing = async {
+        let jobs = try_join_all((0..federation.sites.len()).map(|site| batch::play(&run, site)));
+        let load = async { tokio::try_join!(play::play(&run), jobs, saboteur.inflict(&outages)) };
+        run.showing(progress, load).await
+    };
+    let (played, jobs, outages) = tokio::select! {
         biased;
         Err(error) = listening => return Err(error),
         done = playing => done?,
@@ -74,6 +91,7 @@ pub(crate) async fn run(
     Ok(Observation {
         books: played.books,
         work: played.work,
+        jobs: jobs.into_iter().flatten().collect(),
         decisions,
         breach: breach
             .map(|error| format!("the federation did not come to rest after its faults: {error}")),

@@ -10,7 +10,7 @@ use sublet_validation::{Books, Emulated};
 use tokio::sync::mpsc;
 
 use super::{Run, records, sized};
-use crate::{Error, Progress};
+use crate::Error;
 
 pub(super) const RETRY: Duration = Duration::from_millis(20);
 /// A site that has faults counts as away once a cue is this late.
@@ -42,7 +42,7 @@ struct Follower<'a, 'r> {
     played: &'a Mutex<Played>,
 }
 
-pub(super) async fn play(run: &Run<'_>, progress: &impl Fn(Progress)) -> Result<Played, Error> {
+pub(super) async fn play(run: &Run<'_>) -> Result<Played, Error> {
     let (script, clock) = (&run.plan.script, run.clock);
     let steps = script.steps.iter().enumerate();
     let steps = steps.map(|(index, step)| (step.time, Some(step.site), Cue::Step(index)));
@@ -71,16 +71,8 @@ pub(super) async fn play(run: &Run<'_>, progress: &impl Fn(Progress)) -> Result<
         let follower = Follower { run, site, emulated: own.collect(), played: &played };
         async move { follower.follow(cues).await.map_err(|error| run.failure(site, &error)) }
     });
-    let mut followers = Box::pin(try_join_all(followers));
-    loop {
-        let [done, of] =
-            [clock.now().min(script.end), script.end].map(|time| time / run.plan.speedup);
-        progress(Progress::Playing { done, of });
-        if let Ok(done) = tokio::time::timeout(Duration::from_millis(250), &mut followers).await {
-            done?;
-            return Ok(std::mem::take(&mut *played.lock()));
-        }
-    }
+    try_join_all(followers).await?;
+    Ok(played.into_inner())
 }
 
 impl Follower<'_, '_> {

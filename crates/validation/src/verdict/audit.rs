@@ -15,7 +15,7 @@ impl Judge<'_> {
     /// News from two sites may reach the observer `blur` seconds out of order.
     pub(super) fn safety(&self, plan: &Plan, seen: &Observation, blur: f64) -> Finding {
         let mut failures = Vec::new();
-        for tenures in by_node(&seen.tenures) {
+        for tenures in by_node(seen.tenures.iter().chain(&seen.drains)) {
             let uses = tenures
                 .iter()
                 .flat_map(|tenure| tenure.usable.iter().map(move |span| (*span, *tenure)));

@@ -20,6 +20,11 @@ pub(super) enum Figure {
     Utility,
     Steps,
     Lateness,
+    /// These four are of its jobs.
+    Wait,
+    Finished,
+    Killed,
+    RanElsewhere,
     /// By its place in `Costs::parts`.
     Cost(usize),
 }
@@ -33,7 +38,7 @@ pub(super) struct Readings(pub BTreeMap<Key, f64>);
 
 impl Readings {
     pub fn of(roster: &Roster<'_>, outcome: &Outcome, duration: f64) -> Self {
-        let (figures, mut all) = (outcome.usage.figures(roster.scenario), BTreeMap::new());
+        let (figures, mut all) = (&outcome.figures, BTreeMap::new());
         let costs = |whose, costs: &sublet_engines::Costs| {
             let parts = costs.parts().into_iter().enumerate();
             parts.map(move |(part, (_, cost))| ((whose, Figure::Cost(part)), cost))
@@ -50,7 +55,11 @@ impl Readings {
             ];
             let utility = own.queue.map(|queue| (Figure::Utility, queue.utility));
             let steps = own.job.map(|job| (Figure::Steps, job.steps * duration));
-            let readings = readings.into_iter().chain(utility).chain(steps);
+            let readings = readings
+                .into_iter()
+                .chain(utility)
+                .chain(steps)
+                .chain(own.jobs.iter().flat_map(super::jobs::readings));
             all.extend(readings.map(|(figure, value)| ((Some(place), figure), value)));
             all.extend(costs(Some(place), &own.costs));
         }
@@ -73,7 +82,12 @@ impl Readings {
             let reach = crossing
                 * match figure {
                     Figure::Cost(_) => movable.max(0.0) / 5.0,
-                    Figure::LocalMoves | Figure::RemoteMoves | Figure::Steps => right.max(20.0),
+                    Figure::LocalMoves
+                    | Figure::RemoteMoves
+                    | Figure::Steps
+                    | Figure::Killed
+                    | Figure::RanElsewhere => right.max(20.0),
+                    Figure::Finished => 0.0,
                     _ => right.abs().max(0.5),
                 };
             *value = value.clamp(right - reach, right + reach);

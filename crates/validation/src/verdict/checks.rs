@@ -25,12 +25,12 @@ pub(super) struct Comparison<'a> {
 }
 
 /// A figure, with how many times its allowance it is off.
-struct Difference {
-    severity: f64,
-    words: String,
+pub(super) struct Difference {
+    pub severity: f64,
+    pub words: String,
 }
 
-fn finding(mut differences: Vec<Difference>, if_exact: &str) -> Finding {
+pub(super) fn finding(mut differences: Vec<Difference>, if_exact: &str) -> Finding {
     differences.sort_by(|a, b| b.severity.total_cmp(&a.severity));
     let worst = differences.first().filter(|worst| worst.severity > 1e-3);
     let summary =
@@ -41,7 +41,7 @@ fn finding(mut differences: Vec<Difference>, if_exact: &str) -> Finding {
 
 impl Comparison<'_> {
     /// The measured value, and the nearest right one.
-    fn pair(&self, workload: Option<usize>, figure: Figure) -> (f64, f64) {
+    pub fn pair(&self, workload: Option<usize>, figure: Figure) -> (f64, f64) {
         let measured = self.readings.get((workload, figure));
         (measured, self.band.nearest((workload, figure), measured))
     }
@@ -117,7 +117,12 @@ impl Comparison<'_> {
                     member.spec.queue?.cost * (self.outcome.at_home[workload] + usage.borrowed);
                 ("utility in a period".to_owned(), self.tolerance * right.abs().max(turnover))
             }
-            Figure::Lateness | Figure::Cost(_) => return None,
+            Figure::Lateness
+            | Figure::Cost(_)
+            | Figure::Wait
+            | Figure::Finished
+            | Figure::Killed
+            | Figure::RanElsewhere => return None,
         };
         let is_count = matches!(kind, Figure::LocalMoves | Figure::RemoteMoves | Figure::Steps);
         let [ours, theirs] =

@@ -6,7 +6,7 @@ use sublet_scenario::Stage;
 
 use super::Judge;
 use crate::exercise::{exercised, happenings};
-use crate::measure::{Outcome, holding_at, standings};
+use crate::measure::{Outcome, holding_at, played, standings};
 use crate::{Entry, Observation, Plan, work};
 
 /// The differences of the costs together, as a share of the replayed total unless that is 0.
@@ -29,8 +29,7 @@ impl Judge<'_> {
         blur: f64,
     ) -> Validation {
         let (roster, script, forecast) = (self.roster, &plan.script, self.forecast);
-        let (measured, replayed) =
-            (outcome.usage.figures(roster.scenario), plan.replay.figures.clone());
+        let (measured, replayed) = (outcome.figures.clone(), plan.replay.figures.clone());
         let (standings, (queues, jobs)) = (standings(roster, seen), work::runs(roster, &seen.work));
         let transit =
             roster.scenario.experiment.wiring.wires().map(|wire| wire.delay + wire.jitter);
@@ -59,6 +58,7 @@ impl Judge<'_> {
             end: script.end,
             tenures: seen.tenures.clone(),
             events: happenings(roster, plan, seen),
+            jobs: played(roster, seen).iter().flat_map(|played| played.rows()).collect(),
         };
         let (seed, totals) =
             (script.seed, [&replayed, &measured].map(|figures| figures.costs.total));
@@ -80,7 +80,7 @@ impl Judge<'_> {
             range: plan.range,
             duration: plan.duration,
             speedup: plan.speedup,
-            events: script.steps.len(),
+            events: plan.events,
             spread_events: script.spread,
             delay,
             queues,

@@ -8,6 +8,7 @@ mod audit;
 mod band;
 mod checks;
 mod describe;
+mod jobs;
 
 use rayon::prelude::*;
 use sublet_results::{Check, Validation};
@@ -99,10 +100,17 @@ impl Judge<'_> {
             };
             let mut workloads = against.workloads();
             workloads.failures.extend(self.false_accounts(plan, seen, &outcome, blur));
-            [against.costs(), workloads, against.usable(), self.safety(plan, seen, disorder)]
+            let jobs = roster.scenario.has_jobs().then(|| against.jobs());
+            let all =
+                [against.costs(), workloads, against.usable(), self.safety(plan, seen, disorder)];
+            Vec::from_iter(all.into_iter().chain(jobs))
         };
 
-        let model = Readings::of(self.roster, &Outcome::of_model(&plan.replay), plan.duration);
+        let model = Readings::of(
+            self.roster,
+            &Outcome::of_model(&plan.replay, plan.duration),
+            plan.duration,
+        );
         let mut band = Band { runs: vec![model], margin: 0.0 };
         let (blur, worst) = seen.lag.as_ref().map_or((0.0, 0.0), |lag| {
             (
@@ -118,7 +126,7 @@ impl Judge<'_> {
             let mut rehearsals = self.rehearsals(plan, seen, None);
             if seen.lag.is_none() || self.roster.scenario.experiment.is_ideal() {
                 let fixed = fixed_cost(self.roster.scenario);
-                let events = plan.script.steps.len();
+                let events = plan.events;
                 rehearsals.iter_mut().for_each(|run| run.keep_near(&band.runs[0], events, fixed));
                 basis += "allowing for messages that cross, ";
             } else {
@@ -133,14 +141,14 @@ impl Judge<'_> {
             band.margin = band.margin.max(0.25);
             fell_behind = all_pass(&findings(&band, blur + worst, 10.0 * (blur + worst)));
         }
-        found[..3].iter_mut().for_each(|finding| finding.summary.insert_str(0, &basis));
-        let findings = found.into_iter().chain([self.prediction()]);
-        let names = ["costs", "workloads", "usable", "safety", "prediction"];
+        found.insert(4, self.prediction());
+        let names = ["costs", "workloads", "usable", "safety", "prediction", "jobs"];
         let mut run = self.describe(plan, stage, seen, &outcome, blur);
-        for (name, Finding { mut failures, summary }) in names.into_iter().zip(findings) {
+        for (name, Finding { mut failures, summary }) in names.into_iter().zip(found) {
             let more = failures.drain(failures.len().min(MOST_FAILURES)..).count();
             let detail = match failures.first() {
-                None => summary,
+                None if ["safety", "prediction"].contains(&name) => summary,
+                None => basis.clone() + &summary,
                 Some(_) if more > 0 => format!("{}; and {more} more", failures.join("; ")),
                 Some(_) => failures.join("; "),
             };
@@ -158,8 +166,7 @@ impl Judge<'_> {
     fn rehearsals(&self, plan: &Plan, seen: &Observation, lag: Option<&Lag>) -> Vec<Readings> {
         let (scenario, script) = (self.roster.scenario, &plan.script);
         let most = if seen.lag.is_some() { 24 } else { 2 };
-        let count =
-            (REHEARSED_EVENTS / (script.steps.len() * scenario.sites.len()).max(1)).clamp(2, most);
+        let count = (REHEARSED_EVENTS / (plan.events * scenario.sites.len()).max(1)).clamp(2, most);
         let rehearsal = |number: usize| {
             let part = number as f64 / (count - 1) as f64;
             let (luck, shuffle) = (number as u64, part * SHUFFLE);
@@ -215,6 +222,20 @@ impl Judge<'_> {
         };
         let failure = ((ours - theirs).abs() > *allowance)
             .then(|| summary.clone() + &cause.unwrap_or_default());
-        Finding { failures: Vec::from_iter(failure), summary }
+        let mut failures = Vec::from_iter(failure);
+        if let Some((ours, theirs)) =
+            predicted.figures.jobs.as_ref().zip(long_run.figures.jobs.as_ref())
+        {
+            let words = format!(
+                "a mean wait of {} s for {} s",
+                figure(ours.wait_mean),
+                figure(theirs.wait_mean)
+            );
+            let is_off = (ours.wait_mean - theirs.wait_mean).abs()
+                > self.tolerance * theirs.wait_mean.max(jobs::SHORT_WAIT);
+            failures.extend(is_off.then(|| format!("predicted {words} in the long run")));
+            summary += &format!("; {words}");
+        }
+        Finding { failures, summary }
     }
 }

@@ -12,6 +12,12 @@ const FIGURES: [&str; 5] = ["short", "borrowed", "local moves", "remote moves", 
 const MARKET: &[&str] =
     &["market={ clear_every = 30, bid_duration = 60, allowance = 1e6 }", "policy.reserve_price=36"];
 
+const EQUALS: &[&str] = &[
+    "site.east.workload.shop.priority=1",
+    "site.north.workload.search.priority=1",
+    "site.west.workload.mail.priority=1",
+];
+
 /// What the scenario sets besides, and what the daemons read instead.
 type Wrong = (&'static [&'static str], &'static str);
 
@@ -36,6 +42,13 @@ const POLICIES: &[Wrong] = &[
     (&[], "site.north.policy.lend_to=['west']"),
     (&["policy.reclaim=false"], "policy.lease=20"),
     (&["policy.reclaim=false", "policy.lease=50"], "policy.renew=always"),
+    (&[], "policy.linger=60"),
+    (&[], "policy.reclaim_after=200"),
+    (EQUALS, "policy.fair_share=true"),
+    (
+        &["policy.lend_if=site.utilisation < 0.4", "policy.average_over=10"],
+        "policy.average_over=3000",
+    ),
     (MARKET, "policy.reserve_price=5000"),
     (&[], "policy.max_imbalance=0.1"),
     (&[], "policy.borrow_if=workload.borrowed < 1"),

@@ -146,6 +146,9 @@ impl Shape {
             ("donate_below", "0.7".to_owned()),
             ("max_lend", dice.random_range(1..=2).to_string()),
             ("lend_to", some_sites(dice)),
+            ("linger", (self.lease / 7.0).to_string()),
+            ("reclaim_after", (self.lease / 3.1).to_string()),
+            ("fair_share", "true".to_owned()),
             ("renew", pick(dice, &["'always'", "'unless-outranked'"]).to_owned()),
         ];
         let rich = [

@@ -43,6 +43,7 @@ pub(super) fn bad_loan(
                 .filter(|own| own.pool == *pool)
                 .map(|own| own.demand())
                 .sum(),
+            utilisation: 0.0,
         },
         workload: WorkloadFacts {
             site: &guest.site,

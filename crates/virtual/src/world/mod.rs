@@ -174,6 +174,11 @@ impl World {
         }
     }
 
+    /// When something next happens, if nobody does anything.
+    pub fn next_time(&self) -> Option<Micros> {
+        self.queue.first_key_value().map(|((time, _), _)| *time)
+    }
+
     /// Whether time has stopped, because the sites will never agree.
     pub fn is_stuck(&self) -> bool {
         self.at_once >= self.most_at_once

@@ -87,6 +87,7 @@ pub(super) fn failed(error: CommandError) -> Status {
             call_error(Code::FailedPrecondition, "LATE_REPORT", message)
         }
         CommandError::NotSized(_) => call_error(Code::FailedPrecondition, "NOT_SIZED", message),
+        CommandError::SizesItself => invalid("batch", message),
         CommandError::Unplaced => call_error(Code::FailedPrecondition, "UNPLACED", message),
         CommandError::NoJobs => call_error(Code::FailedPrecondition, "NO_JOBS", message),
         CommandError::Agreement(_) => {

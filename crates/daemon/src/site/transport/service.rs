@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt};
-use sublet_ledger::{BATCH, Command, Event, Ledger, QueueReport, StepReport, Target};
+use sublet_ledger::{BATCH, Block, Command, Event, Ledger, Need, QueueReport, StepReport, Target};
 use sublet_proto::v1::site_service_server::SiteService;
 use sublet_proto::{message, v1};
 use sublet_scenario::{expand_host_list, limits};
@@ -79,6 +79,24 @@ fn target(host_list: &str, whole_site: bool) -> Result<Target, Status> {
     Ok(if whole_site { Target::Site } else { Target::Nodes(nodes) })
 }
 
+fn need(workload: String, nodes: u32, batch: v1::BatchDemand) -> Result<Command, Status> {
+    let blocks = at_most("blocks", batch.blocks, limits::BLOCKS)?.into_iter();
+    let mut blocks: Vec<_> =
+        blocks.map(|block| Block { nodes: block.nodes, count: block.count }).collect();
+    blocks.sort_by_key(|block| block.nodes);
+    let busy = |told: v1::NodeWork| {
+        Ok((
+            (told.owner.into(), told.node.into()),
+            super::wire::work(told.cpus.max(1), told.cpu_seconds)?,
+        ))
+    };
+    let work = at_most("work", batch.work, limits::POOL_NODES)?
+        .into_iter()
+        .map(busy)
+        .collect::<Result<_, Status>>()?;
+    Ok(Command::SetNeed { workload, need: Need { nodes, home: batch.home_nodes, blocks }, work })
+}
+
 fn demand_reply(ledger: &Ledger, workload: &str, busy: Vec<String>) -> v1::SetDemandResponse {
     message!(v1::SetDemandResponse {
         unknown_nodes: ledger.unknown_nodes(busy),
@@ -103,7 +121,13 @@ impl SiteService for Service {
         caller.must_have(access, &self.0.name)?;
         let busy = at_most("busy_nodes", request.busy_nodes, limits::POOL_NODES)?;
         let named: Vec<String> = busy.iter().take(BATCH).cloned().collect();
-        let command = Command::SetDemand { workload: workload.clone(), nodes: request.nodes, busy };
+        let command = match request.batch {
+            None => Command::SetDemand { workload: workload.clone(), nodes: request.nodes, busy },
+            Some(_) if !busy.is_empty() => {
+                return Err(invalid("busy_nodes", "with a batch, list them in its work"));
+            }
+            Some(batch) => need(workload.clone(), request.nodes, batch)?,
+        };
         let event = Event::Command(command);
         if !request.dry_run {
             let done = self

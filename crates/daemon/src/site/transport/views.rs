@@ -115,6 +115,7 @@ pub(super) fn assignments(ledger: &Ledger, only: Option<&Name>) -> Vec<v1::Assig
             pool: pool.to_string(),
             token: held.token,
             ready: held.is_usable,
+            leaving: held.is_leaving,
             address: address.to_string(),
             attributes: (*attributes).clone(),
         }))

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use sublet_ledger::{
     Availability, BATCH, Borrow, Claim, Grant, LeaseRef, Micros, Name, Offer, Recall, Refusal,
-    Renewal, Serial, Term, Token, Want, Wants, micros,
+    Renewal, Serial, Term, Token, Want, Wants, Work, micros,
 };
 use sublet_proto::{message, v1};
 use sublet_scenario::{is_address, is_name, is_node_name, limits, quote};
@@ -48,6 +48,14 @@ fn node_names(all: Vec<String>) -> Result<Vec<Name>, Status> {
 /// Words for people, cut short and made safe for a terminal or a log.
 fn words(text: &str) -> Name {
     text[..text.floor_char_boundary(REASON_BYTES)].replace(char::is_control, " ").into()
+}
+
+pub(super) fn work(cpus: u32, cpu_seconds: f64) -> Result<Work, Status> {
+    let fault = || invalid("cpu_seconds", format!("{cpu_seconds} is not a number from 0 to 1e30"));
+    (0.0..=1e30)
+        .contains(&cpu_seconds)
+        .then_some(Work { cpus, cpu_seconds: cpu_seconds.abs() })
+        .ok_or_else(fault)
 }
 
 fn span(micros_told: Micros) -> Micros {
@@ -133,13 +141,14 @@ impl Wire for Want {
     type Form = v1::Want;
 
     fn write(self) -> v1::Want {
-        let Self { pool, workload, priority, nodes, avoided } = self;
+        let Self { pool, workload, priority, nodes, least, avoided } = self;
         message!(v1::Want {
             avoided: texts(&avoided),
             pool: pool.to_string(),
             workload: workload.to_string(),
             priority,
-            nodes
+            nodes,
+            least
         })
     }
 
@@ -156,6 +165,7 @@ impl Wire for Want {
             workload,
             priority: form.priority,
             nodes: form.nodes,
+            least: form.least,
             avoided: node_names(form.avoided)?,
         })
     }
@@ -165,11 +175,21 @@ impl Wire for Wants {
     type Form = v1::Wants;
 
     fn write(self) -> v1::Wants {
-        message!(v1::Wants { version: Some(self.version.write()), wants: self.list.write() })
+        let work = |(token, Work { cpus, cpu_seconds })| {
+            (token, message!(v1::LeaseWork { cpus, cpu_seconds }))
+        };
+        let work = self.work.into_iter().take(limits::POOL_NODES).map(work).collect();
+        message!(v1::Wants { version: Some(self.version.write()), wants: self.list.write(), work })
     }
 
     fn read(form: v1::Wants) -> Result<Self, Status> {
-        Ok(Self { version: part(form.version)?, list: Wire::read(form.wants)? })
+        let all = at_most("work", Vec::from_iter(form.work), limits::POOL_NODES)?.into_iter();
+        let work = all.map(|(token, told)| Ok((token, work(told.cpus, told.cpu_seconds)?)));
+        Ok(Self {
+            version: part(form.version)?,
+            list: Wire::read(form.wants)?,
+            work: work.collect::<Result<_, Status>>()?,
+        })
     }
 }
 
@@ -191,6 +211,11 @@ impl Wire for Offer {
                 .barred
                 .into_iter()
                 .map(|(workload, why)| (workload.to_string(), why.write()))
+                .collect(),
+            most_for: self
+                .most_for
+                .iter()
+                .map(|(workload, most)| (workload.to_string(), *most))
                 .collect(),
             only_sells: self.only_sells,
         })
@@ -215,6 +240,9 @@ impl Wire for Offer {
             lent_seconds: form.lent_node_seconds,
             machine: attributes(form.machine)?.into(),
             only_sells: form.only_sells,
+            most_for: (at_most("most_for", Vec::from_iter(form.most_for), BATCH)?.into_iter())
+                .map(|(workload, most)| Ok((name("most_for", workload)?, most)))
+                .collect::<Result<_, Status>>()?,
             barred: at_most("barred", form.barred, BATCH)?
                 .into_iter()
                 .map(barred)
@@ -279,6 +307,7 @@ impl Wire for Borrow {
             avoided: texts(&self.avoided),
             observing: self.observing,
             notice_micros: self.notice,
+            whole: self.whole,
             wants: Some(self.wants.write()),
         })
     }
@@ -294,6 +323,7 @@ impl Wire for Borrow {
             avoided: node_names(form.avoided)?,
             observing: form.observing,
             notice: span(form.notice_micros),
+            whole: form.whole,
             wants: part(form.wants)?,
         })
     }
