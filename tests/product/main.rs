@@ -7,6 +7,7 @@ mod dashboard;
 mod formats;
 mod grid;
 mod hooks;
+mod jobs;
 #[path = "../lab.rs"]
 pub mod lab;
 mod lifecycle;

@@ -180,3 +180,51 @@ fn a_bad_rule_is_refused_with_its_place_and_cause() {
         );
     }
 }
+
+#[test]
+fn a_node_lingers_for_its_time_and_saves_the_moves_within_it() {
+    let burst = "demand.burst = { nodes = [0, 1], dwell = [80, 20], transitions = [[0, 1], [1, 0]] }
+        site = [{ name = 'east', nodes = 0, workload = [{ name = 'shop', demand = 'burst' }] }, { name = 'west', nodes = 1 }]";
+    for (linger, borrowed, moves) in [(0, 0.2, 0.01), (30, 0.5, 0.01), (90, 1.0, 0.0)] {
+        let figures =
+            run(burst, &[&format!("policy.linger={linger}")], Engine::Simulate).unwrap().figures;
+        let shop = &figures.workloads["east/shop"];
+        assert!(
+            (shop.borrowed - borrowed).abs() < 0.01 && (shop.remote_moves - moves).abs() < 1e-3,
+            "{linger}: {shop:?}"
+        );
+    }
+}
+
+#[test]
+fn equal_guests_share_a_lender_evenly_only_under_fair_share() {
+    let rivals = "demand.all.nodes = 4
+        site = [
+            { name = 'east', nodes = 0, workload = [{ name = 'shop', demand = 'all' }] },
+            { name = 'north', nodes = 0, workload = [{ name = 'shop', demand = 'all' }] },
+            { name = 'west', nodes = 4 }]";
+    for (fair, expected) in [(false, [4.0, 0.0]), (true, [2.0, 2.0])] {
+        let figures =
+            run(rivals, &[&format!("policy.fair_share={fair}")], Engine::Simulate).unwrap().figures;
+        let borrowed =
+            ["east", "north"].map(|site| (figures.sites[site].borrowed * 100.0).round() / 100.0);
+        assert_eq!(borrowed, expected);
+    }
+}
+
+#[test]
+fn a_rule_divides_as_it_reads_and_can_look_at_past_use() {
+    assert_eq!(steady(&["policy.lend_if=site.idle / (site.up + 1) > 0.6"]), [0.0, 1.0, 0.0]);
+    assert_eq!(steady(&["policy.lend_if=site.idle / (site.up + 1) > 0.7"]), [0.0, 0.0, 1.0]);
+
+    // West is busy for 90 seconds of each 100, so only a short memory finds it quiet.
+    let busy = "demand.most = { nodes = [1, 0], dwell = [90, 10], transitions = [[0, 1], [1, 0]] }
+        demand.one.nodes = 1
+        policy = { lend_if = 'site.utilisation < 0.5', reclaim = 'always', cycle = 1 }
+        site = [
+            { name = 'east', nodes = 0, workload = [{ name = 'shop', demand = 'one' }] },
+            { name = 'west', nodes = 1, workload = [{ name = 'mail', demand = 'most' }] }]";
+    let lent = |over| run(busy, &[over], Engine::Simulate).unwrap().figures.sites["west"].lent;
+    let [short, long] = ["policy.average_over=2", "policy.average_over=300"].map(lent);
+    assert!((0.07..0.09).contains(&short) && long < 0.005, "{short} and {long}");
+}

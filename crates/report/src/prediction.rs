@@ -43,15 +43,17 @@ pub(crate) fn method(prediction: &Prediction, seed: u64) -> String {
 
 pub fn prediction(scenario: &Scenario, file: &str, prediction: &Prediction, seed: u64) -> Report {
     let mut about = vec![format!("{}, {}.", scenario::size(scenario), method(prediction, seed))];
-    about.extend(
-        prediction.why_simulated.as_ref().map(|why| format!("It is not solved exactly: {why}.")),
-    );
-    about.extend(scenario.recordings.as_ref().map(|recordings| {
-        format!(
-            "The figures are means over {} of recorded load.",
-            format_seconds(recordings.duration)
-        )
-    }));
+    let recorded =
+        scenario.recordings.as_ref().map(|recordings| format_seconds(recordings.duration));
+    if let Some(span) = recorded.as_ref().filter(|_| scenario.has_jobs()) {
+        about.push(format!("The logs cover {span}."));
+    } else {
+        let why = prediction.why_simulated.as_ref();
+        about.extend(why.map(|why| format!("It is not solved exactly: {why}.")));
+        about.extend(
+            recorded.map(|span| format!("The figures are means over {span} of recorded load.")),
+        );
+    }
     about.extend(prediction.closed_classes.filter(|classes| *classes > 1).map(|classes| {
         format!("Chance leads it into one of {classes} long runs for good. The figures weigh each by its odds.")
     }));

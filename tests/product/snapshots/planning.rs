@@ -67,6 +67,32 @@ fn predictions_and_studies() {
 }
 
 #[test]
+fn waits_from_logs_of_jobs() {
+    let log = |jobs: &[[u32; 4]]| {
+        let line = |(id, [submit, wait, seconds, cpus]): (u32, &[u32; 4])| {
+            format!("{id} {submit} {wait} {seconds} {cpus} -1 -1 -1 -1 -1 1 1 1 -1 -1 -1 -1 -1\n")
+        };
+        format!("; MaxNodes: 2\n; MaxProcs: 8\n{}", (1..).zip(jobs).map(line).collect::<String>())
+    };
+    check("", |transcript| {
+        let east =
+            [[0, 0, 9000, 8], [600, 8400, 6000, 4], [20_000, 0, 4000, 8], [21_000, 3000, 3000, 2]];
+        transcript.lab.write("east.swf", &log(&east));
+        transcript
+            .lab
+            .write("west.swf", &log(&[[0, 0, 60, 1], [3000, 0, 900, 8], [22_000, 0, 2000, 4]]));
+        transcript.show("init new.toml --from east.swf west.swf");
+        transcript.lab.run("init jobs.toml --from east.swf west.swf");
+        transcript.show("predict jobs.toml --alone");
+        transcript.show("calibrate jobs.toml");
+        transcript.show("compare jobs.toml --vary policy.reclaim=always,false");
+        transcript.show(
+            "advise jobs.toml --objective wait --max-kills 0 --vary policy.reclaim=always,false",
+        );
+    });
+}
+
+#[test]
 fn plans_auctions_and_economies() {
     let economy = "[economy]
         producers = 4

@@ -77,7 +77,8 @@ impl JobLog {
         }
         let text =
             read_text(path, limits::TRACE_BYTES).map_err(|cause| Error::new(&file, cause))?;
-        Self::from_sacct(&text, &file, timezone).unwrap_or_else(|| {
+        let log = sacct::read_log(&text, sacct::AS_SAVED, &file, timezone);
+        log.map(|log| log.map(Self::sorted)).unwrap_or_else(|| {
             let remedy = format!("name a FILE.swf, or what this prints: {}", sacct::COMMAND);
             Err(Error::new(&file, format!("is no log of jobs; {remedy}")))
         })
@@ -93,7 +94,7 @@ impl JobLog {
         file: &str,
         timezone: &str,
     ) -> Option<Result<Self, Error>> {
-        Some(sacct::read_log(text, file, timezone)?.map(Self::sorted))
+        Some(sacct::read_log(text, sacct::AS_PRINTED, file, timezone)?.map(Self::sorted))
     }
 
     fn sorted(mut self) -> Self {

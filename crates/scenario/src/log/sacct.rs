@@ -1,14 +1,22 @@
 //! What Slurm's `sacct --parsable2` prints.
 
 use super::{JobLog, LoggedJob};
-use crate::trace::zone;
+use crate::trace::{Record, plain_date, records, zone};
 use crate::{Error, quote};
 
 pub(super) const COMMAND: &str = "sacct --allusers --allocations --parsable2 --noconvert --starttime DATE \
     --format=JobID,User,Partition,Submit,Start,End,Timelimit,AllocCPUS,NNodes,AllocTRES";
 
+/// The separator that sacct prints, and those that a spreadsheet may save in its place.
+pub(super) const AS_PRINTED: &[u8] = b"|";
+pub(super) const AS_SAVED: &[u8] = b"|\t;,";
+/// How far down the header is looked for.
+const SEARCHED_ROWS: usize = 20;
+const JOB_ID: [&str; 2] = ["jobid", "jobidraw"];
+
 /// The places of the columns that are read.
 struct Columns {
+    count: usize,
     id: Option<usize>,
     submit: Option<usize>,
     start: usize,
@@ -24,7 +32,41 @@ struct Columns {
 }
 
 pub(crate) fn is_sacct(text: &str) -> bool {
-    read_log(text.trim_start().lines().next().unwrap_or(""), "", "UTC").is_some()
+    find_header(text, AS_PRINTED).is_some()
+}
+
+fn rows(text: &str, separator: u8) -> Box<dyn Iterator<Item = Record> + '_> {
+    if separator != b'|' {
+        return Box::new(records(text, separator));
+    }
+    // sacct quotes nothing, so a quote in a job's name must not open a cell.
+    let cells =
+        |line: &str| line.split('|').map(|cell| cell.trim().trim_matches('"').into()).collect();
+    let rows = (1..).zip(text.lines().map(cells));
+    Box::new(rows.filter(|(_, cells): &Record| cells.iter().any(|cell| !cell.is_empty())))
+}
+
+/// The columns, and the rows below them. `Err` if it is sacct's, with too few columns.
+fn find_header<'a>(
+    text: &'a str,
+    separators: &[u8],
+) -> Option<Result<(Columns, impl Iterator<Item = Record> + use<'a>), ()>> {
+    let whole = separators.iter().find_map(|separator| {
+        let mut rows = rows(text, *separator);
+        let columns =
+            rows.by_ref().take(SEARCHED_ROWS).find_map(|(_, cells)| Columns::of(&cells))?;
+        Some(Ok((columns, rows)))
+    });
+    let names_jobs = |separator: &u8| {
+        rows(text, *separator).next().is_some_and(|(_, cells)| column(&cells, &JOB_ID).is_some())
+    };
+    whole.or_else(|| separators.iter().any(names_jobs).then_some(Err(())))
+}
+
+fn column(header: &[String], names: &[&str]) -> Option<usize> {
+    names
+        .iter()
+        .find_map(|name| header.iter().position(|heading| heading.eq_ignore_ascii_case(name)))
 }
 
 /// As `[DAYS-][HOURS:]MINUTES:SECONDS`. Words such as UNLIMITED give `None`.
@@ -58,41 +100,25 @@ fn resource<'a>(list: &'a str, name: &str) -> Option<&'a str> {
     list.split(',').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
 }
 
-pub(super) fn read_log(text: &str, file: &str, timezone: &str) -> Option<Result<JobLog, Error>> {
-    let mut lines = text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
-    let header: Vec<String> =
-        lines.next()?.0.split('|').map(|name| name.trim().to_lowercase()).collect();
-    let column = |names: &[&str]| {
-        names.iter().find_map(|name| header.iter().position(|heading| heading == name))
-    };
-    let (id, size) =
-        (column(&["jobid", "jobidraw"]), column(&["alloccpus", "ncpus", "nnodes", "allocnodes"]));
-    let (Some(start), Some(end), Some(size)) = (column(&["start"]), column(&["end"]), size) else {
-        return id.map(|_| Err(Error::new(file, format!("lacks columns; run {COMMAND}"))));
-    };
-    let columns = Columns {
-        id,
-        start,
-        end,
-        size,
-        submit: column(&["submit"]),
-        user: column(&["user", "uid"]),
-        partition: column(&["partition"]),
-        limit: column(&["timelimit"]),
-        limit_minutes: column(&["timelimitraw"]),
-        nodes: column(&["nnodes", "allocnodes"]),
-        resources: column(&["alloctres", "reqtres"]),
-        memory: column(&["reqmem"]),
+pub(super) fn read_log(
+    text: &str,
+    separators: &[u8],
+    file: &str,
+    timezone: &str,
+) -> Option<Result<JobLog, Error>> {
+    let Ok((columns, mut rows)) = find_header(text, separators)? else {
+        return Some(Err(Error::new(file, format!("lacks columns; run {COMMAND}"))));
     };
     let (zone, mut log) = (zone(timezone)?, JobLog { is_dated: true, ..JobLog::default() });
-    let read = lines.try_for_each(|(line, number)| {
-        let cells: Vec<&str> = line.split('|').map(str::trim).collect();
-        let added = match cells.len() == header.len() {
+    let read = rows.try_for_each(|(number, cells)| {
+        let added = match cells.len() == columns.count {
+            // The logs of several months, one after another, each have a header.
+            true if cells[columns.start].eq_ignore_ascii_case("start") => Ok(()),
             true => columns.add_job(&mut log, &cells, &zone),
             false => Err(format!(
-                "has {} columns, and the header {}; leave out those that may hold a |",
+                "has {} columns, and the header {}; leave out those that may hold the separator",
                 cells.len(),
-                header.len()
+                columns.count
             )),
         };
         added.map_err(|fault| Error::new(file, fault).on_line(number))
@@ -101,31 +127,49 @@ pub(super) fn read_log(text: &str, file: &str, timezone: &str) -> Option<Result<
 }
 
 impl Columns {
+    fn of(header: &[String]) -> Option<Self> {
+        let column = |names: &[&str]| column(header, names);
+        Some(Self {
+            count: header.len(),
+            id: column(&JOB_ID),
+            start: column(&["start"])?,
+            end: column(&["end"])?,
+            size: column(&["alloccpus", "ncpus", "nnodes", "allocnodes"])?,
+            submit: column(&["submit"]),
+            user: column(&["user", "uid"]),
+            partition: column(&["partition"]),
+            limit: column(&["timelimit"]),
+            limit_minutes: column(&["timelimitraw"]),
+            nodes: column(&["nnodes", "allocnodes"]),
+            resources: column(&["alloctres", "reqtres"]),
+            memory: column(&["reqmem"]),
+        })
+    }
+
     /// Steps, and jobs that have not ended, are passed over.
     fn add_job(
         &self,
         log: &mut JobLog,
-        cells: &[&str],
+        cells: &[String],
         zone: &jiff::tz::TimeZone,
     ) -> Result<(), String> {
-        let time = |index: usize| match cells[index] {
-            "Unknown" | "None" | "" => Ok(None),
+        let time = |index: usize| match &*cells[index].to_lowercase() {
+            "unknown" | "none" | "" => Ok(None),
             cell => {
                 let dated = || {
-                    Some(
-                        zone.to_ambiguous_timestamp(cell.parse().ok()?)
-                            .compatible()
-                            .ok()?
-                            .as_second(),
-                    )
+                    let (civil, offset) = plain_date(&cells[index])?;
+                    let local = || zone.to_ambiguous_timestamp(civil).compatible();
+                    let instant = offset.map_or_else(local, |offset| offset.to_timestamp(civil));
+                    Some(instant.ok()?.as_second())
                 };
                 let seconds = cell.parse::<u32>().ok().map(i64::from).or_else(dated);
-                let fault = || format!("{} is not a time; unset SLURM_TIME_FORMAT", quote(cell));
+                let remedy = "write it as 2026-03-01T12:00:00, which sacct does if you unset SLURM_TIME_FORMAT";
+                let fault = || format!("{} is not a time; {remedy}", quote(&cells[index]));
                 seconds.map(|whole| Some(whole as f64)).ok_or_else(fault)
             }
         };
         let (cell, size) =
-            (|column: Option<usize>| column.map_or("", |index| cells[index]), cells[self.size]);
+            (|column: Option<usize>| column.map_or("", |index| &cells[index]), &cells[self.size]);
         let cpus =
             size.parse().map_err(|_| format!("{} is not a count; add --noconvert", quote(size)))?;
         let submitted = time(self.submit.unwrap_or(self.start))?;
@@ -150,7 +194,7 @@ impl Columns {
         };
         let place = (log.jobs.len() + 1).to_string();
         log.add(
-            [self.id.map_or(&place, |id| cells[id]), cell(self.user), cell(self.partition)],
+            [self.id.map_or(&place, |id| &cells[id]), cell(self.user), cell(self.partition)],
             job,
         );
         Ok(())

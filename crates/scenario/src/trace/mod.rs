@@ -15,7 +15,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 pub use alone::Recorded;
 pub use arrivals::read_arrivals;
 use serde::Serialize;
-pub(crate) use times::zone;
+pub(crate) use table::{Record, records};
+pub(crate) use times::{plain_date, zone};
 
 use self::series::{Series, nodes_for};
 use crate::error::quote;

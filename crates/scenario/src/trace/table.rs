@@ -23,9 +23,9 @@ pub(super) struct Row {
 /// How far down the first row of data is looked for.
 const SEARCHED_ROWS: usize = 10_000;
 
-pub(super) type Record = (usize, Vec<String>);
+pub(crate) type Record = (usize, Vec<String>);
 
-pub(super) fn records(text: &str, separator: u8) -> impl Iterator<Item = Record> + '_ {
+pub(crate) fn records(text: &str, separator: u8) -> impl Iterator<Item = Record> + '_ {
     let (mut counted, mut line) = (0, 1);
     csv::ReaderBuilder::new()
         .delimiter(separator)

@@ -70,7 +70,7 @@ fn with_date_pattern(cell: &str, pattern: &str) -> Option<Written> {
     })
 }
 
-fn plain_date(cell: &str) -> Option<Written> {
+pub(crate) fn plain_date(cell: &str) -> Option<Written> {
     iso(cell).or_else(|| PLAIN_DATES.iter().find_map(|pattern| with_date_pattern(cell, pattern)))
 }
 

@@ -2,6 +2,7 @@
 
 mod catalogue;
 mod conditions;
+mod jobs;
 mod prediction;
 
 use sublet_engines::Options;
