@@ -59,6 +59,10 @@ fn about(scenario: &Scenario, run: &Validation) -> Vec<String> {
         (format_seconds(run.duration), counted(run.events, "event"), run.seed);
     let (first_seed, [low, high]) =
         (run.runs.first().map_or(seed, |first| first.seed), run.long_run.interval);
+    let range = match [low, high].map(figure) {
+        [low, high] if low == high => String::new(),
+        [low, high] => format!(", with a total from {low} to {high}"),
+    };
     let sites = match run.run {
         Stage::Virtual => "the real ledgers, in virtual time".to_owned(),
         Stage::Processes => format!("live daemons, at a speed-up of {}", run.speedup),
@@ -66,11 +70,7 @@ fn about(scenario: &Scenario, run: &Validation) -> Vec<String> {
     };
     vec![
         format!("Predicted: {}, {}.", scenario::size(scenario), method(&run.predicted, first_seed)),
-        format!(
-            "Long run: the real ledgers in virtual time, with a total from {} to {}.",
-            figure(low),
-            figure(high)
-        ),
+        format!("Long run: the real ledgers in virtual time{range}."),
         format!("Replayed: the model on this run's {events}, over {duration}, seed {seed}."),
         format!("Measured: what workloads could use when those were played into {sites}."),
     ]
