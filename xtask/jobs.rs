@@ -44,3 +44,12 @@ pub fn replay(lab: &Lab) -> Result<Figures> {
     ]);
     Ok(figures)
 }
+
+pub fn starts(log: &std::path::Path, cpus: u32) -> Result<()> {
+    crate::lab::build()?;
+    let lab = Lab::new()?;
+    let mut peer = lab.python("xtask/starts.py", "")?;
+    peer.arg(lab.binary()).arg(log.canonicalize()?).arg(cpus.to_string());
+    println!("{:#}", lab.run(peer)?.result);
+    Ok(())
+}

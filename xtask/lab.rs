@@ -102,8 +102,12 @@ impl Lab {
         command
     }
 
+    pub fn binary(&self) -> PathBuf {
+        self.target.join("release/sublet")
+    }
+
     pub fn sublet(&self, words: &str) -> Command {
-        self.command(&self.target.join("release/sublet"), &format!("{words} --json"))
+        self.command(&self.binary(), &format!("{words} --json"))
     }
 
     pub fn write(&self, file: &str, text: &str) -> Result<()> {
@@ -112,15 +116,15 @@ impl Lab {
 
     pub fn python(&self, script: &str, words: &str) -> Result<Command> {
         let home = self.target.join("peers/python");
-        if !home.join("installed").exists() {
+        let packages = "stormpy==2.0.* simpy accasim==1.1.3";
+        if std::fs::read_to_string(home.join("installed")).ok().as_deref() != Some(packages) {
             succeed(Command::new("python3").args(["-m", "venv"]).arg(&home))?;
-            succeed(Command::new(home.join("bin/pip")).args([
-                "install",
-                "--quiet",
-                "stormpy==2.0.*",
-                "simpy",
-            ]))?;
-            std::fs::write(home.join("installed"), "")?;
+            succeed(
+                Command::new(home.join("bin/pip"))
+                    .args(["install", "--quiet"])
+                    .args(packages.split(' ')),
+            )?;
+            std::fs::write(home.join("installed"), packages)?;
         }
         let mut command = self.command(&home.join("bin/python"), "");
         command.arg(source(script)).args(words.split_whitespace());

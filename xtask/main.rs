@@ -1,5 +1,6 @@
 //! `cargo xtask bench NAME`: sublet and a peer in turn, on this machine.
 //! `cargo xtask faults`: a long run of the fault simulation.
+//! `cargo xtask starts LOG --cpus N`: each job's start, against AccaSim.
 //! `cargo xtask example-logs`: makes up the logs of `scenarios/jobs` again.
 //! `cargo xtask validate FILE...`: many validations, none of which should fail.
 
@@ -72,6 +73,13 @@ enum Task {
         #[arg(last = true)]
         flags: Vec<String>,
     },
+    /// Count the jobs of an SWF log that start when AccaSim starts them
+    Starts {
+        log: std::path::PathBuf,
+        /// Of the one site
+        #[arg(long)]
+        cpus: u32,
+    },
     /// Make up the logs of scenarios/jobs again
     ExampleLogs,
     /// The peer of `place`
@@ -88,6 +96,7 @@ async fn main() -> Result<()> {
             lab::build()?;
             validations::false_alarms(&files, first..first.saturating_add(seeds), busy, &flags)
         }
+        Task::Starts { log, cpus } => jobs::starts(&log, cpus),
         Task::ExampleLogs => logs::EXAMPLE.iter().try_for_each(|(site, made_up)| {
             Ok(std::fs::write(format!("scenarios/jobs/{site}.swf"), made_up.log())?)
         }),

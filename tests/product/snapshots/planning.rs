@@ -66,14 +66,15 @@ fn predictions_and_studies() {
     });
 }
 
+fn log(jobs: &[[u32; 4]]) -> String {
+    let line = |(id, [submit, wait, seconds, cpus]): (u32, &[u32; 4])| {
+        format!("{id} {submit} {wait} {seconds} {cpus} -1 -1 -1 -1 -1 1 1 1 -1 -1 -1 -1 -1\n")
+    };
+    format!("; MaxNodes: 2\n; MaxProcs: 8\n{}", (1..).zip(jobs).map(line).collect::<String>())
+}
+
 #[test]
 fn waits_from_logs_of_jobs() {
-    let log = |jobs: &[[u32; 4]]| {
-        let line = |(id, [submit, wait, seconds, cpus]): (u32, &[u32; 4])| {
-            format!("{id} {submit} {wait} {seconds} {cpus} -1 -1 -1 -1 -1 1 1 1 -1 -1 -1 -1 -1\n")
-        };
-        format!("; MaxNodes: 2\n; MaxProcs: 8\n{}", (1..).zip(jobs).map(line).collect::<String>())
-    };
     check("", |transcript| {
         let east =
             [[0, 0, 9000, 8], [600, 8400, 6000, 4], [20_000, 0, 4000, 8], [21_000, 3000, 3000, 2]];
