@@ -23,12 +23,7 @@ impl Counts<'_> {
 
     /// Applies the rules until none applies. False if the observer suspended it.
     pub fn settle(&mut self, observer: &mut impl Observer) -> bool {
-        while let Some(workload) = self.surplus.minimum() {
-            while let Some(site) = self.gives_back(workload) {
-                self.lose(workload, site, observer);
-            }
-            self.surplus.remove(workload);
-        }
+        self.give_back(observer);
         loop {
             let serve =
                 |short| Some((short, policy::serve(&self.home_view(short, observer), short)?));
@@ -56,7 +51,26 @@ impl Counts<'_> {
                 self.mark_settled();
                 return true;
             }
+            if self.pool.lingers {
+                self.give_back(observer);
+            }
         }
+    }
+
+    /// One that lingers is looked at again, since any move may leave another of its site short.
+    #[inline]
+    fn give_back(&mut self, observer: &mut impl Observer) {
+        let mut lingering = Vec::new();
+        while let Some(workload) = self.surplus.minimum() {
+            while let Some(site) = self.gives_back(workload) {
+                self.lose(workload, site, observer);
+            }
+            self.surplus.remove(workload);
+            if self.lingers(workload) && self.held[workload] > self.demand[workload] {
+                lingering.push(workload);
+            }
+        }
+        self.surplus.extend(lingering);
     }
 
     #[inline]

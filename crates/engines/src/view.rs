@@ -47,6 +47,24 @@ impl<'a> Counts<'a> {
     }
 }
 
+impl<A: Avoidance> SiteView<'_, '_, A> {
+    /// What one of its workloads may borrow, once those before it have what they lack. A lender hears of no more.
+    fn room_in_line(&self, workload: usize) -> u32 {
+        let Self { counts, site, .. } = *self;
+        let room = |one: usize, wanted: u32| {
+            let mut borrower = self.borrower(one);
+            borrower.site_borrowed += wanted;
+            policy::borrowing_room(self.policy, borrower).unwrap_or(0)
+        };
+        let before = counts.short.ones().take_while(|other| *other < workload);
+        let before = before.filter(|other| counts.pool.workloads[*other].home == site);
+        let wanted = before.filter(|_| !counts.runs_jobs(workload)).fold(0, |wanted, other| {
+            wanted + (counts.demand[other] - counts.held[other]).min(room(other, wanted))
+        });
+        room(workload, wanted)
+    }
+}
+
 impl<'a, A: Avoidance> PoolView<'a> for SiteView<'_, 'a, A> {
     type Workload = usize;
     type Lender = usize;
@@ -110,8 +128,8 @@ impl<'a, A: Avoidance> PoolView<'a> for SiteView<'_, 'a, A> {
         let is_local = move |one: usize| counts.pool.workloads[one].home == site;
         let could_borrow = move |guest: usize| {
             let home = counts.home_view(guest, &());
-            let room = policy::borrowing_room(home.policy(), home.borrower(guest)).unwrap_or(0);
-            let most = room.min(policy::lendable(self.policy, self.supply()).max(1));
+            let most =
+                home.room_in_line(guest).min(policy::lendable(self.policy, self.supply()).max(1));
             counts.next_block(guest).is_some_and(|nodes| nodes <= most)
                 && home.lenders(guest).any(|lender| lender == site)
                 && policy::would_ask(&home, guest, site).and(policy::admit(self, guest)).is_ok()

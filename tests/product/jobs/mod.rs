@@ -46,13 +46,13 @@ fn swf(jobs: &[Job]) -> String {
     text
 }
 
-/// Sites with their nodes and jobs, under EASY backfill. Moves take no time. `top` is for the top
+/// Sites with their nodes and jobs, under EASY backfill. Moves and notice take no time. `top` is for the top
 /// of the file, and `terms` for each demand.
 fn federation(top: &str, terms: &str, sites: &[(&str, u32, &[Job])]) -> Lab {
     let lab = Lab::new("");
     let mut text = format!("costs = {{ local_move = 0, remote_move = 0 }}\n{top}\n");
     for (name, nodes, jobs) in sites {
-        _ = writeln!(text, "[[site]]\nname = '{name}'\nnodes = {nodes}");
+        _ = writeln!(text, "[[site]]\nname = '{name}'\nnodes = {nodes}\nhooks.notice = 0");
         if !jobs.is_empty() {
             lab.write(&format!("{name}.swf"), &swf(jobs));
             _ = writeln!(

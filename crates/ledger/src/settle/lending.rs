@@ -17,6 +17,13 @@ use crate::{
 
 const MOST_ACCOUNTS: usize = 50_000;
 
+/// The nodes that a guest waits for, and the fewest that are of use to it.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Lack {
+    nodes: u32,
+    least: u32,
+}
+
 impl PoolState<'_> {
     /// The priority that a site's guest gets, of what it claims.
     pub fn capped(&self, site: &Name, claimed: u32) -> Result<u32, Refusal> {
@@ -45,56 +52,68 @@ impl PoolState<'_> {
         Ok(guest)
     }
 
-    /// The other sites' workloads that wait for this pool, in rank order, and for how many nodes.
-    pub(super) fn waiting(&self) -> BTreeMap<Rank, u32> {
+    /// The other sites' workloads that wait for this pool, in rank order.
+    pub(super) fn waiting(&self) -> BTreeMap<Rank, Lack> {
         let (mut waiting, spare) = (BTreeMap::new(), || self.spare().unwrap_or(1));
         for (site, customer) in self.ledger.offers.customers() {
             let wants = customer.wants.iter().flat_map(|wants| &wants.list);
             let wants = wants.filter(|want| {
                 want.pool == self.pool.name && (want.least <= 1 || want.least <= spare())
             });
-            waiting.extend(
-                wants.filter_map(|want| Some((self.screen_guest(site, want).ok()?, want.nodes))),
-            );
+            waiting.extend(wants.filter_map(|want| {
+                let lack = Lack { nodes: want.nodes, least: want.least.max(1) };
+                Some((self.screen_guest(site, want).ok()?, lack))
+            }));
         }
         waiting
     }
 
+    /// `screen_guest`, and under `fair_share` the guest's turn among those of its own site, for which
+    /// nodes are held together.
+    fn screen_turn(&self, site: &Name, want: &Want) -> Result<Rank, Refusal> {
+        let guest = self.screen_guest(site, want)?;
+        let is_ahead = |rival: &Rank| {
+            rival.site == *site && self.claim_of(&guest).yields_to(self.claim_of(rival))
+        };
+        match self.policy().fair_share && self.waiting().keys().any(is_ahead) {
+            true => Err(policy::Refusal::Turn.into()),
+            false => Ok(guest),
+        }
+    }
+
     /// How many of the spare nodes are for each site, if its guests wait for these.
-    fn share_out(&self, spare: u32, waiting: BTreeMap<Rank, u32>) -> BTreeMap<Name, u32> {
+    fn share_out(&self, spare: u32, waiting: BTreeMap<Rank, Lack>) -> BTreeMap<Name, u32> {
         let (mut left, mut shares) = (spare, BTreeMap::new());
         if !self.policy().fair_share {
-            for (guest, wanted) in waiting {
-                *shares.entry(guest.site).or_default() += wanted.min(left);
-                left = left.saturating_sub(wanted);
+            for (guest, Lack { nodes, .. }) in waiting {
+                *shares.entry(guest.site).or_default() += nodes.min(left);
+                left = left.saturating_sub(nodes);
             }
             return shares;
         }
         let mut claims: Vec<_> = waiting
             .iter()
-            .map(|(guest, wanted)| (self.claim_of(guest), *wanted, &guest.site))
+            .map(|(guest, lack)| (self.claim_of(guest), *lack, &guest.site))
             .collect();
-        for turn in (0..spare).rev() {
-            let still_waiting = claims.iter_mut().filter(|(_, wanted, _)| *wanted > 0);
-            let Some((claim, wanted, site)) = still_waiting.min_by_key(|(claim, ..)| claim.place())
-            else {
-                break;
-            };
-            (claim.held, claim.last_turn, *wanted) =
-                (claim.held + 1, u64::MAX - u64::from(turn), *wanted - 1);
-            *shares.entry((*site).clone()).or_default() += 1;
+        while let Some((claim, lack, site)) = (claims.iter_mut())
+            .filter(|(_, lack, _)| lack.least <= lack.nodes.min(left))
+            .min_by_key(|(claim, ..)| claim.place())
+        {
+            (left, lack.nodes) = (left - lack.least, lack.nodes - lack.least);
+            (claim.held, claim.last_turn) = (claim.held + lack.least, u64::MAX - u64::from(left));
+            *shares.entry((*site).clone()).or_default() += lack.least;
         }
         shares
     }
 
     /// How many of the spare nodes a guest that asks for these must leave to other sites.
-    fn ahead_of(&self, guest: &Rank, nodes: u32, spare: u32) -> u32 {
+    fn ahead_of(&self, guest: &Rank, asked: Lack, spare: u32) -> u32 {
         let mut waiting = self.waiting();
         waiting.retain(|other, _| other.site != guest.site);
         if !self.policy().fair_share {
-            return waiting.range(..guest).fold(0, |sum, (_, nodes)| nodes.saturating_add(sum));
+            return waiting.range(..guest).fold(0, |sum, (_, lack)| lack.nodes.saturating_add(sum));
         }
-        waiting.insert(guest.clone(), nodes);
+        waiting.insert(guest.clone(), asked);
         self.share_out(spare, waiting)
             .iter()
             .filter(|(site, _)| **site != guest.site)
@@ -142,7 +161,7 @@ impl PoolState<'_> {
             .clone()
             .filter_map(|want| Some((want.workload.clone(), self.most_for(site, want)?)));
         let barred = barred
-            .filter_map(|want| Some((want.workload.clone(), self.screen_guest(site, want).err()?)));
+            .filter_map(|want| Some((want.workload.clone(), self.screen_turn(site, want).err()?)));
         let (lent, lent_seconds) = ledger.usage.lent_to(&ledger.context, site, name);
         Offer {
             pool: name.clone(),
@@ -247,7 +266,11 @@ impl Ledger {
         for (&draw, left) in borrow.draws.iter().zip((1..=borrow.draws.len() as u32).rev()) {
             let view = self.view(&want.pool);
             let spare = view.capped(site, priority).and_then(|_| view.spare())?;
-            let guest = match view.screen_guest(site, &want) {
+            let screened = match borrow.whole && !tokens.is_empty() {
+                true => view.screen_guest(site, &want),
+                false => view.screen_turn(site, &want),
+            };
+            let guest = match screened {
                 Ok(guest) => guest,
                 Err(refusal) => {
                     self.offers.keep_out(site, want);
@@ -256,8 +279,9 @@ impl Ledger {
             };
             // Only a rule can let others in, or shut them out, as the loans are made.
             ahead.take_if(|_| view.policy().has_rules());
-            let ahead = *ahead.get_or_insert_with(|| view.ahead_of(&guest, left, spare));
-            let is_outranked = spare.saturating_sub(ahead) < if borrow.whole { left } else { 1 };
+            let asked = Lack { nodes: left, least: if borrow.whole { left } else { 1 } };
+            let ahead = *ahead.get_or_insert_with(|| view.ahead_of(&guest, asked, spare));
+            let is_outranked = spare.saturating_sub(ahead) < asked.least;
             if tokens.is_empty()
                 && !is_outranked
                 && view.most_for(site, &want).is_some_and(|most| most < left)

@@ -36,7 +36,7 @@ fn no_faults_give_a_node_two_users_or_strand_it_or_make_money() {
 #[test]
 fn random_scenarios_draw_every_policy_key() {
     // These follow the passing of time, and have tests of their own.
-    let exempt = ["threshold_decay", "cycle", "max_imbalance"];
+    let exempt = ["threshold_decay", "cycle", "max_imbalance", "average_over"];
     let features = Features { rules: true, market: true, ..Features::default() };
     let mut dice = Seed(1).stream();
     let texts: String =
