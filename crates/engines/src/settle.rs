@@ -101,6 +101,16 @@ impl Counts<'_> {
         if self.runs_jobs(workload) { Some(self.blocks[workload].first()?.nodes) } else { Some(1) }
     }
 
+    /// A queue of jobs does even when it is not short, if its home nodes are slow to be drained.
+    #[inline]
+    fn would_borrow(&self, workload: usize) -> bool {
+        if self.runs_jobs(workload) {
+            !self.blocks[workload].is_empty()
+        } else {
+            self.short.contains(workload)
+        }
+    }
+
     #[inline]
     fn take_block(&mut self, workload: usize) -> u32 {
         let Some(blocks) = self.blocks.get_mut(workload).filter(|blocks| !blocks.is_empty()) else {
@@ -185,11 +195,11 @@ impl Counts<'_> {
 
     /// The first short workload that finds a lender. Leaves its willing lenders in `willing`.
     fn first_borrower(&mut self, observer: &impl Observer) -> Option<(usize, Choice)> {
-        if self.idle == 0 || self.short.is_clear() {
+        if self.idle == 0 || (self.short.is_clear() && self.blocks.is_empty()) {
             return None;
         }
         let mut willing = std::mem::take(&mut self.willing);
-        let found = self.short.ones().find_map(|short| {
+        let try_to_borrow = |short: usize| {
             let nodes = self.next_block(short).filter(|nodes| *nodes <= self.idle)?;
             Some((
                 short,
@@ -200,7 +210,13 @@ impl Counts<'_> {
                     &mut willing,
                 )?,
             ))
-        });
+        };
+        let found = match self.blocks.is_empty() {
+            true => self.short.ones().find_map(try_to_borrow),
+            false => {
+                (0..self.blocks.len()).filter(|one| self.would_borrow(*one)).find_map(try_to_borrow)
+            }
+        };
         self.willing = willing;
         found
     }

@@ -36,10 +36,11 @@ impl Work {
 
 /// Fits blocks into the empty nodes that a workload has at each lender. Leaves in `empty` those that
 /// no block can use, which it must give back, and in `unmet` the blocks that it has yet to borrow.
+/// The largest go first, so that a new small job does not break up a block that is being set up.
 pub fn fit_blocks(blocks: &[Block], empty: &mut [u32], unmet: &mut Vec<Block>) {
     unmet.clear();
     let mut left: u32 = empty.iter().sum();
-    for &Block { nodes, mut count } in blocks.iter().filter(|block| block.nodes > 0) {
+    for &Block { nodes, mut count } in blocks.iter().rev().filter(|block| block.nodes > 0) {
         if left >= nodes {
             for at_lender in empty.iter_mut() {
                 let fitted = count.min(*at_lender / nodes);
@@ -49,4 +50,5 @@ pub fn fit_blocks(blocks: &[Block], empty: &mut [u32], unmet: &mut Vec<Block>) {
         }
         unmet.extend((count > 0).then_some(Block { nodes, count }));
     }
+    unmet.reverse();
 }

@@ -66,7 +66,8 @@ fn every_command_has_a_snapshot_of_its_output() {
     // The first prints nothing, and the second what clap makes of the same definitions as the help.
     let exempt = ["serve supervisor", "completions"];
     for command in runnable_commands().filter(|command| !exempt.contains(command)) {
-        let file = format!("{SNAPSHOTS}/output/{}.snap", snapshot_name(command));
-        assert!(Path::new(&file).exists(), "show `{command}` in one of the transcripts");
+        let file = |folder| format!("{SNAPSHOTS}/{folder}/{}.snap", snapshot_name(command));
+        let is_shown = ["output", "jobs"].map(file).iter().any(|file| Path::new(file).exists());
+        assert!(is_shown, "show `{command}` in one of the transcripts");
     }
 }

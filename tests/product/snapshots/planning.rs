@@ -1,6 +1,6 @@
 //! The commands that work on files, and start any daemons that they need themselves.
 
-use super::transcript::check;
+use super::transcript::{check, check_in};
 
 const TWO_SITES: &str = "name = 'Two sites'
 demand.web = { nodes = [0, 3], dwell = { exponential = 100 }, weights = [2, 1] }
@@ -75,7 +75,7 @@ fn log(jobs: &[[u32; 4]]) -> String {
 
 #[test]
 fn waits_from_logs_of_jobs() {
-    check("", |transcript| {
+    check_in("jobs", "", |transcript| {
         let east =
             [[0, 0, 9000, 8], [600, 8400, 6000, 4], [20_000, 0, 4000, 8], [21_000, 3000, 3000, 2]];
         transcript.lab.write("east.swf", &log(&east));

@@ -16,14 +16,18 @@ pub struct Transcript<'a> {
     printed: &'a mut BTreeMap<&'static str, String>,
 }
 
-/// Each command has one snapshot, so only one script may show it.
 pub fn check(scenario: &str, script: fn(&mut Transcript<'_>)) {
+    check_in("output", scenario, script);
+}
+
+/// Each command has one snapshot in a folder, so only one script may show it there.
+pub fn check_in(folder: &str, scenario: &str, script: fn(&mut Transcript<'_>)) {
     let mut printed = BTreeMap::new();
     for as_json in [false, true] {
         script(&mut Transcript { lab: &Lab::new(scenario), as_json, printed: &mut printed });
     }
     for (command, text) in printed {
-        assert_snapshot("output", command, &text);
+        assert_snapshot(folder, command, &text);
     }
 }
 

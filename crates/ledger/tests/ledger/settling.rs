@@ -70,6 +70,7 @@ fn is_up_to_rules(text: &str, log: &[(Micros, Name, Decision)]) -> bool {
     let asks = log.iter().filter(|(.., decision)| decision.action == "ask").count();
     let lender_has_rule = ["lend_if", "keep", "fair_share"].iter().any(|key| text.contains(key));
     (asks > 1 && (lender_has_rule || text.contains("borrow_if")))
+        || (asks > 0 && text.contains("reclaim_after") && text.contains("break_cycles"))
         || (asks > 0 && lender_has_rule && text.contains("proportional"))
 }
 

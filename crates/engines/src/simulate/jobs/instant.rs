@@ -48,6 +48,7 @@ impl<'a> Run<'a> {
                 must_settle |= self.follow_need(pool, workload).unwrap_or(false);
             }
             if std::mem::take(&mut must_settle) {
+                while self.replace_stuck(pool).is_some() {}
                 self.settle_counts(pool);
                 must_settle = self.replace_stuck(pool).is_some();
                 continue;
@@ -138,8 +139,14 @@ impl<'a> Run<'a> {
     fn replace_stuck(&mut self, pool: usize) -> Option<()> {
         let (nodes, counts) = (&self.nodes[pool], &self.counts[pool]);
         let jobs = nodes.jobs.as_ref()?;
+        let claimed = |site: usize| {
+            let short = counts.short.ones().map(|one| (one, &counts.pool.workloads[one]));
+            let own = short.filter(|(_, workload)| workload.home == site && workload.fits(site));
+            own.map(|(one, _)| counts.demand[one] - counts.held[one]).sum::<u32>()
+        };
         let has_both = |site: &usize| {
-            jobs.drains[*site] > 0 && counts.supply[*site].idle > nodes.idle_and_draining(*site)
+            let drained = || counts.supply[*site].idle - nodes.idle_and_draining(*site);
+            jobs.drains[*site] > 0 && drained() > 0 && drained() > claimed(*site)
         };
         let stuck = |site: usize| {
             let mut waited_for = jobs.draining[site]
