@@ -21,6 +21,8 @@ pub(crate) struct Request {
     pub borrow: Borrow,
     /// Leases whose recall has overtaken their grant.
     pub recalled: BTreeSet<Token>,
+    /// Leases whose announcement has, so that their use need not wait for it to be repeated.
+    pub announced: BTreeSet<Token>,
     retry: Retry,
 }
 
@@ -41,10 +43,6 @@ pub(crate) struct Requests {
 impl Requests {
     pub fn to(&self, lender: &Name) -> impl Iterator<Item = &Request> + use<'_> {
         self.open.get(lender).into_iter().flat_map(BTreeMap::values)
-    }
-
-    pub fn is_open(&self, lender: &Name, id: Serial) -> bool {
-        self.to(lender).any(|request| request.borrow.id == id)
     }
 
     pub fn is_overdue(&self, lender: &Name, now: Micros) -> bool {
@@ -91,8 +89,8 @@ impl Requests {
         if let Some(request) = open.values_mut().find(has_room) {
             return request.borrow.draws.extend(borrow.draws);
         }
-        let (id, (recalled, retry)) = (context.next_serial(), Default::default());
-        open.insert(id, Request { borrow: Borrow { id, ..borrow }, recalled, retry });
+        let (id, (recalled, announced, retry)) = (context.next_serial(), Default::default());
+        open.insert(id, Request { borrow: Borrow { id, ..borrow }, recalled, announced, retry });
     }
 
     pub fn close(&mut self, lender: &Name, id: Serial) -> Option<Request> {
@@ -123,6 +121,16 @@ impl Requests {
         {
             self.close(lender, lease.request);
         }
+    }
+
+    /// Says whether the lease's request is open, so that its grant may yet come.
+    pub fn note_announcement(&mut self, lender: &Name, lease: LeaseRef) -> bool {
+        let request = self.open.get_mut(lender).and_then(|open| open.get_mut(&lease.request));
+        let Some(Request { announced, .. }) = request else { return false };
+        if announced.len() < BATCH {
+            announced.insert(lease.token);
+        }
+        true
     }
 
     pub fn retries(&mut self, lender: &Name) -> impl Iterator<Item = &mut Retry> + use<'_> {

@@ -110,12 +110,12 @@ impl Ledger {
 
     pub(crate) fn answer_ready(&mut self, lender: &Name, leases: &[LeaseRef]) -> Answer {
         let (mut accepted, mut disowned) = (Vec::new(), Vec::new());
-        for LeaseRef { token, request } in leases.iter().copied() {
+        for lease @ LeaseRef { token, .. } in leases.iter().copied() {
             let id = (lender.clone(), token);
             if self.borrower.leases().contains_key(&id) {
                 self.advance_borrowed(&id, BorrowedEvent::OwnerReady);
                 accepted.push(token);
-            } else if !self.requests.is_open(lender, request) {
+            } else if !self.requests.note_announcement(lender, lease) {
                 disowned.push(token);
             }
         }

@@ -7,6 +7,7 @@ use sublet_policy::{self as policy, Block, Choice, PoolView, Seed, Willing};
 use sublet_scenario::limits;
 
 use super::PoolState;
+use crate::borrower::BorrowedEvent;
 use crate::{
     BATCH, Borrow, BorrowedLease, Decision, Grant, Hook, Ledger, Micros, Name, Rank, Refusal,
     Serial, Want, micros,
@@ -146,6 +147,9 @@ impl Ledger {
                 ..Default::default()
             };
             lease.set_term(term, sent, self.context.decided);
+            if request.announced.contains(&token) {
+                lease.state = lease.state.after(BorrowedEvent::OwnerReady);
+            }
             if sent + term.remaining <= self.now() {
                 lease.suspend(self.now());
             }

@@ -126,6 +126,18 @@ fn a_grant_that_arrives_after_its_own_recall_is_not_used() {
 }
 
 #[test]
+fn a_grant_that_arrives_after_its_own_announcement_is_used_at_once() {
+    let mut world =
+        World::new(&format!("costs.remote_move = 0\n{}", three_sites([0, 0, 1], PLAIN)));
+    world.demand(&[("west/w", 0)]);
+    world.interference = Some(Box::new(|_, _, event| Some(if is_grant(event) { 1000 } else { 0 })));
+    world.demand(&[("east/w", 1)]);
+    assert!(world.usable("east").is_empty());
+    world.run(0.001);
+    assert_eq!(world.usable("east").len(), 1);
+}
+
+#[test]
 fn a_grant_that_its_borrower_never_had_comes_back_long_before_its_term() {
     let mut world = federation([0, 0, 1], PLAIN);
     world.interference = Some(Box::new(|_, _, event| (!is_grant(event)).then_some(0)));
