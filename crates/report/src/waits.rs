@@ -46,11 +46,15 @@ fn sentence(name: &str, shared: &WaitFigures, alone: Option<&WaitFigures>) -> St
     let jobs = counted(shared.count as usize, "job");
     let killed = match shared.killed {
         0 => "none is killed".into(),
-        1 => "1 run is killed".into(),
-        runs => format!("{} are killed", counted(runs as usize, "run")),
+        1 => "there is 1 kill".into(),
+        runs => format!("there are {}", counted(runs as usize, "kill")),
     };
-    let elsewhere = crate::grouped(shared.ran_elsewhere as usize);
-    format!("{name}: {change}. Of {jobs}, {elsewhere} run elsewhere and {killed}.")
+    let elsewhere = match shared.ran_elsewhere {
+        0 => "none runs".into(),
+        1 => "1 runs".into(),
+        jobs => format!("{} run", crate::grouped(jobs as usize)),
+    };
+    format!("{name}: {change}. Of {jobs}, {elsewhere} elsewhere and {killed}.")
 }
 
 fn size_name([least, most]: [u32; 2]) -> String {
@@ -287,7 +291,7 @@ fn notes(figures: &Figures) -> Vec<String> {
             .jobs_alone
             .as_ref()
             .and_then(|alone| Some([alone.wait_mean, alone.recorded_wait_mean?]));
-        pair.is_some_and(|[ours, theirs]| ours.max(theirs) > CLOSE * ours.min(theirs) + 30.0)
+        pair.is_some_and(|[ours, theirs]| ours.max(theirs) > CLOSE * ours.min(theirs) + 60.0)
     };
     let far: Vec<&str> = with_jobs(figures).filter(is_far).map(|(name, ..)| &**name).collect();
     let calibrate = (!far.is_empty()).then(|| {

@@ -37,15 +37,15 @@ pub fn particulars(text: &str, lab: &Lab) -> String {
     PATTERNS.iter().fold(text, |text, (pattern, mask)| pattern.replace_all(&text, *mask).into())
 }
 
-/// Replaces each number or length of time, and the padding that follows from its width.
+/// Replaces each number or length of time, the padding that follows from its width, and what a check found.
 pub fn figures_of_table(text: &str) -> String {
-    static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+    static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
         let figure = r"-?\d+([.,]\d+)*(e-?\d+)?([dhms]( \d+[hms])*)?";
-        [pattern(&format!(r"(?m)(^|[ (]){figure}\b")), pattern("  +")]
+        [pattern(&format!(r"(?m)(^|[ (]){figure}\b")), pattern("  +"), pattern("  passed  .*")]
     });
-    let [figure, padding] = &*PATTERNS;
+    let [figure, padding, finding] = &*PATTERNS;
     let masked = figure.replace_all(&text.replace("127.0.0.1", "[host]"), "$1#").into_owned();
-    padding.replace_all(&masked, "  ").into_owned()
+    finding.replace_all(&padding.replace_all(&masked, "  "), "  passed  [text]").into_owned()
 }
 
 pub fn json(mut result: Value, command: &str, figures: Figures) -> String {
@@ -73,6 +73,9 @@ fn mask(value: &mut Value, command: &str, figures: Figures) {
                     // A slow machine is warned of.
                     "warnings" if field.is_array() && figures == Figures::Measured => {
                         *field = "[list]".into();
+                    }
+                    "detail" if field.is_string() && figures == Figures::Measured => {
+                        *field = "[text]".into();
                     }
                     _ => mask(field, command, figures),
                 }
