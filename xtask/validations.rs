@@ -14,7 +14,11 @@ fn while_busy<T>(work: impl FnOnce() -> T) -> T {
     let (is_done, cores) = (AtomicBool::new(false), std::thread::available_parallelism());
     std::thread::scope(|scope| {
         for _ in 0..cores.map_or(1, usize::from) {
-            scope.spawn(|| while !is_done.load(Ordering::Relaxed) {});
+            scope.spawn(|| {
+                while !is_done.load(Ordering::Relaxed) {
+                    std::hint::spin_loop()
+                }
+            });
         }
         let outcome = work();
         is_done.store(true, Ordering::Relaxed);

@@ -105,6 +105,10 @@ pub enum Alignment {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(untagged)]
 #[non_exhaustive]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box would break released programs that match on it"
+)]
 pub enum Demand {
     /// It moves at random between levels.
     Levels(Levels),

@@ -13,6 +13,8 @@ use crate::{
     Refusal, Token, Workload, stored,
 };
 
+type Attributes = Arc<BTreeMap<String, String>>;
+
 /// A node that one of the site's workloads holds, as its workload manager is told.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Assignment {
@@ -96,10 +98,7 @@ impl Ledger {
     }
 
     /// Where an assigned node is, what it is, and its pool.
-    pub fn machine_of(
-        &self,
-        held: &Assignment,
-    ) -> Option<(Name, Arc<BTreeMap<String, String>>, Name)> {
+    pub fn machine_of(&self, held: &Assignment) -> Option<(Name, Attributes, Name)> {
         if held.owner == *self.name() {
             let pool = &self.pools[&self.node(&held.node)?.pool];
             return Some((pool.address(&held.node), pool.attributes.clone(), pool.name.clone()));

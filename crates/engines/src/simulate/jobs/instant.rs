@@ -101,7 +101,8 @@ impl<'a> Run<'a> {
         Scratch { lenders, empty, unmet }: &mut Scratch,
     ) -> Option<bool> {
         let cluster = self.cluster(pool, workload)?;
-        (lenders.clear(), empty.clear());
+        lenders.clear();
+        empty.clear();
         for (lender, nodes) in cluster.spare_elsewhere() {
             lenders.push(lender);
             empty.push(nodes);
