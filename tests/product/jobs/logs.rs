@@ -38,6 +38,10 @@ fn a_log_from_sacct_reads_the_same_however_it_was_saved() {
         format!("{header}\n{SACCT}"),
         SACCT.replace('\n', "|\n"),
         SACCT.replace('|', "\t"),
+        SACCT
+            .replace("JobID", "Job ID")
+            .replace("AllocCPUS", "alloc_cpus")
+            .replace("|4|1|", "|4.0|1.0|"),
         SACCT.replace('|', ";").replace("2026-03-01T", "01.03.2026 "),
         SACCT.lines().map(quoted).collect(),
     ] {

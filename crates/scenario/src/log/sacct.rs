@@ -64,9 +64,14 @@ fn find_header<'a>(
 }
 
 fn column(header: &[String], names: &[&str]) -> Option<usize> {
-    names
-        .iter()
-        .find_map(|name| header.iter().position(|heading| heading.eq_ignore_ascii_case(name)))
+    let is_named = |heading: &str, name| heading.replace([' ', '_'], "").eq_ignore_ascii_case(name);
+    names.iter().find_map(|name| header.iter().position(|heading| is_named(heading, name)))
+}
+
+/// A spreadsheet may save 4 as `4.0`.
+fn count(text: &str) -> Option<u32> {
+    let number = text.parse::<f64>().ok()?;
+    Some(number as u32).filter(|whole| f64::from(*whole) == number)
 }
 
 /// As `[DAYS-][HOURS:]MINUTES:SECONDS`. Words such as UNLIMITED give `None`.
@@ -171,15 +176,14 @@ impl Columns {
         let (cell, size) =
             (|column: Option<usize>| column.map_or("", |index| &cells[index]), &cells[self.size]);
         let cpus =
-            size.parse().map_err(|_| format!("{} is not a count; add --noconvert", quote(size)))?;
+            count(size).ok_or_else(|| format!("{} is not a count of CPUs; write a whole number, which sacct does with --noconvert", quote(size)))?;
         let submitted = time(self.submit.unwrap_or(self.start))?;
         let ran = time(self.start)?.zip(time(self.end)?).zip(submitted);
         let Some(((start, end), submitted)) = ran.filter(|_| !cell(self.id).contains('.')) else {
             return Ok(());
         };
-        let (nodes, resources) = (cell(self.nodes).parse().unwrap_or(0), cell(self.resources));
-        let minutes =
-            cell(self.limit_minutes).parse::<u32>().ok().map(|minutes| 60.0 * f64::from(minutes));
+        let (nodes, resources) = (count(cell(self.nodes)).unwrap_or(0), cell(self.resources));
+        let minutes = count(cell(self.limit_minutes)).map(|minutes| 60.0 * f64::from(minutes));
         let job = LoggedJob {
             submitted,
             run_time: end - start,
@@ -187,7 +191,7 @@ impl Columns {
             waited: self.submit.map(|_| (start - submitted).max(0.0) as f32),
             cpus,
             nodes,
-            gpus: resource(resources, "gres/gpu").and_then(|count| count.parse().ok()).unwrap_or(0),
+            gpus: resource(resources, "gres/gpu").and_then(|gpus| gpus.parse().ok()).unwrap_or(0),
             memory: bytes(resource(resources, "mem").unwrap_or(cell(self.memory)), cpus, nodes)
                 .unwrap_or(0.0) as f32,
             ..LoggedJob::default()
