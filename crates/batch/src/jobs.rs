@@ -44,16 +44,36 @@ pub struct Jobs<'a> {
     pub(crate) most_elsewhere: u32,
 }
 
-/// Memory and GPUs count only where the pool's `machine` says how much a node has.
-fn cpus_taken(job: &LoggedJob, pool: &Pool, node_cpus: u32) -> u32 {
-    let share = |amount: f64, attribute: &str| match pool.machine.get(attribute) {
-        // The log's memory is rounded, which must not make a whole node need one more CPU.
-        Some(Attribute::Number(of_a_node)) if *of_a_node > 0.0 => {
-            (amount / of_a_node * f64::from(node_cpus) * (1.0 - 1e-6)).ceil() as u32
-        }
-        _ => 0,
+/// The log's memory is rounded, which must not make a whole node need one more CPU.
+const ROUNDING: f64 = 1.0 - 1e-6;
+const RESOURCES: [&str; 2] = ["memory", "gpu"];
+
+/// In the order of `RESOURCES`. `None` where a pool's `machine` does not say.
+type OfANode = [Option<f64>; 2];
+
+fn of_a_node(pool: &Pool) -> OfANode {
+    RESOURCES.map(|name| match pool.machine.get(name) {
+        Some(Attribute::Number(amount)) => Some(*amount),
+        _ => None,
+    })
+}
+
+/// The CPUs that stand for the greatest of a job's shares of a node.
+fn cpus_taken(job: &LoggedJob, node: OfANode, node_cpus: u32) -> u32 {
+    let share = |(amount, whole): (f64, Option<f64>)| {
+        let whole = whole.filter(|_| amount > 0.0)?;
+        Some((amount / whole * f64::from(node_cpus) * ROUNDING).ceil() as u32)
     };
-    job.cpus.max(share(job.memory.into(), "memory")).max(share(job.gpus.into(), "gpu"))
+    let amounts = [job.memory.into(), job.gpus.into()];
+    amounts.into_iter().zip(node).filter_map(share).fold(job.cpus, u32::max)
+}
+
+/// The least that any of these lenders has. Where home counts GPUs, a lender that does not has none.
+fn poorest<'a>(lenders: impl Iterator<Item = &'a Pool>, [_, gpus_at_home]: OfANode) -> OfANode {
+    let least = |one: Option<f64>, other| one.into_iter().chain(other).reduce(f64::min);
+    lenders.map(of_a_node).fold([None; 2], |[memory, gpus], [its_memory, its_gpus]| {
+        [least(memory, its_memory), least(gpus, its_gpus.or(gpus_at_home.and(Some(0.0))))]
+    })
 }
 
 impl<'a> Jobs<'a> {
@@ -69,7 +89,10 @@ impl<'a> Jobs<'a> {
         let (layout, log, guests) =
             (Layout::new(scenario, &workload.pool), &*played.log, &terms.guest_jobs);
         let pool = layout.pool(home)?;
-        let [most_at_a_lender, most_elsewhere] = reach(&layout, home, workload);
+        let (lenders, [most_at_a_lender, most_elsewhere]) = reach(&layout, home, workload);
+        // A job that the log shows at home has fitted there, whatever the file says.
+        let at_home = of_a_node(pool).map(|amount| amount.filter(|amount| *amount > 0.0));
+        let elsewhere = poorest(lenders.into_iter(), at_home);
         let cpus_of = |nodes: usize| (nodes as u32).saturating_mul(node_cpus);
         let own = |nodes| if workload.fits(pool) { cpus_of(nodes) } else { 0 };
         let (whole, in_service) = (own(pool.nodes_in_file()), own(pool.nodes_in_service()));
@@ -92,10 +115,11 @@ impl<'a> Jobs<'a> {
                 continue;
             }
             let (cpus, expected) = (
-                cpus_taken(entry, pool, node_cpus),
+                cpus_taken(entry, at_home, node_cpus),
                 run_time.max(entry.requested_time * played.stretch),
             );
             let may_leave = cpus <= shared.min(guests.max_cpus.unwrap_or(u32::MAX))
+                && cpus_taken(entry, elsewhere, node_cpus) <= cpus
                 && guests.max_time.is_none_or(|most| expected <= most)
                 && partitions.as_ref().is_none_or(|chosen| chosen.contains(&entry.partition));
             let [run_time, expected] = [run_time, expected]
@@ -126,9 +150,11 @@ impl<'a> Jobs<'a> {
     }
 }
 
-/// The most nodes that a workload could ever hold at one lender, and at all of them.
-fn reach(layout: &Layout<'_>, home: usize, workload: &Workload) -> [u32; 2] {
-    let (sites, Some(own)) = (&layout.scenario.sites, layout.pool(home)) else { return [0; 2] };
+/// A workload's lenders, with the most nodes that it could ever hold at one and at all of them.
+fn reach<'a>(layout: &Layout<'a>, home: usize, workload: &Workload) -> (Vec<&'a Pool>, [u32; 2]) {
+    let (sites, Some(own)) = (&layout.scenario.sites, layout.pool(home)) else {
+        return Default::default();
+    };
     let at = |site: usize| {
         let pool = layout.pool(site).filter(|pool| site != home && workload.fits(pool))?;
         may_ask(&own.policy, &sites[site].name)
@@ -136,10 +162,12 @@ fn reach(layout: &Layout<'_>, home: usize, workload: &Workload) -> [u32; 2] {
             .ok()?;
         let nodes = pool.nodes_in_service() as u32;
         let all_idle = sublet_policy::Supply { up: nodes, idle: nodes, lent: 0 };
-        pool.policy.variants().map(|policy| sublet_policy::lendable(policy, all_idle)).max()
+        let most = pool.policy.variants().map(|policy| sublet_policy::lendable(policy, all_idle));
+        Some((pool, most.max().filter(|nodes| *nodes > 0)?))
     };
     let room = own.policy.variants().map(|policy| policy.max_borrow.unwrap_or(u32::MAX)).max();
     let room = room.unwrap_or(0).min(workload.max_borrow.unwrap_or(u32::MAX));
-    let lendable = || (0..sites.len()).filter_map(at);
-    [lendable().max().unwrap_or(0), lendable().sum()].map(|nodes| nodes.min(room))
+    let (lenders, lendable): (Vec<_>, Vec<u32>) = (0..sites.len()).filter_map(at).unzip();
+    let most = [lendable.iter().copied().max().unwrap_or(0), lendable.iter().sum()];
+    (lenders, most.map(|nodes| nodes.min(room)))
 }

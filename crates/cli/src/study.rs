@@ -126,7 +126,15 @@ pub fn calibrate(args: &Calibrate, output: Output) -> Result<(), Failure> {
     let scenario = source.load_with(&[])?;
     warn(&scenario.warnings);
     args.artifacts.check()?;
-    check_destination(args.write.as_deref())?;
+    let is_another =
+        |file: &&Path| file.exists() && file.canonicalize().ok() != source.file.canonicalize().ok();
+    if let Some(file) = args.write.as_deref().filter(is_another).map(Path::display) {
+        let remedy = format!("name a new file, or run `sublet calibrate {file} --write {file}`");
+        return Err(Failure::input(format!(
+            "{file} exists, and is not {}; {remedy}",
+            source.name()
+        )));
+    }
     let fits = predicting(|| sublet_studies::calibrate(&source, &Default::default()))?;
     let settings: Vec<String> =
         fits.iter().filter(|fit| fit.holds).flat_map(|fit| fit.settings.clone()).collect();

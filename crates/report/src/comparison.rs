@@ -231,18 +231,20 @@ impl Report {
             shape,
             series: bars.collect(),
         };
-        let (name, best) = jobs
-            .iter()
-            .copied()
-            .min_by(|a, b| a.1.wait_mean.total_cmp(&b.1.wait_mean))
-            .unwrap_or(jobs[0]);
+        let better = |best: (_, _), other: (_, _)| {
+            if WaitFigures::rank(other.1) < WaitFigures::rank(best.1) { other } else { best }
+        };
+        let (name, best) = jobs.iter().copied().fold(jobs[0], better);
+        let passed_over = crate::waits::passed_over(best, jobs.iter().map(|(_, jobs)| *jobs));
         let against = if name == first_name {
             String::new()
         } else {
             format!(", against {} with {first_name}", spoken(first.wait_mean))
         };
-        let sentence =
-            format!("Jobs wait least with {name}: {} on average{against}.", spoken(best.wait_mean));
+        let sentence = format!(
+            "Jobs wait least with {name}: {} on average{against}.{passed_over}",
+            spoken(best.wait_mean)
+        );
         self.leads = vec![Lead { sentence, plot: Some(plot) }];
         self
     }

@@ -199,9 +199,13 @@ pub fn report(title: String, axes: &[Axis], rows: &[Row], relative: bool, seed: 
             };
             match &row.jobs {
                 Some(jobs) => format!(
-                    "{lead} shortest wait is with {}, at {}.",
+                    "{lead} shortest wait is with {}, at {}.{}",
                     chosen.join(" "),
-                    spoken(jobs.wait_mean)
+                    spoken(jobs.wait_mean),
+                    crate::waits::passed_over(
+                        jobs,
+                        rows.iter().flat_map(|row| &row.jobs).filter(|_| given.is_empty())
+                    )
                 ),
                 None => format!(
                     "{lead} cheapest is {}, at {}.",

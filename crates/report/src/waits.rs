@@ -26,11 +26,27 @@ pub(crate) fn minutes(seconds: f64) -> Cell {
     Cell::Rounded(seconds / 60.0, 1)
 }
 
+/// Says why a shorter wait than that of `best` was not chosen, if there is one.
+pub(crate) fn passed_over<'a>(
+    best: &WaitFigures,
+    mut all: impl Iterator<Item = &'a WaitFigures>,
+) -> &'static str {
+    match all.any(|other| other.wait_mean < best.wait_mean) {
+        true => {
+            " Any shorter wait comes from leaving out jobs that are then too large, or never finish."
+        }
+        false => "",
+    }
+}
+
 fn with_jobs(figures: &Figures) -> impl Iterator<Item = (&String, &SiteFigures, &WaitFigures)> {
     figures.sites.iter().filter_map(|(name, site)| Some((name, site, site.jobs.as_ref()?)))
 }
 
 fn sentence(name: &str, shared: &WaitFigures, alone: Option<&WaitFigures>) -> String {
+    if shared.count == 0 {
+        return format!("{name}: no job is replayed in the time that counts.");
+    }
     let wait = spoken(shared.wait_mean);
     let change = match alone.map(|alone| alone.wait_mean) {
         None => format!("jobs wait {wait} on average"),
@@ -281,7 +297,18 @@ fn too_large(all: &[JobRow]) -> Table {
     Table::new("too-large", "", &["workload", "job", "submit", "cpus", "fits with sharing"], rows)
 }
 
-fn notes(figures: &Figures) -> Vec<String> {
+fn outside_the_window(scenario: &Scenario) -> Option<String> {
+    let recordings = scenario.recordings.as_ref()?;
+    let logs = recordings.traces.values().flat_map(|recording| &recording.jobs);
+    let outside =
+        logs.map(|jobs| jobs.log.jobs.len() - jobs.within(0.0..recordings.duration).len());
+    let jobs = counted(Some(outside.sum()).filter(|count| *count > 0)?, "job");
+    Some(format!(
+        "Left out, as submitted before or after the time that is played: {jobs}. The replay starts with empty clusters, which `warm_up` allows for."
+    ))
+}
+
+fn notes(scenario: &Scenario, figures: &Figures) -> Vec<String> {
     let left_out = with_jobs(figures).filter(|(.., jobs)| jobs.too_large > 0).map(|(name, _, jobs)| {
         let (all, could) = (counted(jobs.too_large as usize, "job"), jobs.too_large_but_fit_shared);
         format!("Left out at {name}, as too large for its own nodes: {all}, of which {could} could run with sharing. --export lists them.")
@@ -299,6 +326,7 @@ fn notes(figures: &Figures) -> Vec<String> {
     });
     let is_short = figures.jobs.as_ref().is_some_and(|jobs| jobs.wait_mean_interval.is_none());
     left_out
+        .chain(outside_the_window(scenario))
         .chain(calibrate)
         .chain(is_short.then(|| "Intervals take three weeks of logs or more.".into()))
         .collect()
@@ -327,7 +355,7 @@ impl Report {
             too_large(&detail.rows),
             lending_rows(scenario, detail),
         ]);
-        self.notes.extend(notes(figures));
+        self.notes.extend(notes(scenario, figures));
         self
     }
 }

@@ -7,8 +7,6 @@ use sublet_scenario::{Scenario, Site};
 
 use crate::{InputError, Source, part, with_alone};
 
-/// The share of the logs on which it is fitted.
-const SEEN: f64 = 0.5;
 /// In percent.
 const MOST_OUT_OF_SERVICE: u32 = 40;
 const INTERVALS: [u32; 7] = [0, 15, 30, 60, 120, 300, 600];
@@ -66,6 +64,19 @@ fn settings(scenario: &Scenario, site: &Site, (percent, seconds): Guess) -> Vec<
         .collect()
 }
 
+/// The time by which half of the jobs that count have been submitted.
+fn half_time(scenario: &Scenario) -> Option<f64> {
+    let recordings = scenario.recordings.as_ref()?;
+    let logs = recordings.traces.values().flat_map(|recording| &recording.jobs);
+    let submissions = logs.flat_map(|played| {
+        let jobs = played.within(scenario.warm_up..recordings.duration);
+        jobs.iter().map(|job| job.submitted + played.offset)
+    });
+    let mut times: Vec<f64> = submissions.collect();
+    times.sort_by(f64::total_cmp);
+    times.get(times.len() / 2).copied()
+}
+
 /// Sites stand alone here, so one prediction tries a guess at each of them.
 ///
 /// # Errors
@@ -74,10 +85,10 @@ pub fn calibrate(source: &Source, options: &Options) -> Result<Vec<Calibration>,
     let fault = |error: &dyn ToString| InputError(error.to_string());
     let (scenario, options) =
         (source.load_with(&[]).map_err(|error| fault(&error))?, with_alone(options, false));
+    let middle = half_time(&scenario).unwrap_or(0.0);
     let waits = |settings: &[String], is_seen: bool| {
         let mut alone = source.load_with(settings).map_err(|error| fault(&error))?.alone();
         let duration = alone.recordings.as_ref().map_or(0.0, |recordings| recordings.duration);
-        let middle = alone.warm_up + SEEN * (duration - alone.warm_up);
         match is_seen {
             true => alone = part(alone, 0.0, middle / duration),
             false => alone.warm_up = middle,
@@ -87,7 +98,7 @@ pub fn calibrate(source: &Source, options: &Options) -> Result<Vec<Calibration>,
             sites.into_values().map(|site| site.jobs.unwrap_or_default()).collect(),
         )
     };
-    let before = if scenario.has_jobs() {
+    let before = if scenario.has_jobs() && middle > scenario.warm_up {
         [waits(&[], true)?, waits(&[], false)?]
     } else {
         Default::default()

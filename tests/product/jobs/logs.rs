@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::made_up::EXAMPLE;
-use super::{job, swf};
+use super::{Run, federation, job, swf};
 use crate::lab::Lab;
 
 /// One node of 4 CPUs was in use. Job 13 has not ended, and `11.batch` is a step.
@@ -94,4 +94,33 @@ fn the_example_has_the_logs_that_its_generator_writes() {
             "run cargo xtask example-logs"
         );
     }
+}
+
+#[test]
+fn a_job_with_gpus_runs_only_at_lenders_that_have_them() {
+    let lab = Lab::new(
+        "demand.east = { trace = 'east.txt', per_node = 4, scheduler = 'easy' }
+        [[site]]
+        name = 'east'
+        nodes = 1
+        machine.gpu = 2
+        workload = [{ name = 'batch', demand = 'east' }]
+        [[site]]
+        name = 'west'
+        nodes = 2",
+    );
+    lab.write("east.txt", SACCT);
+    let is_away = |flags: &str| Vec::from_iter(lab.replay(flags).runs.iter().map(Run::is_away));
+    assert_eq!(is_away(""), [false, false, true]);
+    assert_eq!(is_away("--set site.west.machine.gpu=2"), [false, true, true]);
+}
+
+#[test]
+fn one_job_from_long_before_is_warned_of() {
+    let month = (0..200).map(|number| job(60 * 86_400 + number * 10_000, 100, 1));
+    let jobs = Vec::from_iter([job(0, 100, 1)].into_iter().chain(month));
+    let lab = federation("", "", &[("east", 1, &jobs)]);
+    assert!(lab.run("predict").err.contains("the first 60d of the log `east`"));
+    let cut = lab.run("predict --from 60d");
+    assert!(cut.err.is_empty() && cut.out.contains("that is played: 2 jobs"), "{cut:?}");
 }

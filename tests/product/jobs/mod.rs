@@ -90,7 +90,7 @@ impl Run {
         let nodes = cells[6].split(' ').map(|part| part.split_once(':').unwrap());
         Self {
             home: cells[0].split('/').next().unwrap().into(),
-            job: number(1) as usize,
+            job: cells[1].split('_').next().unwrap().parse().unwrap(),
             submit: number(2),
             start: number(3),
             end: number(4),

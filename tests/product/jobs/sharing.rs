@@ -137,3 +137,35 @@ fn jobs_too_large_at_home_are_listed_with_whether_sharing_could_run_them() {
         |job: &str| listed.lines().find(|line| line.starts_with(job)).unwrap().rsplit(',').next();
     assert_eq!([answer("east/batch,2,"), answer("east/batch,3,")], [Some("yes"), Some("no")]);
 }
+
+#[test]
+fn when_the_first_in_line_starts_elsewhere_the_next_starts_at_home() {
+    let east = [job(0, 5000, 2), job(100, 1000, 4), job(110, 300, 2)];
+    let lab = federation("", "", &[("east", 1, &east), ("west", 1, &[])]);
+    let flags = "--set demand.east.scheduler=fcfs --set demand.east.schedule_every=60 \
+        --set costs.remote_move=30 --set policy.max_borrow=1";
+    for words in ["predict", "validate --virtual"] {
+        assert_eq!(lab.replay_by(&format!("{words} {flags}")).starts("east"), [0.0, 180.0, 180.0]);
+    }
+}
+
+#[test]
+fn nothing_is_borrowed_for_a_job_that_fits_at_home_in_that_instant() {
+    let east = [job(0, 300, 4), job(50, 1000, 1)];
+    let lab = federation("", "", &[("east", 1, &east), ("west", 1, &[job(0, 300, 4)])]);
+    assert_eq!(lab.json("predict --set costs.remote_move=60")["reallocation"], 0.0);
+}
+
+#[test]
+fn a_job_stays_home_if_a_lender_has_too_little_memory_for_it() {
+    let hungry = Job { kilobytes_per_cpu: 4 << 20, ..job(10, 100, 4) };
+    let east = [job(0, 1000, 4), hungry, job(20, 100, 4)];
+    let lab = federation("", "", &[("east", 1, &east), ("west", 2, &[])]);
+    let starts = |memory: &str| {
+        let machines =
+            format!("--set site.east.machine.memory=16GiB --set site.west.machine.memory={memory}");
+        lab.replay(&machines).starts("east")
+    };
+    assert_eq!(starts("16GiB"), [0.0, 10.0, 20.0]);
+    assert_eq!(starts("8GiB"), [0.0, 1000.0, 20.0]);
+}

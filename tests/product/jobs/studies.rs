@@ -98,6 +98,7 @@ fn calibration_finds_the_cluster_that_made_the_recorded_waits() {
     let fit = &lab.json("calibrate --write fitted.toml")["fits"][0];
     assert!((number(&fit["out_of_service"]) - 0.15).abs() < 0.025, "{fit}");
     assert_eq!((number(&fit["schedule_every"]), &fit["holds"]), (120.0, &true.into()));
+    lab.fails("calibrate --write fitted.toml", 2, &["fitted.toml exists"]);
     assert_eq!(
         lab.json("predict fitted.toml")["jobs"]["wait_mean"],
         truth.figures["jobs"]["wait_mean"]
@@ -111,6 +112,32 @@ fn a_sweep_of_load_and_policy_advises_on_the_policy_alone() {
     let advice: Vec<&str> =
         ran.out.lines().filter(|line| line.contains("policy.max_borrow=none")).collect();
     assert!(advice.iter().any(|line| line.contains("load.mean=1")), "{}", ran.out);
+}
+
+#[test]
+fn no_study_prefers_a_cluster_that_is_too_small_for_some_jobs() {
+    let lab = federation("", "", &[("east", 2, &[job(0, 1000, 4), job(10, 1000, 8)])]);
+    let grid = "--vary site.east.nodes=1,2";
+    let advice = lab.json(&format!("advise --objective wait {grid}"));
+    assert_eq!(advice["best"]["settings"], serde_json::json!({}));
+    for study in ["compare", "sweep"] {
+        let out = lab.run(&format!("{study} {grid}")).out;
+        assert!(
+            out.contains("with site.east.nodes=2") && out.contains("leaving out jobs"),
+            "{out}"
+        );
+    }
+}
+
+#[test]
+fn a_policy_that_waits_longer_and_still_breaks_the_limits_is_not_advised() {
+    let east = [job(0, 5000, 4), job(10, 1000, 4)];
+    let sites = [("east", 1, &east[..]), ("west", 1, &[job(100, 50, 4)])];
+    let lab = federation("policy.lease = '1d'", "", &sites);
+    let flags = "--set site.west.hooks.notice=60 --vary policy.reclaim=always";
+    let advice = lab.json(&format!("advise --objective wait --fair {flags}"));
+    assert_eq!(advice["best"]["settings"], serde_json::json!({}));
+    assert!(advice["warnings"].to_string().contains("breaks them too"), "{advice}");
 }
 
 #[test]

@@ -74,6 +74,8 @@ impl Cluster<'_> {
         // Only a pass shows which jobs cannot start on the nodes that it has.
         if is_answered && self.pass_due.is_none() && std::mem::take(&mut self.are_blocks_stale) {
             self.find_blocks(&mut need.blocks);
+        } else if self.queue.cpus[0] <= self.machines.free(self.jobs.home).into() {
+            need.blocks.clear();
         }
         is_answered
     }

@@ -32,6 +32,13 @@ impl Cluster<'_> {
             return false;
         }
         (self.last_pass, self.are_blocks_stale, self.is_need_stale) = (Some(self.now), true, true);
+        // If the first in line starts at a lender, the next may fit at home.
+        while self.pass().is_some_and(|blocked| self.queue.head() != Some(blocked)) {}
+        true
+    }
+
+    /// Gives the first job that did not fit on the cluster's own nodes.
+    fn pass(&mut self) -> Option<u32> {
         let blocked = loop {
             let Some(head) = self.queue.head() else { break None };
             let scope = self.scope_of(head);
@@ -42,7 +49,7 @@ impl Cluster<'_> {
         };
         let Some((head, scope)) = blocked else {
             self.missing_since = None;
-            return true;
+            return None;
         };
         if self.jobs.terms.scheduler == Scheduler::Easy {
             self.backfill(head, scope);
@@ -57,7 +64,7 @@ impl Cluster<'_> {
                 .into_iter()
                 .for_each(|site| self.fill(Scope::Lender(site))),
         }
-        true
+        Some(head)
     }
 
     fn scope_of(&self, job: u32) -> Scope {

@@ -157,6 +157,12 @@ impl WaitFigures {
         }
     }
 
+    /// Less is better. A job that never runs is in no wait, so those come first.
+    #[doc(hidden)]
+    pub fn rank(&self) -> (u64, f64) {
+        (self.too_large + self.unfinished, self.wait_mean)
+    }
+
     /// The 95% interval of its mean wait less another's on the same logs, each draw of weeks being the same for both.
     #[doc(hidden)]
     pub fn change_from(&self, other: &Self, resampling: &Resampling) -> Option<[f64; 2]> {

@@ -57,6 +57,14 @@ pub struct PlayedJobs {
     pub stretch: f64,
 }
 
+impl PlayedJobs {
+    /// Those that are submitted in this part of the scenario's time.
+    pub fn within(&self, span: Range<f64>) -> &[LoggedJob] {
+        let place = |time| self.log.jobs.partition_point(|job| job.submitted + self.offset < time);
+        &self.log.jobs[place(span.start)..place(span.end.max(span.start))]
+    }
+}
+
 fn number_of(names: &mut BTreeMap<String, u32>, name: &str) -> u32 {
     let next = names.len() as u32;
     names.get(name).copied().unwrap_or_else(|| *names.entry(name.to_owned()).or_insert(next))

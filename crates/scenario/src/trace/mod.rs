@@ -184,9 +184,26 @@ pub(crate) fn attach(
         let [whole, shared] = [length(one), shared].map(format_seconds);
         format!("the log `{}` lasts {whole}, but the recordings have only {shared} in common, which is all that is played", one.name)
     }));
+    warnings.extend(thin_start(&recordings, scenario.warm_up));
     scenario.warnings.extend(warnings);
     scenario.recordings = Some(recordings);
     Ok(())
+}
+
+/// `sacct --starttime` also gives the few jobs that were submitted long before.
+fn thin_start(recordings: &Recordings, warm_up: f64) -> Option<String> {
+    const WEEK: f64 = 7.0 * 86_400.0;
+    recordings.traces.iter().find_map(|(name, recording)| {
+        let played = recording.jobs.as_ref()?;
+        let jobs = played.within(warm_up..recordings.duration);
+        let lead = jobs.get(jobs.len() / 100)?.submitted + played.offset - warm_up;
+        (jobs.len() >= 100 && lead > WEEK.max(recordings.duration / 10.0)).then(|| {
+            format!(
+                "the first {} of the log `{name}` hold only 1% of its jobs, which thins out every mean over time; give --from the date at which it was meant to begin",
+                format_seconds((lead / 86_400.0).floor() * 86_400.0)
+            )
+        })
+    })
 }
 
 fn shared_span(loaded: &[Loaded<'_>], alignment: Option<Alignment>) -> Result<(f64, f64), Error> {

@@ -15,6 +15,7 @@ use sublet_scenario::{Axis, Scenario};
 
 use self::descent::{Descent, Point, Score};
 pub use self::hardware::{Hardware, NodeCount};
+use crate::sweep::is_circumstance;
 use crate::{Difference, compare, part, with_alone};
 
 /// A grid of up to this many points is searched whole.
@@ -30,6 +31,8 @@ const ROUGH_EVENTS: u64 = 200_000;
 const SEEN: f64 = 0.7;
 /// A site's mean wait may rise by this many seconds, and still count as no worse.
 const UNNOTICED_WAIT: f64 = 1.0;
+/// No unfairness is as bad as a job that cannot run.
+const LOST_JOB: f64 = 1e6;
 
 /// What to make least.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -133,11 +136,18 @@ impl Search {
         killed.saturating_sub(most) as f64 / killed.max(1) as f64
     }
 
-    fn score(&self, prediction: &Prediction) -> Score {
-        // A job that never finishes is in no wait, which must not make its policy look good.
-        let unfinished = prediction.figures.jobs.as_ref().map_or(0, |jobs| jobs.unfinished);
+    /// `too_large` is how many jobs the scenario leaves out as it is.
+    fn score(&self, prediction: &Prediction, too_large: u64) -> Score {
+        // A job that never runs is in no wait, which must not make its policy look good.
+        let lost = prediction
+            .figures
+            .jobs
+            .as_ref()
+            .map_or(0, |jobs| jobs.unfinished + jobs.too_large.saturating_sub(too_large));
         Score {
-            breach: self.unfairness(prediction) + self.excess_kills(prediction) + unfinished as f64,
+            breach: self.unfairness(prediction)
+                + self.excess_kills(prediction)
+                + lost as f64 * LOST_JOB,
             objective: self.objective.of(prediction),
             total: if self.objective == Objective::Wait {
                 0.0
@@ -147,6 +157,10 @@ impl Search {
             shares: shares(prediction),
         }
     }
+}
+
+fn too_large(prediction: &Prediction) -> u64 {
+    prediction.figures.jobs.as_ref().map_or(0, |jobs| jobs.too_large)
 }
 
 fn shares(prediction: &Prediction) -> bool {
@@ -166,6 +180,8 @@ struct Scorer<'a, Load> {
     known: Vec<(Scenario, Score)>,
     /// By the settings that bear on it.
     alone: BTreeMap<Vec<String>, Prediction>,
+    /// At the first point, which is the scenario as it is.
+    too_large: Option<u64>,
 }
 
 impl<Load: Fn(&[String]) -> Result<Scenario, Error>> Scorer<'_, Load> {
@@ -220,7 +236,7 @@ impl<Load: Fn(&[String]) -> Result<Scenario, Error>> Scorer<'_, Load> {
             };
             prediction.add_alone(self.alone.entry(key).or_insert(alone).clone(), self.options.seed);
         }
-        Ok(self.search.score(&prediction))
+        Ok(self.search.score(&prediction, *self.too_large.get_or_insert(too_large(&prediction))))
     }
 }
 
@@ -272,6 +288,7 @@ pub fn advise(
         options: judging,
         known: Vec::new(),
         alone: BTreeMap::new(),
+        too_large: None,
     };
     let judge = |points: &[Point]| scorer.scores(points);
     let mut descent = Descent { axes: &axes, most_tries, judge, scores: BTreeMap::new() };
@@ -297,18 +314,29 @@ fn confirm(
     let (confirmed, mut warnings) =
         (compare(&pair[..if settings.is_empty() { 1 } else { 2 }], options)?, Vec::new());
     let (baseline, (found, difference)) = (confirmed[0].0.clone(), &confirmed[confirmed.len() - 1]);
-    let [before, after] = [&baseline, found].map(|prediction| search.score(prediction));
+    let [before, after] =
+        [&baseline, found].map(|prediction| search.score(prediction, too_large(&baseline)));
     let gains = match search.objective {
         Objective::Mean => difference.real && difference.total < 0.0,
         _ => [after.objective, after.total] < [before.objective, before.total],
     };
-    if !(settings.is_empty()
-        || after.breach < before.breach
-        || gains && after.breach == before.breach)
-    {
+    // Only keeping the limits is worth paying for, and coming closer to them is not.
+    let is_better = match after.breach < before.breach {
+        true => after.breach == 0.0 || after.objective <= before.objective,
+        false => gains && after.breach == before.breach,
+    };
+    if !(settings.is_empty() || is_better) {
         let withdrawn = std::mem::take(&mut settings).join(" ");
-        warnings.push(format!("{withdrawn} gained in the search, but that did not hold on load that it had not seen; keep the scenario as it is"));
+        let fault = match after.breach < before.breach {
+            true => "comes closer to the limits, but breaks them too and does worse",
+            false => "gained in the search, but that did not hold on load that it had not seen",
+        };
+        warnings.push(format!("{withdrawn} {fault}; keep the scenario as it is"));
     }
+    let keys = settings.iter().filter_map(|setting| setting.split('=').next());
+    warnings.extend(keys.filter(|key| is_circumstance(key)).map(|key| {
+        format!("{key} is a circumstance and no policy, so the gain from it is not one that you can choose")
+    }));
     let chosen = usize::from(!settings.is_empty());
     let ((best, difference), scenario) = (confirmed[chosen].clone(), &pair[chosen]);
     let limit = if search.objective == Objective::Wait { "waits" } else { "pays" };

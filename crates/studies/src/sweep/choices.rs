@@ -18,7 +18,7 @@ pub struct Choice<'a> {
 }
 
 /// Less load, lower prices and fewer failures always cost less, and are no advice.
-fn is_circumstance(key: &str) -> bool {
+pub(crate) fn is_circumstance(key: &str) -> bool {
     let has = |names: &[&str]| key.split('.').any(|step| names.contains(&step));
     let is_of_the_queue =
         has(&["scheduler", "order", "schedule_every", "guest_jobs"]) && !has(&["slowdown"]);
@@ -35,9 +35,9 @@ fn is_circumstance(key: &str) -> bool {
     ]) && !is_of_the_queue
 }
 
-/// By mean wait where there are jobs, and otherwise by cost. Empty if no axis is a choice.
+/// Where there are jobs, by how many run and then by their mean wait, and otherwise by cost. Empty if no axis is a choice.
 pub fn choices<'a>(axes: &[Axis], rows: &'a [Row]) -> Vec<Choice<'a>> {
-    let score = |row: &Row| row.jobs.as_ref().map_or(row.costs.total, |jobs| jobs.wait_mean);
+    let score = |row: &Row| row.jobs.as_ref().map_or((0, row.costs.total), |jobs| jobs.rank());
     let mut best = BTreeMap::<Vec<usize>, Choice<'a>>::new();
     for row in rows {
         let values = axes.iter().zip(Axis::point(axes, row.point));

@@ -10,6 +10,7 @@ mod row;
 use sublet_engines::{Engine, Options, Prediction};
 use sublet_scenario::{Axis, Scenario};
 
+pub(crate) use self::choices::is_circumstance;
 pub use self::choices::{Choice, choices};
 pub use self::curves::{Crossing, Curve, Curves};
 pub use self::row::{Live, Mean, Row};
