@@ -48,7 +48,7 @@ pub struct Observation {
 /// How far a live run fell behind its script, in real seconds.
 #[derive(Debug, Clone, Default)]
 pub struct Lag {
-    /// For each step, from when it was due until it was acknowledged. `None` if its site was away.
+    /// For each step, and then each event of a job, from when it was due until it was acknowledged. `None` if its site was away.
     pub steps: Vec<Option<f64>>,
     /// The longest that the machine kept a thread waiting that had nothing to do with any daemon.
     pub stall: f64,

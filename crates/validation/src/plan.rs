@@ -6,9 +6,10 @@ use sublet_scenario::{Scenario, format_seconds};
 use crate::Error;
 
 const USUAL_DURATION: f64 = 8000.0;
-const USUAL_DURATION_OF_JOBS: f64 = 2.0 * 86_400.0;
+const USUAL_DURATION_OF_JOBS: f64 = 86_400.0;
 const USUAL_SPEEDUP: f64 = 200.0;
-const USUAL_SPEEDUP_OF_JOBS: f64 = 2000.0;
+/// Any faster, and a hand-over is late by enough seconds to change the turn of jobs.
+const USUAL_SPEEDUP_OF_JOBS: f64 = 500.0;
 /// Real seconds that a lease should last at the usual pace, so that it can be renewed in time.
 const SHORT_LEASE: f64 = 1.0;
 /// A virtual run is cheap, so it is long enough for messages that cross to weigh as they do at length.

@@ -202,13 +202,13 @@ fn pace_notes(run: &Validation) -> Vec<String> {
     let range = run.range.map(|range| range.map(figure)).map(|[low, high]| {
         format!("By chance alone, 99.9% of runs of this length have a total from {low} to {high}.")
     });
-    let delay = (delay.worst_ms > 0.0).then(|| format!(
+    let delay = format!(
         "Events were acknowledged {:.1} ms after they were due ({:.0} ms at worst), which explains an error of about {:.4}.",
         delay.mean_ms, delay.worst_ms, delay.explains
-    ));
+    );
     let spread = (run.spread_events > 0)
         .then(|| format!("To keep events apart, both runs moved {moved} slightly."));
-    range.into_iter().chain(delay).chain(spread).filter(|_| run.run != Stage::Virtual).collect()
+    range.into_iter().chain([delay]).chain(spread).filter(|_| run.run != Stage::Virtual).collect()
 }
 
 fn verdict(run: &Validation) -> Vec<String> {

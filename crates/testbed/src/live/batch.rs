@@ -45,12 +45,15 @@ async fn follow(run: &Run<'_>, place: usize, clusters: &mut Clusters<'_>) -> Res
     let mut news = site.watch_assignments(None).await?;
     while !clusters.is_done() && run.clock.now() < deadline {
         tokio::select! {
-            () = run.clock.until(clusters.next_event().map_or(deadline, seconds)) => {}
+            () = run.clock.exactly_until(clusters.next_event().map_or(deadline, seconds)) => {}
             told = news.message() => drop(told.map_err(|status| site.error(status))?.ok_or_else(|| hung_up(site))?),
         }
         let now = micros(run.clock.now());
         let time = clusters.next_event().map_or(now, |due| due.min(now));
         settle(run, place, clusters, time).await?;
+        if time < now && !run.may_be_away(place) {
+            run.job_lateness.lock().push(run.clock.instant(seconds(time)).elapsed().as_secs_f64());
+        }
     }
     Ok(())
 }

@@ -28,6 +28,8 @@ struct Run<'a> {
     federation: &'a Federation,
     clock: Clock,
     observer: Mutex<Observer<'a>>,
+    /// Real seconds from when each event of a job was due until its site had answered.
+    job_lateness: Mutex<Vec<f64>>,
 }
 
 impl Run<'_> {
@@ -64,7 +66,8 @@ pub(crate) async fn run(
 ) -> Result<Observation, Error> {
     let (script, outages) = (&plan.script, outages(roster, plan, testbed)?);
     let clock = Clock::new(federation.reset(script.seed, plan.speedup).await?, plan.speedup);
-    let run = Run { roster, plan, federation, clock, observer: Mutex::new(Observer::new(roster)) };
+    let (observer, job_lateness) = (Mutex::new(Observer::new(roster)), Mutex::default());
+    let run = Run { roster, plan, federation, clock, observer, job_lateness };
     let (stalls, saboteur) = (StallMeter::start(), Saboteur::new(&run, testbed));
     let listening =
         try_join_all((0..federation.sites.len()).map(|site| listen::listen(&run, site)));
@@ -79,7 +82,11 @@ pub(crate) async fn run(
         done = playing => done?,
     };
     drop(saboteur);
-    let lag = Lag { steps: played.lateness, stall: stalls.longest() };
+    let of_jobs = std::mem::take(&mut *run.job_lateness.lock()).into_iter().map(Some);
+    let lag = Lag {
+        steps: played.lateness.into_iter().chain(of_jobs).collect(),
+        stall: stalls.longest(),
+    };
     if let Some(testbed) = testbed.filter(|_| !outages.is_empty()) {
         testbed.await_health().await?;
     }

@@ -29,6 +29,14 @@ impl Clock {
     pub async fn until(self, time: f64) {
         tokio::time::sleep_until(self.instant(time).into()).await;
     }
+
+    /// tokio's timers round up to a millisecond, so a thread sleeps the last of the way.
+    pub async fn exactly_until(self, time: f64) {
+        let due = self.instant(time);
+        tokio::time::sleep_until((due - NAP).into()).await;
+        let rest = move || std::thread::sleep(due.saturating_duration_since(Instant::now()));
+        _ = tokio::task::spawn_blocking(rest).await;
+    }
 }
 
 /// A thread that only sleeps. If it wakes late, that is the machine's doing and no daemon's.
