@@ -77,7 +77,7 @@ impl Readings {
         let crossing = CROSSING * (MANY_EVENTS / events.max(1) as f64).sqrt().max(1.0);
         let costs = model.0.iter().filter(|((whose, _), _)| whose.is_none());
         let movable = costs.map(|(_, cost)| cost).sum::<f64>() - fixed_cost;
-        for (key @ (_, figure), value) in &mut self.0 {
+        for (key @ (whose, figure), value) in &mut self.0 {
             let right = model.get(*key);
             let reach = crossing
                 * match figure {
@@ -88,6 +88,8 @@ impl Readings {
                     | Figure::Killed
                     | Figure::RanElsewhere => right.max(20.0),
                     Figure::Finished => 0.0,
+                    // A crossing mostly changes the lender, and so moves whole nodes from one to another.
+                    Figure::From(_) => model.get((*whose, Figure::Borrowed)).max(1.0),
                     _ => right.abs().max(0.5),
                 };
             *value = value.clamp(right - reach, right + reach);
