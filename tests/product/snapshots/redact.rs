@@ -54,6 +54,7 @@ pub fn json(mut result: Value, command: &str, figures: Figures) -> String {
 }
 
 fn mask(value: &mut Value, command: &str, figures: Figures) {
+    let measured_checks = command == "validate" && figures == Figures::Measured;
     match value {
         Value::Number(number) if figures == Figures::Measured => {
             *value = if number.is_f64() { "[number]" } else { "[integer]" }.into();
@@ -74,7 +75,7 @@ fn mask(value: &mut Value, command: &str, figures: Figures) {
                     "warnings" if field.is_array() && figures == Figures::Measured => {
                         *field = "[list]".into();
                     }
-                    "detail" if field.is_string() && figures == Figures::Measured => {
+                    "detail" if field.is_string() && measured_checks => {
                         *field = "[text]".into();
                     }
                     _ => mask(field, command, figures),
