@@ -61,6 +61,15 @@ fn the_reference_has_a_working_line_for_each_call() {
 fn the_python_client_places_jobs_and_fails_over() {
     let lab = Lab::new(&read("scenarios/three-sites.toml"));
     let testbed = lab.testbed("--processes");
+    // West offers its CPUs a moment after it starts, and the news takes another to reach both.
+    for broker in ["broker-1", "broker-2"] {
+        let query = format!(
+            "cd .sublet/sublet/certs/operator; grpcurl -cacert ca.pem -cert cert.pem -key key.pem -servername broker.sublet \
+             -d '{{\"job\": {{\"consumer\": \"physics\", \"cpus\": 1}}}}' {} sublet.v1.BrokerService/Query",
+            testbed.address(broker)
+        );
+        eventually("the broker offers west", || lab.sh(&query).contains("freeCpus"));
+    }
     let line = format!(
         "PYTHONPATH=$PROJECT/proto python3 -B $PROJECT/deploy/python/place.py --registry {} --org physics --tls .sublet/sublet/certs/operator",
         testbed.address("registry")

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sublet_client::internal::{ANY_SITE, BROKER, REGISTRY, endpoint, root_cause};
-use sublet_client::{Address, Tls};
+use sublet_client::{Address, Broker, Tls};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use tonic_health::pb::health_check_response::ServingStatus;
@@ -45,6 +45,18 @@ pub async fn daemon_health(address: &Address, tls: Option<&Tls>) -> Result<(), S
         Err(cause)
     };
     in_time(any_kind).await
+}
+
+/// A broker that started before a site refuses the jobs that only that site can run, until it has heard of it.
+pub(crate) async fn broker_health(address: &Address, tls: &Tls, sites: usize) -> Result<(), String> {
+    let ask = async { Broker::connect(address, Some(tls)).await?.status().await };
+    in_time(async {
+        match ask.await.map_err(|error| error.to_string())?.sites as usize {
+            heard if heard < sites => Err(format!("it has heard of {heard} of {sites} sites")),
+            _ => Ok(()),
+        }
+    })
+    .await
 }
 
 pub async fn dashboard_health(address: &Address) -> Result<(), String> {

@@ -22,6 +22,7 @@ use sublet_scenario::{FaultKind, Scenario, quote, suggest};
 use tokio::process::Command;
 
 pub use self::services::Service;
+use crate::health::broker_health;
 use crate::{Error, Launch, daemon_health, dashboard_health};
 
 /// In the working folder, with a folder for each testbed.
@@ -224,20 +225,11 @@ impl Testbed {
         let tls = self.tls()?;
         let listed = async {
             let registry = Registry::connect(&self.registry().ok()?, Some(&tls)).await.ok()?;
-            let sites =
-                registry.sites().await.ok()?.into_iter().map(|listed| (listed.name, Role::Site));
-            Some(
-                sites
-                    .chain(
-                        registry
-                            .brokers()
-                            .await
-                            .ok()?
-                            .into_iter()
-                            .map(|broker| (broker.name, Role::Broker)),
-                    )
-                    .collect::<Vec<_>>(),
-            )
+            let (sites, brokers) = (registry.sites().await.ok()?, registry.brokers().await.ok()?);
+            let taking_jobs = sites.iter().filter(|site| site.takes_jobs).count();
+            let sites = sites.into_iter().map(|site| (site.name, Role::Site));
+            let brokers = brokers.into_iter().map(|broker| (broker.name, Role::Broker));
+            Some((Vec::from_iter(sites.chain(brokers)), taking_jobs))
         };
         let listed = tokio::time::timeout(Duration::from_secs(3), listed).await.ok().flatten();
         let check = async |service: &Service| {
@@ -249,11 +241,15 @@ impl Testbed {
                 return dashboard_health(&address).await;
             }
             daemon_health(&address, Some(&tls)).await?;
-            let is_listed = listed.as_ref().is_some_and(|all| {
+            let listing = listed.as_ref().filter(|(all, _)| {
                 matches!(service.role, Role::Registry | Role::Market)
                     || all.contains(&(service.name.clone(), service.role))
             });
-            if is_listed { Ok(()) } else { Err("it is not in the registry".into()) }
+            let (_, taking_jobs) = listing.ok_or("it is not in the registry")?;
+            match service.role {
+                Role::Broker => broker_health(&address, &tls, *taking_jobs).await,
+                _ => Ok(()),
+            }
         };
         Ok(join_all(self.services.iter().map(check)).await)
     }
