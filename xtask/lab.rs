@@ -70,6 +70,10 @@ pub fn source(file: &str) -> PathBuf {
 }
 
 pub fn build() -> Result<()> {
+    cargo("build --quiet --release --bins --examples")
+}
+
+pub fn cargo(words: &str) -> Result<()> {
     let mut cargo = Command::new(env!("CARGO"));
     // `cargo run` sets these, and build scripts that watch them would run again.
     for (name, _) in std::env::vars_os() {
@@ -78,11 +82,7 @@ pub fn build() -> Result<()> {
             cargo.env_remove(name);
         }
     }
-    succeed(
-        cargo
-            .args(["build", "--quiet", "--release", "--bins", "--examples"])
-            .current_dir(source("")),
-    )
+    succeed(cargo.args(words.split(' ')).current_dir(source("")))
 }
 
 impl Lab {

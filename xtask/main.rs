@@ -1,5 +1,6 @@
 //! `cargo xtask bench NAME`: sublet and a peer in turn, on this machine.
 //! `cargo xtask faults`: a long run of the fault simulation.
+//! `cargo xtask slurm`: the long tests beside real Slurm.
 //! `cargo xtask starts LOG --cpus N`: each job's start, against AccaSim.
 //! `cargo xtask example-logs`: makes up the logs of `scenarios/jobs` again.
 //! `cargo xtask validate FILE...`: many validations, none of which should fail.
@@ -73,6 +74,8 @@ enum Task {
         #[arg(last = true)]
         flags: Vec<String>,
     },
+    /// Kill each part of a loan at each step, and count 100,000 waiting jobs, on real Slurm
+    Slurm,
     /// Count the jobs of an SWF log that start when AccaSim starts them
     Starts {
         log: std::path::PathBuf,
@@ -96,6 +99,9 @@ async fn main() -> Result<()> {
             lab::build()?;
             validations::false_alarms(&files, first..first.saturating_add(seeds), busy, &flags)
         }
+        Task::Slurm => lab::cargo(
+            "test --workspace --test outside -- lending:: --ignored --nocapture --test-threads=1",
+        ),
         Task::Starts { log, cpus } => jobs::starts(&log, cpus),
         Task::ExampleLogs => logs::EXAMPLE.iter().try_for_each(|(site, made_up)| {
             Ok(std::fs::write(format!("scenarios/jobs/{site}.swf"), made_up.log())?)

@@ -156,8 +156,8 @@ metadata: { name: site, namespace: sublet }
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: { name: sublet-site }
-rules: # what the hooks and the demand command do
-  - { apiGroups: [""], resources: [nodes], verbs: [get, patch] }
+rules: # what the driver does, and the hooks
+  - { apiGroups: [""], resources: [nodes], verbs: [get, list, patch, delete] }
   - { apiGroups: [""], resources: [pods], verbs: [get, list, delete] }
   - { apiGroups: [""], resources: [pods/eviction], verbs: [create] }
   - { apiGroups: [apps], resources: [daemonsets], verbs: [get] }

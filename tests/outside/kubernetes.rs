@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::free_ports;
 use crate::lab::{Daemon, Lab, eventually};
 
-fn start_api_server(lab: &Lab) -> [Daemon; 2] {
+pub fn start_api_server(lab: &Lab) -> [Daemon; 2] {
     let [client, peer, api] = free_ports().map(|port| format!("127.0.0.1:{port}"));
     lab.write("tokens.csv", "secret,admin,1,system:masters\n");
     lab.sh("openssl genrsa -out accounts.pem 2048");

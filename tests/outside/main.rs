@@ -6,6 +6,7 @@ mod editors;
 mod kubernetes;
 #[path = "../lab.rs"]
 pub mod lab;
+mod lending;
 mod releases;
 mod slurm;
 

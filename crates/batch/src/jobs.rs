@@ -44,8 +44,6 @@ pub struct Jobs<'a> {
     pub(crate) most_elsewhere: u32,
 }
 
-/// The log's memory is rounded, which must not make a whole node need one more CPU.
-const ROUNDING: f64 = 1.0 - 1e-6;
 const RESOURCES: [&str; 2] = ["memory", "gpu"];
 
 /// In the order of `RESOURCES`. `None` where a pool's `machine` does not say.
@@ -58,14 +56,9 @@ fn of_a_node(pool: &Pool) -> OfANode {
     })
 }
 
-/// The CPUs that stand for the greatest of a job's shares of a node.
 fn cpus_taken(job: &LoggedJob, node: OfANode, node_cpus: u32) -> u32 {
-    let share = |(amount, whole): (f64, Option<f64>)| {
-        let whole = whole.filter(|_| amount > 0.0)?;
-        Some((amount / whole * f64::from(node_cpus) * ROUNDING).ceil() as u32)
-    };
     let amounts = [job.memory.into(), job.gpus.into()];
-    amounts.into_iter().zip(node).filter_map(share).fold(job.cpus, u32::max)
+    crate::cpus_taken(job.cpus, amounts.into_iter().zip(node), node_cpus)
 }
 
 /// The least that any of these lenders has. Where home counts GPUs, a lender that does not has none.
@@ -118,9 +111,9 @@ impl<'a> Jobs<'a> {
                 cpus_taken(entry, at_home, node_cpus),
                 run_time.max(entry.requested_time * played.stretch),
             );
-            let may_leave = cpus <= shared.min(guests.max_cpus.unwrap_or(u32::MAX))
+            let may_leave = cpus <= shared
                 && cpus_taken(entry, elsewhere, node_cpus) <= cpus
-                && guests.max_time.is_none_or(|most| expected <= most)
+                && guests.admits(cpus, expected)
                 && partitions.as_ref().is_none_or(|chosen| chosen.contains(&entry.partition));
             let [run_time, expected] = [run_time, expected]
                 .map(|time| micros(time.min(sublet_scenario::limits::LONGEST_TIME)).max(1));

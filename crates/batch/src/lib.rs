@@ -8,6 +8,7 @@
 //! 3. [`Cluster::schedule`], and if that did anything, step 2 again.
 
 mod cluster;
+mod demand;
 mod jobs;
 mod layout;
 mod machines;
@@ -15,6 +16,7 @@ mod queue;
 mod record;
 
 pub use cluster::{Cluster, Holding};
+pub use demand::{Busy, Reach, cpus_taken};
 pub use jobs::{Job, Jobs, TooLarge};
 pub use layout::{Layout, NodeId};
 pub use record::{Finish, JobRun, Record};

@@ -4,6 +4,7 @@ mod args;
 mod failure;
 mod init;
 mod jobs;
+mod machines;
 mod market;
 mod operate;
 mod output;
@@ -52,6 +53,8 @@ async fn run(command: Command, output: Output) -> Result<(), Failure> {
         Command::Validate(args) => validate::validate(args, output).await,
         Command::Serve(daemon) => serve::run(daemon, output).await,
         Command::Testbed(command) => testbed::run(command, output).await,
+        Command::Doctor(args) => machines::doctor(args, output).await,
+        Command::BringHome(args) => machines::bring_home(args, output).await,
         Command::Health(args) => serve::health(args, output).await,
         Command::Trade(command) => market::run(command, output).await,
         Command::Jobs(command) => jobs::run(command, output).await,

@@ -7,7 +7,8 @@ use std::time::Duration;
 use sublet_brokering::{Limits, Selector};
 use sublet_client::{Identity, Tls};
 use sublet_daemon::{
-    BrokerOptions, Listener, MarketDaemon, Network, SiteDaemon, SiteOptions, SupervisorOptions,
+    AgentDaemon, AgentOptions, BrokerOptions, Listener, MarketDaemon, Network, SiteDaemon,
+    SiteOptions, SupervisorOptions,
 };
 use sublet_scenario::Loader;
 use sublet_testbed::watch::Watcher;
@@ -17,8 +18,8 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
 use crate::args::{
-    Certs, Daemon, Health, Logs, Serve, ServeBroker, ServeDashboard, ServeMarket, ServeRegistry,
-    ServeSite, ServeSupervisor,
+    Certs, Daemon, Health, Logs, Serve, ServeAgent, ServeBroker, ServeDashboard, ServeMarket,
+    ServeRegistry, ServeSite, ServeSupervisor,
 };
 use crate::failure::Failure;
 use crate::output::Output;
@@ -101,6 +102,7 @@ impl Serve {
         let (scenario, certificates) = match self {
             Self::Registry(args) => (None, &args.daemon.certificates),
             Self::Site(args) => (Some(&args.file), &args.daemon.certificates),
+            Self::Agent(args) => (Some(&args.site.file), &args.daemon.certificates),
             Self::Broker(args) => (None, &args.daemon.certificates),
             Self::Market(args) => (Some(&args.file), &args.daemon.certificates),
             Self::Supervisor(args) => (None, &args.certificates),
@@ -129,6 +131,7 @@ pub async fn run(daemon: Serve, output: Output) -> Result<(), Failure> {
     let outcome = match daemon {
         Serve::Registry(args) => registry(args, output).await,
         Serve::Site(args) => site(*args, output).await,
+        Serve::Agent(args) => agent(args, output).await,
         Serve::Broker(args) => broker(args, output).await,
         Serve::Market(args) => market(args, output).await,
         Serve::Supervisor(args) => supervisor(args).await,
@@ -174,6 +177,21 @@ async fn site(args: ServeSite, output: Output) -> Result<(), Failure> {
     let daemon = SiteDaemon::start(options, stop).await?;
     announce(&who, &daemon.listener, output)?;
     Ok(daemon.serve().await?)
+}
+
+async fn agent(args: ServeAgent, output: Output) -> Result<(), Failure> {
+    let (stop, who) = (args.daemon.prepare()?, format!("The agent of {}", args.node));
+    let options = AgentOptions {
+        loader: crate::plan::loader(&args.site.settings),
+        network: args.daemon.network()?,
+        file: args.site.file,
+        site: args.site.name,
+        node: args.node,
+        data: args.data,
+    };
+    let daemon = AgentDaemon::start(options).await?;
+    announce(&who, &daemon.listener, output)?;
+    Ok(daemon.serve(stop).await?)
 }
 
 async fn market(args: ServeMarket, output: Output) -> Result<(), Failure> {

@@ -37,13 +37,15 @@ pub enum Identity {
     Organisation(String),
     /// A market.
     Market,
+    /// An agent on one of this site's machines. It may call nobody.
+    Agent(String),
 }
 
 impl Identity {
     /// The one site that it belongs to.
     pub fn site(&self) -> Option<&str> {
         match self {
-            Self::Site(site) | Self::Manager(site, _) => Some(site),
+            Self::Site(site) | Self::Agent(site) | Self::Manager(site, _) => Some(site),
             Self::Operator(site) | Self::Reader(site) => site.as_deref(),
             Self::Market | Self::Registry | Self::Broker(_) | Self::Organisation(_) => None,
         }
@@ -61,6 +63,7 @@ impl FromStr for Identity {
             ["registry"] => Some(Self::Registry),
             ["market"] => Some(Self::Market),
             ["site", site] => Some(Self::Site(site.to_owned())),
+            ["agent", site] => Some(Self::Agent(site.to_owned())),
             ["broker", name] => Some(Self::Broker(name.to_owned())),
             ["org", name] => Some(Self::Organisation(name.to_owned())),
             ["operator"] | ["operator", _] => Some(Self::Operator(name(1))),
@@ -80,6 +83,7 @@ impl fmt::Display for Identity {
             Self::Registry => ("registry", None),
             Self::Market => ("market", None),
             Self::Site(_) => ("site", None),
+            Self::Agent(_) => ("agent", None),
             Self::Operator(_) => ("operator", None),
             Self::Manager(_, workload) => ("manager", workload.as_deref()),
             Self::Reader(_) => ("reader", None),
@@ -116,6 +120,11 @@ pub fn server_name(site: &str) -> String {
     format!("{hex}.sha256.{ANY_SITE}")
 }
 
+/// The name that only the certificates of this site's agents carry.
+pub fn agent_name(site: &str) -> String {
+    format!("agent.{}", server_name(site))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -125,6 +134,7 @@ mod tests {
         for text in [
             "registry",
             "site/east",
+            "agent/east",
             "operator",
             "reader/east",
             "manager/east/shop",

@@ -11,6 +11,7 @@
 #![warn(missing_docs)]
 
 mod address;
+mod agent;
 mod broker;
 mod error;
 mod grid;
@@ -36,8 +37,11 @@ pub use tls::Tls;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::address::endpoint;
+    pub use crate::agent::Agent;
     pub use crate::error::root_cause;
-    pub use crate::identity::{ANY_SITE, BROKER, MARKET, REGISTRY, identity_of, server_name};
+    pub use crate::identity::{
+        ANY_SITE, BROKER, MARKET, REGISTRY, agent_name, identity_of, server_name,
+    };
     pub use crate::tls::{FILES, server_config};
     pub use crate::wire::*;
 }

@@ -11,7 +11,7 @@ use rcgen::{
     KeyUsagePurpose, SanType,
 };
 use sublet_client::Identity;
-use sublet_client::internal::{ANY_SITE, BROKER, FILES, REGISTRY, server_name};
+use sublet_client::internal::{ANY_SITE, BROKER, FILES, REGISTRY, agent_name, server_name};
 use sublet_scenario::Scenario;
 
 use crate::Error;
@@ -27,6 +27,8 @@ pub fn identities_of(scenario: &Scenario) -> Vec<Identity> {
         let name = || site.name.clone();
         identities.extend([Identity::Site(name()), Identity::Operator(Some(name()))]);
         identities.extend([Identity::Manager(name(), None), Identity::Reader(Some(name()))]);
+        let has_driver = site.pools.iter().any(|pool| pool.hooks.driver.is_some());
+        identities.extend(has_driver.then(|| Identity::Agent(name())));
     }
     identities
 }
@@ -96,6 +98,7 @@ fn sign(
 ) -> Result<[String; 2], rcgen::Error> {
     let names = match identity {
         Identity::Site(site) => [&[server_name(site), ANY_SITE.to_owned()], hosts].concat(),
+        Identity::Agent(site) => [&[agent_name(site)], hosts].concat(),
         Identity::Registry => [&[REGISTRY.to_owned()], hosts].concat(),
         Identity::Market => [&[sublet_client::internal::MARKET.to_owned()], hosts].concat(),
         Identity::Broker(_) => [&[BROKER.to_owned()], hosts].concat(),
@@ -104,7 +107,9 @@ fn sign(
     let mut params = params(&identity.to_string(), days, &names)?;
     params.subject_alt_names.push(SanType::URI(format!("sublet:{identity}").try_into()?));
     params.use_authority_key_identifier_extension = true;
-    params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
+    // A guest may read an agent's key, so that must open no door.
+    let may_call = !matches!(identity, Identity::Agent(_));
+    params.extended_key_usages.extend(may_call.then_some(ExtendedKeyUsagePurpose::ClientAuth));
     params
         .extended_key_usages
         .extend((!names.is_empty()).then_some(ExtendedKeyUsagePurpose::ServerAuth));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use sublet_scenario::{Agreement, limits, quote, suggest};
 
-use crate::{Config, Name, Need, QueueReport, StepReport, Work};
+use crate::{Config, Name, Need, QueueReport, StepReport, Token, Work};
 
 #[derive(Debug, Clone)]
 pub enum Command {
@@ -31,6 +31,12 @@ pub enum Command {
     SetNodeUp {
         node: String,
         up: bool,
+    },
+    /// A borrowed node is of no more use.
+    GiveUp {
+        lender: Name,
+        token: Token,
+        reason: String,
     },
     /// With a reason, which may be empty.
     Drain(Target, String),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use sublet_scenario::{Costs, Scenario, Site};
+use sublet_scenario::{Costs, GuestJobs, Scenario, Site};
 
 use crate::{Micros, Name};
 
@@ -18,6 +18,8 @@ pub struct Config {
     pub finish_moves: bool,
     /// By site and workload, those whose demand is a queue of jobs.
     pub queues: Arc<BTreeSet<(Name, Name)>>,
+    /// By workload, which jobs of this site's queues may run elsewhere. Only drivers read it.
+    pub guest_jobs: Arc<BTreeMap<String, GuestJobs>>,
     /// The other sites that the file describes, or that this one lends to by name.
     pub named_peers: BTreeSet<Name>,
 }
@@ -35,7 +37,11 @@ impl Config {
         }
         let guests = site.pools.iter().flat_map(|pool| &pool.policy.lend_to).flatten();
         let named = scenario.sites.iter().map(|other| &other.name).chain(guests);
+        let guest_jobs = (site.workloads.iter()).filter_map(|own| {
+            Some((own.name.clone(), scenario.batch_of(own)?.0.guest_jobs.clone()))
+        });
         Self {
+            guest_jobs: Arc::new(guest_jobs.collect()),
             site: Arc::new(site.clone()),
             costs: scenario.costs.clone(),
             own_costs: Arc::new(own_costs),

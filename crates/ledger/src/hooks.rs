@@ -34,6 +34,10 @@ impl Hook {
         matches!(self, Self::Assign | Self::Create)
     }
 
+    pub(crate) fn is_for_drivers(self) -> bool {
+        !matches!(self, Self::Adopt | Self::Create | Self::Destroy)
+    }
+
     pub(crate) fn command(self, hooks: &Hooks) -> Option<&Vec<String>> {
         let Hooks { release, assign, check, adopt, attach, detach, create, destroy, .. } = hooks;
         [release, assign, check, adopt, attach, detach, create, destroy][self as usize].as_ref()
@@ -51,6 +55,7 @@ pub enum Subject {
 pub struct HookRun {
     pub subject: Subject,
     pub hook: Hook,
+    /// Empty where the pool has a driver.
     pub command: Vec<String>,
     pub timeout: Micros,
     pub owner: Name,
@@ -75,10 +80,10 @@ impl HookRun {
         node: &Name,
         token: Token,
     ) -> Option<Self> {
-        Some(Self {
+        pool.has_hook(hook).then(|| Self {
             subject: Subject::Node(node.clone()),
             hook,
-            command: hook.command(&pool.spec.hooks).filter(|_| pool.has_hook(hook))?.clone(),
+            command: hook.command(&pool.spec.hooks).cloned().unwrap_or_default(),
             timeout: micros(pool.spec.hooks.timeout),
             owner: owner.clone(),
             node: node.clone(),
@@ -98,6 +103,8 @@ pub enum HookOutcome {
     Done(String),
     Draining,
     Drifted,
+    /// The site's own cluster has started work on a node that was about to be lent.
+    InUse,
     Failed(String),
 }
 

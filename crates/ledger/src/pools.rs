@@ -30,7 +30,8 @@ pub(crate) struct Pool {
 
 impl Pool {
     pub fn has_hook(&self, hook: Hook) -> bool {
-        self.runs_hooks && hook.command(&self.spec.hooks).is_some()
+        let is_driven = self.spec.hooks.driver.is_some() && hook.is_for_drivers();
+        self.runs_hooks && (is_driven || hook.command(&self.spec.hooks).is_some())
     }
 
     /// Whether its hooks shut out a guest that the site knows nothing of.

@@ -127,7 +127,9 @@ pub fn scenario(scenario: &Scenario, file: &str) -> Report {
             .zip(["release", "assign", "check", "adopt", "attach", "detach", "create", "destroy"]);
         let hooks: Vec<&str> =
             hooks.filter(|(command, _)| command.is_some()).map(|(_, name)| name).collect();
-        let hooks = (!hooks.is_empty()).then(|| hooks.join(", "));
+        let driver =
+            pool.hooks.driver.as_ref().map(|driver| format!("the {} driver", driver.kind.name()));
+        let hooks = (!hooks.is_empty()).then(|| hooks.join(", ")).or(driver);
         row![
             &site.name,
             &pool.name,

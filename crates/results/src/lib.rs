@@ -5,14 +5,18 @@
 
 mod faults;
 mod grid;
+mod machines;
 mod record;
+mod slurm;
 mod standing;
 mod validation;
 mod watch;
 
 pub use faults::Harm;
 pub use grid::{BrokerRun, Failover, GridRun, Requests, Slice};
+pub use machines::{Examination, Examined, Homecoming};
 pub use record::{Happening, Record, Tenure};
+pub use slurm::{SlurmRun, SlurmValidation};
 pub use standing::{Role, ServiceStatus, TestbedStatus};
 pub use validation::{
     Check, Delay, Exercised, JobRun, LongRun, QueueRun, RunSummary, Sample, Validation,

@@ -54,6 +54,15 @@ pub struct GuestJobs {
     pub slowdown: f64,
 }
 
+impl GuestJobs {
+    /// Whether a job of so many CPUs, which is expected to run for so long, is within the limits.
+    #[doc(hidden)]
+    pub fn admits(&self, cpus: u32, seconds: f64) -> bool {
+        self.max_cpus.is_none_or(|most| cpus <= most)
+            && self.max_time.is_none_or(|most| seconds <= most)
+    }
+}
+
 impl Default for GuestJobs {
     fn default() -> Self {
         Self { max_cpus: None, max_time: None, partitions: None, span_sites: false, slowdown: 1.0 }

@@ -25,6 +25,8 @@ mod agreement;
 mod batch;
 mod costs;
 mod document;
+#[expect(missing_docs, reason = "it is not offered")]
+mod driver;
 mod error;
 #[expect(missing_docs, reason = "it is not offered")]
 mod experiment;
@@ -76,6 +78,7 @@ pub use time::{Time, format_seconds, parse_seconds};
 pub use trace::{Recorded, Recording, Recordings, read_arrivals};
 #[doc(hidden)]
 pub use {
+    driver::{Driver, DriverKind},
     error::{quote, suggest},
     experiment::{Experiment, Stage, Wire, WiredPair, Wiring},
     fault::{Fault, FaultKind},

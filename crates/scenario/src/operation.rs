@@ -61,6 +61,19 @@ pub struct Hooks {
     pub notice: f64,
     /// The time between checks of a node.
     pub check_every: f64,
+    /// What takes the place of the commands.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver: Option<crate::Driver>,
+}
+
+impl Hooks {
+    pub(crate) fn has_commands(&self) -> bool {
+        let Self { release, assign, check, adopt, attach, detach, create, destroy, .. } = self;
+        [release, assign, check, adopt, attach, detach, create, destroy]
+            .into_iter()
+            .any(Option::is_some)
+    }
 }
 
 impl Default for Hooks {
@@ -77,6 +90,7 @@ impl Default for Hooks {
             timeout: 300.0,
             notice: 3600.0,
             check_every: 300.0,
+            driver: None,
         }
     }
 }

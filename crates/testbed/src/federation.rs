@@ -108,9 +108,18 @@ impl Federation {
     pub async fn reset(&self, seed: u64, speedup: f64) -> Result<Instant, Error> {
         self.reset_market(seed, speedup).await?;
         self.each(async |site| site.reset_testbed(seed, speedup).await).await?;
+        self.await_rest(&["idle", "absent"]).await?;
+        // Clearings are counted from here, as the model's are.
+        let began = Instant::now();
+        self.reset_market(seed, speedup).await?;
+        Ok(began)
+    }
+
+    /// Until every site hears every other, and every node is in one of these states.
+    pub async fn await_rest(&self, states: &[&str]) -> Result<(), Error> {
         let deadline = Instant::now() + SETTLING;
         while let Some(unready) =
-            self.statuses().await?.iter().find_map(|status| self.unready(status))
+            self.statuses().await?.iter().find_map(|status| self.unready(status, states))
         {
             if Instant::now() > deadline {
                 return Err(Error::Broken(format!("after {SETTLING:?}, {unready}")));
@@ -119,13 +128,10 @@ impl Federation {
         }
         // The last offers are still on their way.
         tokio::time::sleep(5 * POLL).await;
-        // Clearings are counted from here, as the model's are.
-        let began = Instant::now();
-        self.reset_market(seed, speedup).await?;
-        Ok(began)
+        Ok(())
     }
 
-    fn unready(&self, status: &v1::GetStatusResponse) -> Option<String> {
+    fn unready(&self, status: &v1::GetStatusResponse, states: &[&str]) -> Option<String> {
         let site = &status.site;
         let unheard = |peer: &&String| {
             *peer != site && !status.peers.get(*peer).is_some_and(|link| link.connected)
@@ -133,7 +139,7 @@ impl Federation {
         if let Some(peer) = self.names.iter().find(unheard) {
             return Some(format!("{site} cannot reach {peer}; check that site's --advertise"));
         }
-        let node = status.nodes.iter().find(|node| !["idle", "absent"].contains(&&*node.state))?;
+        let node = status.nodes.iter().find(|node| !states.contains(&&*node.state))?;
         Some(format!("the node {} of {site} is still {}", node.name, node.state))
     }
 }

@@ -48,7 +48,11 @@ pub async fn daemon_health(address: &Address, tls: Option<&Tls>) -> Result<(), S
 }
 
 /// A broker that started before a site refuses the jobs that only that site can run, until it has heard of it.
-pub(crate) async fn broker_health(address: &Address, tls: &Tls, sites: usize) -> Result<(), String> {
+pub(crate) async fn broker_health(
+    address: &Address,
+    tls: &Tls,
+    sites: usize,
+) -> Result<(), String> {
     let ask = async { Broker::connect(address, Some(tls)).await?.status().await };
     in_time(async {
         match ask.await.map_err(|error| error.to_string())?.sites as usize {

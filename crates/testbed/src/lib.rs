@@ -8,6 +8,7 @@ mod health;
 mod live;
 mod processes;
 mod series;
+mod slurm;
 pub mod standing;
 mod validate;
 pub mod watch;
@@ -15,6 +16,7 @@ pub mod watch;
 pub use health::{daemon_health, dashboard_health};
 pub use processes::Launch;
 pub use series::{validate_repeatedly, validate_with_baseline};
+pub use slurm::validate_on_slurm;
 pub use validate::{Daemons, Options, Progress, validate};
 
 #[derive(Debug, thiserror::Error)]

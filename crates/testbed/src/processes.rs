@@ -11,11 +11,12 @@ use std::time::Duration;
 use sublet_client::Address;
 use sublet_scenario::Scenario;
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::{Child, Command};
+use tokio::process::{Child, ChildStdout, Command};
 use tokio::time::timeout;
 
 use crate::Error;
 
+pub(crate) const ANY_PORT: &str = "127.0.0.1:0";
 const PATIENCE: Duration = Duration::from_secs(60);
 /// Each takes tens of megabytes, and every one is connected to every other.
 const MOST_SITES: usize = 100;
@@ -34,6 +35,10 @@ pub struct Launch {
 pub(crate) struct Processes {
     children: Vec<(String, Child)>,
     folders: Vec<PathBuf>,
+}
+
+fn not_started(who: &str, cause: impl std::fmt::Display) -> Error {
+    Error::Broken(format!("the daemon for {who} did not start: {cause}"))
 }
 
 impl Launch {
@@ -89,23 +94,41 @@ impl Processes {
         who: &str,
         arguments: Vec<OsString>,
     ) -> Result<Address, Error> {
-        let broken =
-            |cause: String| Error::Broken(format!("the daemon for {who} did not start: {cause}"));
-        let mut command = Command::new(program);
-        command.arg("serve").args(arguments).args(["--listen=127.0.0.1:0", "--tethered", "--json"]);
+        self.serve(Command::new(program), who, arguments, ANY_PORT).await
+    }
+
+    /// Gives its standard output, if that is piped.
+    pub fn tether(
+        &mut self,
+        who: &str,
+        command: &mut Command,
+    ) -> Result<Option<ChildStdout>, Error> {
+        // In a group of its own, a signal meant for this process cannot stop it halfway.
+        let child = command.stdin(Stdio::piped()).process_group(0).spawn();
+        let mut child = child.map_err(|error| not_started(who, error))?;
+        let output = child.stdout.take();
+        self.children.push((who.to_owned(), child));
+        Ok(output)
+    }
+
+    /// `command` ends with the `sublet` binary.
+    pub async fn serve(
+        &mut self,
+        mut command: Command,
+        who: &str,
+        arguments: Vec<OsString>,
+        listen: &str,
+    ) -> Result<Address, Error> {
+        command.arg("serve").args(arguments).args(["--listen", listen, "--tethered", "--json"]);
         command
             .env_remove("SUBLET_TLS")
             .env("SUBLET_LOG", std::env::var("SUBLET_LOG").unwrap_or("error".into()));
-        // In a group of its own, a signal meant for this process cannot stop it halfway.
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0);
-        let mut child = command.spawn().map_err(|error| broken(error.to_string()))?;
-        let output = child.stdout.take();
-        self.children.push((who.to_owned(), child));
+        let output = self.tether(who, command.stdout(Stdio::piped()))?;
         let first_line = async { BufReader::new(output?).lines().next_line().await.ok()? };
         let line = timeout(PATIENCE, first_line).await.ok().flatten().unwrap_or_default();
         let announced: serde_json::Value = serde_json::from_str(&line).unwrap_or_default();
         let address = announced["listen"].as_str().and_then(|address| address.parse().ok());
-        address.ok_or_else(|| broken("see its message above".into()))
+        address.ok_or_else(|| not_started(who, "see its message above"))
     }
 
     /// With no warning, as a crash would.

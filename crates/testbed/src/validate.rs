@@ -70,7 +70,7 @@ struct Started {
 }
 
 impl Options {
-    fn applied_to(&self, scenario: &Scenario) -> Scenario {
+    pub(crate) fn applied_to(&self, scenario: &Scenario) -> Scenario {
         let mut scenario = scenario.clone();
         let experiment = &mut scenario.experiment;
         experiment.duration = self.duration.or(experiment.duration);
@@ -87,7 +87,7 @@ impl Options {
 }
 
 /// On a thread of its own, so that a signal is heard meanwhile.
-async fn compute<T: Send + 'static>(
+pub(crate) async fn compute<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, sublet_validation::Error> + Send + 'static,
 ) -> Result<T, Error> {
     Ok(tokio::task::spawn_blocking(work).await.map_err(Error::broken)??)

@@ -14,6 +14,7 @@ mod observer;
 mod plan;
 mod rehearsal;
 mod roster;
+mod slurm;
 mod verdict;
 mod work;
 
@@ -25,6 +26,7 @@ pub use observer::{Lag, Observation, Observer};
 pub use plan::Plan;
 pub use rehearsal::{Conditions, rehearse};
 pub use roster::Roster;
+pub use slurm::{Ran, SlurmPlan, SlurmRecords, Submission};
 pub use sublet_batch::Record as JobRecord;
 pub use verdict::Judge;
 pub use work::{Emulated, Report};

@@ -7,6 +7,7 @@ use sublet_scenario::limits;
 use sublet_scenario::units::micros;
 
 use super::Cluster;
+use crate::{Busy, Jobs, Reach};
 
 /// How far down the queue it looks for the jobs that will start on home nodes which are being set up.
 const MOST_COVERED: usize = 256;
@@ -34,9 +35,9 @@ impl Cluster<'_> {
         is_news.then_some(&self.told)
     }
 
-    fn nodes_for(&self, cpus: u64, free: u32) -> u32 {
-        let nodes = cpus.saturating_sub(free.into()).div_ceil(self.jobs.node_cpus.into());
-        nodes.min(limits::DEMAND.into()) as u32
+    fn reach(&self) -> Reach {
+        let &Jobs { node_cpus, most_at_a_lender, most_elsewhere, .. } = self.jobs;
+        Reach { node_cpus, most_at_a_lender, most_elsewhere }
     }
 
     /// Whether its site has given all that it can of so many home nodes.
@@ -51,9 +52,9 @@ impl Cluster<'_> {
             self.lenders().map(|site| count(&shares[site])).sum::<u32>()
         };
         let ([all, may_leave], free) = (self.queue.cpus, elsewhere(|share| share.free_on_busy));
-        let only_at_home = self.nodes_for(all - may_leave, home.free_on_busy);
-        let more = self.nodes_for(all, home.free_on_busy + free).max(only_at_home);
-        let most_away = self.nodes_for(may_leave, free).min(self.jobs.most_elsewhere);
+        let only_at_home = self.reach().nodes_for(all - may_leave, home.free_on_busy);
+        let more = self.reach().nodes_for(all, home.free_on_busy + free).max(only_at_home);
+        let most_away = self.reach().nodes_for(may_leave, free).min(self.jobs.most_elsewhere);
         let away = more.saturating_sub(home.spare().max(only_at_home)).min(most_away);
         need.nodes = (home.busy + elsewhere(|share| share.busy) + more).min(limits::DEMAND);
         need.home = (home.busy + more - away.min(elsewhere(|share| share.spare()))).min(need.nodes);
@@ -66,10 +67,9 @@ impl Cluster<'_> {
 
     fn need_by_site(&mut self, need: &mut Need) -> bool {
         let (shares, home) = (&self.machines.shares, &self.machines.shares[self.jobs.home]);
-        need.home =
-            (home.busy + self.nodes_for(self.queue.cpus[0], home.free_on_busy)).min(limits::DEMAND);
-        need.nodes = (need.home + self.lenders().map(|site| shares[site].busy).sum::<u32>())
-            .min(limits::DEMAND);
+        let elsewhere = self.lenders().map(|site| shares[site].busy).sum();
+        let busy = Busy { at_home: home.busy, free_at_home: home.free_on_busy, elsewhere };
+        self.reach().count_nodes(self.queue.cpus[0], busy, need);
         let is_answered = self.is_home_answered(need.home);
         // Only a pass shows which jobs cannot start on the nodes that it has.
         if is_answered && self.pass_due.is_none() && std::mem::take(&mut self.are_blocks_stale) {
@@ -80,27 +80,11 @@ impl Cluster<'_> {
         is_answered
     }
 
-    /// Jobs within one node are packed together. Each larger one is a block.
     fn find_blocks(&mut self, blocks: &mut Vec<Block>) {
         blocks.clear();
         self.gives_up_at = None;
         let Some(covered) = self.set_aside_covered() else { return };
-        let (node_cpus, mut small) = (self.jobs.node_cpus, 0);
-        for (cpus, count) in self.queue.sizes_that_may_leave() {
-            let nodes = cpus.div_ceil(node_cpus);
-            match blocks.last_mut() {
-                _ if nodes == 1 => small += u64::from(cpus) * u64::from(count),
-                Some(block) if block.nodes == nodes => block.count += count,
-                _ => blocks.push(Block { nodes, count }),
-            }
-        }
-        blocks
-            .splice(..0, (small > 0).then(|| Block { nodes: 1, count: self.nodes_for(small, 0) }));
-        blocks.retain(|block| block.nodes <= self.jobs.most_at_a_lender);
-        blocks.truncate(limits::BLOCKS);
-        blocks.iter_mut().for_each(|block| {
-            block.count = block.count.min(self.jobs.most_elsewhere / block.nodes)
-        });
+        self.reach().find_blocks(self.queue.sizes_that_may_leave(), blocks);
         for (job, may_leave) in covered {
             self.queue.add(job, self.jobs.all[job as usize].expected, may_leave);
         }

@@ -18,8 +18,8 @@ pub use self::market::{Market, MarketAddress, ServeMarket, Trade};
 pub use self::operate::{Operate, SiteAddress, Target};
 pub use self::plan::{Artifacts, Engine, Method, Predict, Source, Validate};
 pub use self::serve::{
-    Certs, Daemon, Health, Logs, Serve, ServeBroker, ServeDashboard, ServeRegistry, ServeSite,
-    ServeSupervisor,
+    Certs, Daemon, Health, Logs, Machines, Serve, ServeAgent, ServeBroker, ServeDashboard,
+    ServeRegistry, ServeSite, ServeSupervisor,
 };
 pub use self::study::{Advise, Calibrate, Capacity, Compare, Fit, Objective, Study, Sweep};
 pub use self::testbed::{Layout, Testbed, TestbedFile};
@@ -80,6 +80,10 @@ pub enum Command {
     Jobs(Jobs),
     #[command(flatten)]
     Trade(Trade),
+    /// Check that a site's cluster and machines are ready to lend and to borrow
+    Doctor(Machines),
+    /// Take every lent machine of a site back at once, with or without its daemon
+    BringHome(Machines),
     /// Exit with 0 if a daemon serves, and with 1 if not
     Health(Health),
     /// Make a certificate authority, and certificates for mutual TLS

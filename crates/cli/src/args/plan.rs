@@ -103,12 +103,15 @@ pub struct Validate {
     /// Model seconds in a real second [default: that of running daemons, or else 200]
     #[arg(long, value_parser = speedup, value_name = "N")]
     pub speedup: Option<f64>,
-    /// The largest error that passes [default: 0.05]
+    /// The largest error that passes [default: 0.05, or 0.1 with --slurm]
     #[arg(long, value_parser = share, value_name = "SHARE")]
     pub tolerance: Option<f64>,
     /// Run the real ledgers in virtual time, and start no daemon
     #[arg(long = "virtual", conflicts_with_all = ["registry", "testbed"])]
     pub is_virtual: bool,
+    /// Submit the logs' jobs to real Slurm clusters on this machine, and hold their waits against the model
+    #[arg(long, conflicts_with_all = ["registry", "testbed", "is_virtual", "delay", "faults"])]
+    pub slurm: bool,
     /// How long a message takes between any two sites, one way, in model time
     #[arg(long, value_parser = delay, value_name = "TIME")]
     pub delay: Option<f64>,

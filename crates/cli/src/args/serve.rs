@@ -13,6 +13,8 @@ pub enum Serve {
     Registry(ServeRegistry),
     /// One site's resource manager
     Site(Box<ServeSite>),
+    /// A machine's agent, which takes it to a borrower's cluster and home again
+    Agent(ServeAgent),
     /// A decision point, which says where jobs should run
     Broker(ServeBroker),
     /// A market, at which sites sell their spare nodes
@@ -102,6 +104,41 @@ pub struct ServeSite {
     pub speedup: Option<f64>,
     #[command(flatten)]
     pub daemon: Daemon,
+}
+
+#[derive(Debug, Args)]
+pub struct ServeAgent {
+    #[command(flatten)]
+    pub site: SiteInFile,
+    /// Which of the site's nodes this machine is
+    #[arg(long)]
+    pub node: String,
+    /// Where it keeps its record, and a guest's files
+    #[arg(long, value_name = "DIR")]
+    pub data: PathBuf,
+    #[command(flatten)]
+    pub daemon: Daemon,
+}
+
+#[derive(Debug, Args)]
+pub struct SiteInFile {
+    /// The scenario
+    #[arg(default_value = FILE)]
+    pub file: PathBuf,
+    /// Which of the scenario's sites owns the machines
+    #[arg(long, value_name = "SITE")]
+    pub name: String,
+    /// Override a key of the scenario; may repeat
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    pub settings: Vec<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct Machines {
+    #[command(flatten)]
+    pub site: SiteInFile,
+    #[command(flatten)]
+    pub certificates: Certificates,
 }
 
 #[derive(Debug, Args)]
@@ -206,10 +243,10 @@ fn name(text: &str) -> Result<String, &'static str> {
 
 #[derive(Debug, Args)]
 pub struct Certs {
-    /// Each is registry, market, site/SITE, broker/NAME, org/ORG, operator[/SITE], manager/SITE[/WORKLOAD] or reader[/SITE]
+    /// Each is registry, market, site/SITE, agent/SITE, broker/NAME, org/ORG, operator[/SITE], manager/SITE[/WORKLOAD] or reader[/SITE]
     #[arg(value_name = "IDENTITY")]
     pub identities: Vec<Identity>,
-    /// Also the registry, and the daemon, operator, manager and reader of each site in this file
+    /// Also the registry, and the daemon, agents, operator, manager and reader of each site in this file
     /// [default, with no identities: sublet.toml]
     #[arg(long, value_name = "FILE")]
     pub scenario: Option<PathBuf>,

@@ -104,6 +104,11 @@ impl Caller {
         )
     }
 
+    /// The site's daemon, or one of its operators.
+    pub fn must_own_machines_of(&self, site: &str) -> Result<(), Status> {
+        self.must_be_site(site).or_else(|_| self.must_have(Access::Operate, site))
+    }
+
     /// Any broker, or the one of this name.
     pub fn must_be_broker(&self, name: Option<&str>) -> Result<(), Status> {
         self.must(
@@ -125,7 +130,7 @@ impl Caller {
         let allowed = |identity: &Identity| {
             identity.site().is_none_or(|own| own == site)
                 && match (identity, access) {
-                    (Identity::Registry | Identity::Market, _) => false,
+                    (Identity::Registry | Identity::Market | Identity::Agent(_), _) => false,
                     (Identity::Operator(_), _) | (_, Access::Survey) => true,
                     (
                         Identity::Organisation(own),

@@ -9,7 +9,7 @@ mod drivers;
 mod engine;
 mod transport;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use sublet_client::{Address, Identity};
@@ -17,19 +17,20 @@ use sublet_ledger::{Command, Config, Event, Ledger, Name, Start};
 use sublet_proto::v1::peer_service_server::PeerServiceServer;
 use sublet_proto::v1::site_service_server::SiteServiceServer;
 use sublet_proto::v1::testbed_service_server::TestbedServiceServer;
-use sublet_scenario::{Loader, quote, suggest};
+use sublet_scenario::{Loader, Scenario, quote, suggest};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::{Mutex, Notify, Semaphore};
+use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::{Code, Status};
 
 pub(crate) use commit::journal::restored;
-pub(crate) use engine::clock::wall_micros;
+pub(crate) use engine::clock::{boot_id, system_time, wall_micros};
 
 use self::commit::journal::Journal;
 use self::commit::{Committer, Stepped};
+use self::drivers::clusters::{self, Clusters};
 use self::drivers::hooks::HookRunner;
 use self::drivers::polling;
 use self::engine::Engine;
@@ -63,13 +64,27 @@ pub struct SiteOptions {
     pub speedup: Option<f64>,
 }
 
+pub(crate) fn find<'a>(
+    scenario: &'a Scenario,
+    file: &Path,
+    name: &str,
+) -> Result<&'a sublet_scenario::Site, Error> {
+    scenario.site(name).ok_or_else(|| {
+        let remedy = suggest(name, scenario.sites.iter().map(|site| site.name.as_str()));
+        Error::at(file, format!("has no site {}; {remedy}", quote(name)))
+    })
+}
+
 impl SiteOptions {
     fn read_config(&self) -> Result<Config, Error> {
         let scenario = self.loader.clone().for_daemon().load(&self.file)?;
-        let site = scenario.site(&self.name).ok_or_else(|| {
-            let remedy = suggest(&self.name, scenario.sites.iter().map(|site| site.name.as_str()));
-            Error::at(&self.file, format!("has no site {}; {remedy}", quote(&self.name)))
-        })?;
+        let site = find(&scenario, &self.file, &self.name)?;
+        let has_agents =
+            site.pools.iter().any(|pool| pool.hooks.driver.is_some() && !pool.nodes.is_empty());
+        if has_agents && self.network.tls.is_none() && !self.observe_only {
+            let remedy = "has a `driver`, whose agents take orders only over mutual TLS; give --tls (see `sublet certs`)";
+            return Err(Error::at(&self.file, remedy));
+        }
         Ok(Config::new(&scenario, site))
     }
 }
@@ -88,7 +103,8 @@ struct Site {
     backups: Arc<Semaphore>,
     /// Keeps an older reading of the file from overtaking a newer one.
     reloading: Mutex<()>,
-    reloaded: Notify,
+    reloaded: watch::Sender<()>,
+    clusters: Arc<Clusters>,
     stop: CancellationToken,
 }
 
@@ -112,7 +128,7 @@ impl Site {
         // Told from the ledger's thread, in case this call is dropped on the way.
         let site = self.clone();
         let noted = move |ledger: &Ledger| {
-            site.reloaded.notify_one();
+            site.reloaded.send_replace(());
             version(ledger)
         };
         let after = self.engine.submit(caller, event, noted).await?.view;
@@ -157,7 +173,8 @@ impl SiteDaemon {
         let (engine, inbox) = Engine::new(journal.clock.clone());
         let links =
             Arc::new(Links::new(name.clone(), address, listener.tls.clone(), engine.clone()));
-        let hooks = HookRunner::new(&options, engine.clone(), metrics.clone());
+        let clusters = Arc::new(Clusters::new(&options, engine.clone()));
+        let hooks = HookRunner::new(&options, clusters.clone(), engine.clone(), metrics.clone());
         let (instance, audit) = (journal.instance.clone(), journal.reader());
         let mut committer =
             Committer::new(journal, links.clone(), hooks, engine.clone(), metrics.clone());
@@ -173,7 +190,8 @@ impl SiteDaemon {
             searches: Semaphore::new(1).into(),
             backups: Semaphore::new(1).into(),
             reloading: Mutex::default(),
-            reloaded: Notify::new(),
+            reloaded: watch::Sender::new(()),
+            clusters,
             stop,
         };
         Ok(Self { listener, site: site.into(), instance, metrics, committer, hangups })
@@ -200,6 +218,10 @@ impl SiteDaemon {
         tokio::spawn(reload_on(hangups, site.clone()));
         if !site.options.testbed {
             tokio::spawn(polling::keep(site.clone()));
+        }
+        // A testbed that only observes is told its demand, whatever cluster the file names.
+        if !(site.options.testbed && site.options.observe_only) {
+            tokio::spawn(clusters::keep(site.clone()));
         }
 
         let service = service::Service(site.clone());

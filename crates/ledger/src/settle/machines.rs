@@ -167,6 +167,12 @@ impl Ledger {
     fn end_node_hook(&mut self, name: &Name, run: &HookRun, outcome: &HookOutcome) {
         // Whatever a hook made of a node that failed under it, the node is released first.
         let Some(node) = self.node(name).filter(|node| !node.down) else { return };
+        if (outcome, run.hook) == (&HookOutcome::InUse, Hook::Assign) {
+            if node.holder == run.user {
+                self.vacate(name, "its own cluster cannot spare it");
+            }
+            return;
+        }
         let (is_quarantined, drifts) = (node.health.is_quarantined(), node.health.drifts);
         let is_others_work = run.user.is_none() && node.busy.is_some();
         let mut log = |action: &str, reason: &str| {

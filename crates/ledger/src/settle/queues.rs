@@ -173,13 +173,15 @@ impl Ledger {
     pub(super) fn give_back_for_jobs(&mut self, rank: &Rank) -> bool {
         let (name, workload) = (&rank.workload, &self.demand.workloads()[&rank.workload]);
         let Some(need) = &workload.need else { return false };
-        let mut at_home: Vec<_> =
-            (self.inventory.of(name).held.iter().take_while(|_| workload.local > need.home))
-                .filter(|(is_empty, _)| *is_empty)
-                .map(|(_, node)| (!self.inventory.nodes()[node].is_usable(), node.clone()))
-                .collect();
+        // A real cluster may start a job on another node than the empty one that it was given.
+        let nodes = self.inventory.of(name);
+        let surplus = (workload.local + nodes.unclaimed.len() as u32).saturating_sub(need.home);
+        let mut at_home: Vec<_> = (nodes.held.iter().take_while(|_| surplus > 0))
+            .filter(|(is_empty, _)| *is_empty)
+            .map(|(_, node)| (!self.inventory.nodes()[node].is_usable(), node.clone()))
+            .collect();
         at_home.sort_unstable_by(|a, b| b.cmp(a));
-        at_home.truncate(workload.local.saturating_sub(need.home) as usize);
+        at_home.truncate(surplus as usize);
 
         let ((mut unwanted, _), borrowed) = (self.fit_blocks(workload, need), workload.borrowed);
         let mut away: Vec<_> = (self

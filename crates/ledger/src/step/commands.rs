@@ -39,6 +39,7 @@ impl Ledger {
                 left.inspect(|left| self.resize_quorum(&name, left));
             }
             Command::SetNodeUp { node, up } => self.set_node_up(&self.node_named(&node)?, up),
+            Command::GiveUp { lender, token, reason } => self.leave(&(lender, token), &reason),
             Command::Drain(target, reason) => self.drain(target, Some(reason.into()))?,
             Command::Resume(target) => self.drain(target, None)?,
             Command::Forget { peer } => {
@@ -100,7 +101,10 @@ impl Ledger {
         let could_hold = |node: &&Node| match node.holder {
             Some(_) => node.home_workload(self.name()) == Some(name),
             // What is being drained off a node is still on it, but has been given up.
-            None => node.pool == *pool && node.hand_over.user().is_none(),
+            None => {
+                node.pool == *pool
+                    && node.hand_over.user().is_none_or(|user| user.site != *self.name())
+            }
         };
         let named = busy.iter().filter_map(|node| self.node(node)).filter(could_hold);
         let marked: BTreeSet<Name> = named.map(|node| node.name.clone()).collect();

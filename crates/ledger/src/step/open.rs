@@ -187,7 +187,8 @@ impl Ledger {
         let (context, site) = (&mut self.context, &config.site);
         let hooks: Vec<&Hooks> = site.pools.iter().map(|pool| &pool.hooks).collect();
         let undoes = |hooks: &&Hooks| {
-            hooks.release.is_some() || hooks.detach.is_some() || hooks.destroy.is_some()
+            let commands = [&hooks.release, &hooks.detach, &hooks.destroy];
+            hooks.driver.is_some() || commands.into_iter().any(Option::is_some)
         };
         context.site.has_had_hooks |= hooks.iter().any(undoes) && !context.site.observing;
         context.patience = micros((site.daemon.grace / 8.0).min(1.0));

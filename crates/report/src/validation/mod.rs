@@ -141,7 +141,7 @@ fn faults(run: &Validation) -> Option<Table> {
     Some(Table::new("faults", "Faults, in model time", &["fault", "of", "from", "until"], rows))
 }
 
-fn word(passed: bool) -> &'static str {
+pub(crate) fn word(passed: bool) -> &'static str {
     if passed { "passed" } else { "FAILED" }
 }
 

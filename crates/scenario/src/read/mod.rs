@@ -3,6 +3,7 @@
 mod batch;
 mod costs;
 mod demand;
+mod driver;
 mod experiment;
 mod field;
 mod jobs;

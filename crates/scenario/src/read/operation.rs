@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Field;
+use super::driver::driver;
 use crate::document::Value;
 use crate::error::suggest;
 use crate::{Daemon, Error, Hooks, is_address, is_name};
@@ -44,7 +45,18 @@ pub(super) fn daemon(base: &Daemon, owner: &Field<'_>) -> Result<Daemon, Error> 
 
 pub(super) fn hooks(base: &Hooks, owner: &Field<'_>) -> Result<Hooks, Error> {
     let mut hooks = base.clone();
-    let Some(table) = owner.get("hooks") else { return Ok(hooks) };
+    owner.update("driver", &mut hooks.driver, |table| driver(base.driver.as_ref(), table))?;
+    if let Some(table) = owner.get("hooks") {
+        update_hooks(&mut hooks, &table)?;
+    }
+    if hooks.driver.is_some() && hooks.has_commands() {
+        let remedy = "a `driver` takes the place of the hooks' commands; remove one or the other";
+        return Err(owner.get("driver").unwrap_or(owner.clone()).error(remedy));
+    }
+    Ok(hooks)
+}
+
+fn update_hooks(hooks: &mut Hooks, table: &Field<'_>) -> Result<(), Error> {
     let commands = [
         ("release", &mut hooks.release),
         ("assign", &mut hooks.assign),
@@ -62,8 +74,7 @@ pub(super) fn hooks(base: &Hooks, owner: &Field<'_>) -> Result<Hooks, Error> {
     }
     table.update("timeout", &mut hooks.timeout, Field::seconds)?;
     table.update("notice", &mut hooks.notice, Field::seconds_or_zero)?;
-    table.update("check_every", &mut hooks.check_every, Field::seconds)?;
-    Ok(hooks)
+    table.update("check_every", &mut hooks.check_every, Field::seconds)
 }
 
 /// Text is a shell line, a list is a program and its arguments, and nothing lifts the hook.

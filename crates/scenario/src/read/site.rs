@@ -12,13 +12,14 @@ use crate::{
 
 const DEFAULT_POOL: &str = "default";
 /// Keys of a pool, which a site may give for its own `nodes`.
-const POOL_KEYS: [&str; 12] = [
+const POOL_KEYS: [&str; 13] = [
     "name",
     "nodes",
     "machine",
     "policy",
     "failures",
     "hooks",
+    "driver",
     "lendable",
     "address",
     "costs",
@@ -127,6 +128,20 @@ pub(super) fn site<'a>(
         if !pools.iter().any(|pool| pool.name == workload.pool) {
             pools.push(Pool { name: workload.pool.clone(), ..shared.clone() });
         }
+        let is_driven = |pool: &Pool| pool.name == workload.pool && pool.hooks.driver.is_some();
+        let sources = [
+            ("quorum", workload.quorum.is_some()),
+            ("queue", workload.queue.is_some()),
+            ("demand_command", workload.demand_command.is_some()),
+            ("jobs", workload.jobs),
+        ];
+        if let Some(source) = sources.into_iter().filter(|it| it.1).find_map(|it| table.get(it.0))
+            && pools.iter().any(is_driven)
+        {
+            return Err(
+                source.error("its pool's `driver` sets its demand; remove one or the other")
+            );
+        }
         if workload.jobs && workloads.iter().any(|other: &Workload| other.jobs) {
             return Err(table.error("only one workload of a site can have jobs = true"));
         }
@@ -172,6 +187,10 @@ fn size<'a>(table: &Field<'a>) -> Result<Option<Field<'a>>, Error> {
 /// Reads the keys that name a pool's own nodes.
 fn with_node_details(mut pool: Pool, table: &Field<'_>) -> Result<Pool, Error> {
     if let Some(elastic) = table.get("elastic") {
+        if pool.hooks.driver.is_some() {
+            return Err(elastic
+                .error("a driver makes no machines; give this pool driver = \"none\", and hooks"));
+        }
         pool.elastic = true;
         elastic.update("price", &mut pool.costs.busy_node, Field::price)?;
     } else if let Some(field) = table

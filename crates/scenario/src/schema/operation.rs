@@ -1,10 +1,10 @@
-//! `daemon` and `hooks` tables.
+//! `daemon`, `hooks` and `driver` tables.
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 
-use super::values::{Command, Count, OrNone, PositiveCount, Quantity};
+use super::values::{Command, Count, DriverKind, OneOrMany, OrNone, PositiveCount, Quantity};
 
 #[derive(JsonSchema)]
 #[schemars(deny_unknown_fields)]
@@ -57,4 +57,31 @@ pub(super) struct Hooks {
     /// The time between checks of a node.
     #[schemars(extend("default" = "5m"))]
     check_every: Option<Quantity>,
+}
+
+/// Paths are relative to this file. The machines' agents run the commands, each of which must be safe to repeat.
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(super) struct Driver {
+    /// The workload manager. A pool takes its site's.
+    kind: Option<DriverKind>,
+    /// The cluster's slurm.conf or kubeconfig. Without it, that is the one which its own commands use.
+    config: Option<String>,
+    /// The port of each node's agent, at the node's `address`.
+    #[schemars(extend("default" = 7110))]
+    agent_port: Option<PositiveCount>,
+    /// On each machine: a folder that has a folder for each site which it may join.
+    #[schemars(extend("default" = "guests"))]
+    guests: Option<String>,
+    /// The folders of which a guest's Slurm jobs get empty ones, wiped when it leaves.
+    #[schemars(extend("default" = ["/tmp", "/var/tmp", "/dev/shm"]))]
+    scratch: Option<OneOrMany<String>>,
+    /// Stops the machine's own slurmd or kubelet. Without it, systemctl does.
+    stop: Option<Command>,
+    /// Starts that again. Without it, systemctl does.
+    start: Option<Command>,
+    /// Prepares the machine for a guest. For Kubernetes it starts the guest's kubelet.
+    join: Option<Command>,
+    /// Cleans up after a guest. For Kubernetes it stops the guest's kubelet and containers.
+    leave: Option<Command>,
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 
 use super::jobs::Agreement;
-use super::operation::{Daemon, Hooks};
+use super::operation::{Daemon, Driver, Hooks};
 use super::policy::Policy;
 use super::sizing::{Queue, Quorum};
 use super::values::{
@@ -52,6 +52,8 @@ struct Pool {
     out_of_service: Option<super::values::Percentage>,
     /// The commands that hand real machines over.
     hooks: Option<Hooks>,
+    /// In place of hooks: the Slurm or Kubernetes cluster that the nodes belong to.
+    driver: Option<OrNone<Driver>>,
     /// The only nodes that may be lent, as a list of names or a host list.
     lendable: Option<OneOrMany<String>>,
     /// Where borrowers reach a node: "{node}.example.org", or a table by node.

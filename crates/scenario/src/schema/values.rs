@@ -52,6 +52,7 @@ value!(
 value!(Rule, { "type": ["string", "boolean", "number"] });
 value!(Command, { "type": ["string", "array"], "items": { "type": "string" } });
 value!(NoneWord, { "type": "string", "enum": ["none"] });
+value!(DriverKind, { "type": "string", "enum": ["slurm", "kubernetes"] });
 value!(AllWord, { "type": "string", "enum": ["all"] });
 value!(AlwaysWord, { "type": "string", "enum": ["always"] });
 value!(Attribute, { "type": ["number", "string", "boolean"], "minimum": 0 });

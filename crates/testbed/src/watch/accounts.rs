@@ -11,7 +11,7 @@ fn holders(accounts: &v1::GetAccountsResponse) -> BTreeMap<(&str, &str), &v1::Ho
 }
 
 /// Shortage is as each workload's home counted it. Holdings and moves are as each owner did.
-pub(super) fn usage(
+pub(crate) fn usage(
     roster: &Roster<'_>,
     start: &[v1::GetAccountsResponse],
     end: &[v1::GetAccountsResponse],

@@ -16,6 +16,7 @@ use sublet_scenario::Scenario;
 use sublet_validation::Roster;
 use tokio::time::timeout;
 
+pub(crate) use self::accounts::usage;
 use self::seen::{SeenLoad, wall_seconds};
 
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -226,7 +227,7 @@ impl Watcher {
         let replayed = (span >= LEAST_PART * self.window).then(replay).transpose();
         Ok(Some(Cost {
             span,
-            measured: accounts::usage(&Roster::new(scenario), start, now).costs(scenario),
+            measured: usage(&Roster::new(scenario), start, now).costs(scenario),
             fixed: sublet_evaluator::replay::Usage::zero(scenario).costs(scenario).total,
             replayed: replayed
                 .map_err(|error| format!("The model cannot be replayed: {error}."))?,

@@ -10,7 +10,7 @@ use crate::measure::{Outcome, holding_at, played, standings};
 use crate::{Entry, Observation, Plan, work};
 
 /// The differences of the costs together, as a share of the replayed total unless that is 0.
-fn error(measured: &Costs, replayed: &Costs) -> f64 {
+pub(crate) fn cost_error(measured: &Costs, replayed: &Costs) -> f64 {
     let parts = measured.parts().into_iter().zip(replayed.parts());
     share(parts.map(|((_, measured), (_, replayed))| (measured - replayed).abs()).sum(), replayed)
 }
@@ -41,7 +41,7 @@ impl Judge<'_> {
             replayed: replayed.clone(),
         };
         let (error, delay) =
-            (error(&measured.costs, &replayed.costs), self.delay(plan, seen, outcome));
+            (cost_error(&measured.costs, &replayed.costs), self.delay(plan, seen, outcome));
         let mut warnings =
             [&plan.warnings[..], &forecast.predicted.warnings, &forecast.warnings].concat();
         if measured.sites.values().all(|site| site.borrowed == 0.0) {

@@ -16,6 +16,7 @@ use sublet_scenario::{PolicyKey, Scenario, Stage};
 
 use self::band::{Band, Readings};
 use self::checks::Comparison;
+pub(crate) use self::describe::cost_error;
 use crate::forecast::fixed_cost;
 use crate::measure::Outcome;
 use crate::{
@@ -46,7 +47,7 @@ struct Finding {
 }
 
 /// With four digits.
-fn figure(number: f64) -> String {
+pub(crate) fn figure(number: f64) -> String {
     let decimals = if number.abs() > 1e-9 { 3.0 - number.abs().log10().floor() } else { 0.0 };
     format!("{:.*}", decimals.clamp(0.0, 9.0) as usize, number + 0.0)
 }

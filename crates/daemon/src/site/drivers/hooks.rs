@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,7 +14,9 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use super::node_lock::NodeLock;
+use super::clusters::Clusters;
+use crate::command::{folder_of, in_folder};
+use crate::node_lock::NodeLock;
 use crate::server::{Metrics, Trace};
 use crate::site::SiteOptions;
 use crate::site::engine::Engine;
@@ -32,45 +34,44 @@ pub(in crate::site) struct HookRunner {
     locks: PathBuf,
     /// The scenario file's, where hooks run.
     folder: PathBuf,
+    clusters: Arc<Clusters>,
     engine: Engine,
     metrics: Arc<Metrics>,
 }
 
-pub(super) fn folder_of(scenario: &Path) -> PathBuf {
-    let mut folder = std::path::absolute(scenario).unwrap_or_default();
-    folder.pop();
-    folder
-}
-
-/// A program that is named by a path is sought in the folder that it runs in.
-pub(super) fn command_in(folder: &Path, words: &[String]) -> Command {
-    let program = words.first().map_or("", String::as_str);
-    let mut command =
-        Command::new(if program.contains('/') { folder.join(program) } else { program.into() });
-    command.args(words.iter().skip(1)).current_dir(folder);
-    command
-}
-
 impl HookRunner {
-    pub fn new(options: &SiteOptions, engine: Engine, metrics: Arc<Metrics>) -> Self {
+    pub fn new(
+        options: &SiteOptions,
+        clusters: Arc<Clusters>,
+        engine: Engine,
+        metrics: Arc<Metrics>,
+    ) -> Self {
         let (site, locks) = (options.name.clone(), options.data.join("hooks"));
-        Self { site, locks, folder: folder_of(&options.file), engine, metrics }
+        Self { site, locks, folder: folder_of(&options.file), clusters, engine, metrics }
     }
 
     pub async fn run(self: Arc<Self>, run: HookRun, trace: Trace) {
         let started = Instant::now();
-        let outcome = self.attempt(&run, trace).await;
-        let outcome = outcome
-            .unwrap_or_else(|error| HookOutcome::Failed(format!("could not start: {error}")));
+        let (outcome, changed) = match run.command.is_empty() {
+            true => self.clusters.run(&run).await,
+            false => (
+                self.attempt(&run, trace).await.unwrap_or_else(|error| {
+                    HookOutcome::Failed(format!("could not start: {error}"))
+                }),
+                None,
+            ),
+        };
         let label = match outcome {
             HookOutcome::Done(_) => "done",
             HookOutcome::Draining => "draining",
             HookOutcome::Drifted => "drifted",
+            HookOutcome::InUse => "in_use",
             HookOutcome::Failed(_) => "failed",
         };
         self.metrics.count_hook(run.hook.name(), label, started.elapsed());
         tracing::debug!(%trace, hook = run.hook.name(), node = &*run.node, ?outcome, "a hook ended");
         self.engine.tell(trace, Event::HookEnded { subject: run.subject, outcome }).await;
+        changed.inspect(|cluster| cluster.changed.notify_one());
     }
 
     async fn attempt(&self, run: &HookRun, trace: Trace) -> io::Result<HookOutcome> {
@@ -122,7 +123,7 @@ impl HookRunner {
     }
 
     fn command(&self, run: &HookRun, trace: Trace) -> Command {
-        let mut command = command_in(&self.folder, &run.command);
+        let mut command = in_folder(&self.folder, &run.command);
         let user = run.user.as_ref();
         let attributes = run.attributes.iter().map(|(key, value)| {
             (format!("SUBLET_MACHINE_{}", key.to_uppercase().replace('-', "_")), value)

@@ -1,5 +1,9 @@
-//! What ties a site to its workload managers: hooks that hand nodes over, and commands that read demand.
+//! What ties a site to its workload managers: hooks and commands that its operator wrote, or the
+//! drivers of Slurm and Kubernetes.
 
+pub(super) mod clusters;
+mod hand_overs;
 pub(super) mod hooks;
-mod node_lock;
 pub(super) mod polling;
+mod stays;
+mod surveys;

@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::hooks;
+use crate::command;
 use crate::server::{Caller, Trace};
 use crate::site::Site;
 
@@ -21,6 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 /// Keeps one task for each workload that has a command, so that a slow one delays no other.
 pub(in crate::site) async fn keep(site: Arc<Site>) {
     let (mut tasks, places) = (BTreeMap::new(), Arc::new(Semaphore::new(AT_ONCE)));
+    let mut reloads = site.reloaded.subscribe();
     while let Ok(config) = site.engine.read(|ledger: &Ledger| ledger.config().site.clone()).await {
         let (every, mut before) =
             (Duration::from_secs_f64(config.daemon.poll_every), std::mem::take(&mut tasks));
@@ -44,7 +45,7 @@ pub(in crate::site) async fn keep(site: Arc<Site>) {
             tasks.insert(key, task);
         }
         drop(before);
-        site.reloaded.notified().await;
+        _ = reloads.changed().await;
     }
 }
 
@@ -66,8 +67,8 @@ async fn follow(site: Arc<Site>, workload: Workload, every: Duration, places: Ar
 }
 
 async fn poll(site: &Site, workload: &Workload) -> Result<(), String> {
-    let mut command = hooks::command_in(
-        &hooks::folder_of(&site.options.file),
+    let mut command = command::in_folder(
+        &command::folder_of(&site.options.file),
         workload.demand_command.as_deref().unwrap_or_default(),
     );
     command.envs([
@@ -75,7 +76,7 @@ async fn poll(site: &Site, workload: &Workload) -> Result<(), String> {
         ("SUBLET_WORKLOAD", &workload.name),
         ("SUBLET_POOL", &workload.pool),
     ]);
-    let printed = crate::command::run(command.stdout(Stdio::piped()), TIMEOUT).await?;
+    let printed = command::run(command.stdout(Stdio::piped()), TIMEOUT).await?;
     let mut words = printed.split_whitespace();
     let first = words.next().unwrap_or("");
     let nodes = first

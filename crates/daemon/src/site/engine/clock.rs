@@ -34,9 +34,14 @@ impl Skew {
     }
 }
 
-fn system_time() -> i64 {
+pub(crate) fn system_time() -> i64 {
     let time = clock_gettime(SOURCE);
     time.tv_sec * 1_000_000 + time.tv_nsec / 1000
+}
+
+pub(crate) fn boot_id() -> Option<String> {
+    let id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    Some(id.trim().to_owned())
 }
 
 /// Stored with every commit.
@@ -51,8 +56,7 @@ pub(in crate::site) struct Reading {
 impl Clock {
     /// Goes on from the last reading. After a reboot it has no way to count the time since then.
     pub fn resume(last: Option<Reading>) -> (Self, Reading, bool) {
-        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
-        let boot = boot.map(|id| id.trim().to_owned());
+        let boot = boot_id();
         let same_boot = |last: &&Reading| {
             boot.is_some() && last.boot == boot && Self::new(last.offset).now() >= last.time
         };

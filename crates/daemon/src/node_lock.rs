@@ -7,11 +7,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process};
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::command::has_ended;
 
 const POLL: Duration = Duration::from_millis(20);
 
-pub(super) struct NodeLock {
+pub(crate) struct NodeLock {
     file: File,
     /// Holds the id of the hook's first process, and of its group.
     note: PathBuf,
@@ -66,11 +68,4 @@ impl NodeLock {
     pub fn release(self) -> io::Result<()> {
         self.file.unlock()
     }
-}
-
-fn has_ended(process: Pid) -> bool {
-    let state = fs::read_to_string(format!("/proc/{process}/stat"));
-    let is_zombie = state
-        .is_ok_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('Z')));
-    is_zombie || test_kill_process(process) == Err(rustix::io::Errno::SRCH)
 }
