@@ -35,7 +35,8 @@ fn the_reference_has_a_working_line_for_each_call() {
         ("SIZED", &sized.address),
         ("MARKET", &market.address),
     ];
-    for line in &lines {
+    // Those of an agent need a cluster, and are run in `lending`.
+    for line in lines.iter().filter(|line| !line.contains("$AGENT")) {
         let output = lab.shell(line).envs(variables).output().unwrap();
         assert!(
             output.stdout.starts_with(b"{"),

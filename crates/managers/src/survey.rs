@@ -82,7 +82,7 @@ pub struct Waiting {
     pub offered_to: Option<Vec<String>>,
     /// The queues that its user chose.
     pub queues: String,
-    /// It has lost a node, and is held back on that account.
+    /// It has lost a node, and may be held back on that account.
     pub is_resting: bool,
 }
 

@@ -123,27 +123,25 @@ fn a_scheduler_binds_a_pod_to_a_borrowed_node_which_then_comes_home() {
         );
     }
 
-    // Each waiting pod but the last two takes a node, by another kind of request.
+    // Each waiting pod but the first two takes a node, by another kind of request.
     let (whole, little) = (json!({ "cpu": "4" }), json!({ "cpu": "10m", "memory": "1k" }));
     east.pod("full", json!({}), whole.clone());
     east.await_bound("full", "e1");
     let mut sidecar = container("side", json!({ "cpu": "3" }));
     sidecar["restartPolicy"] = "Always".into();
-    east.pod(
-        "init",
-        json!({ "initContainers": [container("init", whole.clone())] }),
-        little.clone(),
-    );
-    east.pod("sidecar", json!({ "initContainers": [sidecar] }), little.clone());
-    east.pod("pod-level", json!({ "resources": { "requests": whole } }), little.clone());
-    east.pod("memory", json!({}), json!({ "memory": "3Gi" }));
     east.pod("too-large", json!({}), json!({ "cpu": "1k" }));
-    east.pod(
-        "gated",
-        json!({ "schedulingGates": [{ "name": "example.org/gate" }] }),
-        whole.clone(),
-    );
-    await_status(0, ".workloads[].demand", "5");
+    let gated = json!({ "schedulingGates": [{ "name": "example.org/gate" }] });
+    east.pod("gated", gated, whole.clone());
+    let waiting = [
+        ("init", json!({ "initContainers": [container("init", whole.clone())] })),
+        ("sidecar", json!({ "initContainers": [sidecar] })),
+        ("pod-level", json!({ "resources": { "requests": whole } })),
+        ("memory", json!({ "initContainers": [container("init", json!({ "memory": "3Gi" }))] })),
+    ];
+    for ((name, spec), demand) in waiting.into_iter().zip(2..) {
+        east.pod(name, spec, little.clone());
+        await_status(0, ".workloads[].demand", &demand.to_string());
+    }
     assert_eq!(lab.read("steps"), "", "none of them tolerates a borrowed node");
     east.end("init sidecar pod-level memory too-large gated");
 

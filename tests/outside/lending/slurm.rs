@@ -323,6 +323,13 @@ fn a_machine_comes_home_without_its_daemon_and_obeys_only_its_owner() {
     pair.finish("own");
     assert_eq!(lab.read("clashes"), "");
 
+    let reference = crate::read("docs/grpc-reference.md");
+    let calls = reference.rsplit("```").nth(1).unwrap().trim_start_matches("sh");
+    pair.await_slurm(1, "sinfo -h -o %t", "idle");
+    assert!(lab.sh(&format!("AGENT={}{calls}", pair.agent.address)).contains("east/batch"));
+    let late = lab.sh(&format!("AGENT={}; set +e; exec 2>&1{calls}", pair.agent.address));
+    assert!(late.contains("has since had the token 1000") && !late.contains("east/batch"), "{late}");
+
     lab.sh("chmod 644 guests/east/munge.key");
     let open = pair.operate("doctor", "west");
     assert!(open.code == Some(1) && open.out.contains("chmod 600"), "{open:?}");

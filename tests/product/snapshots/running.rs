@@ -138,3 +138,23 @@ fn a_market() {
         transcript.show_measured(&format!("market bids --market {}", market.address));
     });
 }
+
+#[test]
+fn a_machine_whose_cluster_is_missing() {
+    let scenario = "[[site]]
+name = 'east'
+nodes = ['e1']
+address.e1 = '127.0.0.1'
+policy.lend_to = ['west']
+driver = { kind = 'kubernetes', config = '/nowhere', join = 'true', leave = 'true' }
+";
+    check(scenario, |transcript| {
+        let lab = transcript.lab;
+        lab.json("certs");
+        let agent = transcript.serve("agent --name east --node e1 --data e1 --tls certs/agent.east");
+        let port = format!("agent_port = {}, kind", agent.address.rsplit(':').next().unwrap());
+        lab.write("sublet.toml", &lab.read("sublet.toml").replace("kind", &port));
+        transcript.show_failing("doctor --name east --tls certs/operator.east");
+        transcript.show_failing("bring-home --name east --tls certs/operator.east");
+    });
+}

@@ -35,13 +35,19 @@ impl Transcript<'_> {
     /// Runs a command whose figures are the same each time.
     #[track_caller]
     pub fn show(&mut self, words: &str) {
-        self.run(words, Figures::Repeatable);
+        self.run(words, Figures::Repeatable, 0);
     }
 
     /// Runs a command whose figures depend on the clock.
     #[track_caller]
     pub fn show_measured(&mut self, words: &str) {
-        self.run(words, Figures::Measured);
+        self.run(words, Figures::Measured, 0);
+    }
+
+    /// Runs a command that reports a fault.
+    #[track_caller]
+    pub fn show_failing(&mut self, words: &str) {
+        self.run(words, Figures::Repeatable, 1);
     }
 
     /// Runs a command that prints a file, which `--json` does not change.
@@ -78,10 +84,10 @@ impl Transcript<'_> {
     }
 
     #[track_caller]
-    fn run(&mut self, words: &str, figures: Figures) {
+    fn run(&mut self, words: &str, figures: Figures, code: i32) {
         let words = self.in_this_format(words);
         let ran = self.lab.run(&words);
-        assert_eq!(ran.code, Some(0), "{words}: {}{}", ran.out, ran.err);
+        assert_eq!(ran.code, Some(code), "{words}: {}{}", ran.out, ran.err);
         self.keep(&words, &ran.out, figures);
     }
 

@@ -168,10 +168,13 @@ impl Ledger {
 
     /// When the notice for draining a node ends, which is never past what its owner has promised.
     pub fn must_leave_by(&self, lease: &BorrowedLease) -> Micros {
-        let pool = &self.pools[&lease.pool];
-        let is_drained_by_reports = self.runs_jobs(&lease.workload) && !pool.has_hook(Hook::Detach);
-        let notice =
-            if is_drained_by_reports { lease.notice } else { micros(pool.spec.hooks.notice) };
+        let own = micros(self.pools[&lease.pool].spec.hooks.notice);
+        let notice = match lease.notice {
+            promised if self.runs_jobs(&lease.workload) => promised,
+            // An owner of the first release promises none, and waits until the term is over.
+            0 => own,
+            promised => promised.min(own),
+        };
         lease
             .state
             .given_up_at()

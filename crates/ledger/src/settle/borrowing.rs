@@ -93,7 +93,7 @@ impl Ledger {
                 whole: workload.need.is_some(),
                 avoided: workload.avoided(&lender),
                 observing: self.site().observing,
-                notice: match view.pool.has_hook(Hook::Detach) {
+                notice: match view.pool.has_hook(Hook::Detach) && hooks.driver.is_none() {
                     true => micros(hooks.notice),
                     false => workload.need.as_ref().map_or(0, |_| micros(limits::LONGEST_TIME)),
                 },

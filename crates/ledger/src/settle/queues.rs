@@ -38,6 +38,8 @@ impl Ledger {
             .filter(|lease| lease.workload == *name && lease.busy != has_jobs(lease));
         for id in changed.map(BorrowedLease::id).collect::<Vec<_>>() {
             self.edit_borrowed(&id, |lease| lease.busy = !lease.busy);
+            // A node that is being drained may now be empty.
+            self.hooks.wake(&mut self.context, &Subject::Borrowed(id.0, id.1));
         }
         let site = self.name().clone();
         self.end_drains(|node, drain| {

@@ -301,7 +301,7 @@ pub(super) fn survey<'a>(
                 && lent.iter().any(|(name, node)| job.could_use(name, node)),
             offered_to: Some(offered_to),
             queues,
-            is_resting: job.has_restarted && job.reason == "BeginTime",
+            is_resting: job.has_restarted,
         });
     }
     survey

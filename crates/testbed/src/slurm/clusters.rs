@@ -23,11 +23,11 @@ const PROGRAMS: [&str; 7] =
 const PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(100);
 const CONTROLLER: &str = r#"
-hostname "$1"
 mkdir state
 (umask 77 && head -c 128 /dev/urandom >munge.key)
 munged --force --key-file="$PWD/munge.key" --socket="$PWD/munge" --pid-file="$PWD/munge.process" \
     --log-file="$PWD/munge.messages" --seed-file="$PWD/munge.seed"
+hostname "$1"
 slurmctld -f "$PWD/slurm.conf"
 read -r _"#;
 /// The shell stays, as the one that hears of orphans' ends.
