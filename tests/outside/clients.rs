@@ -126,6 +126,6 @@ fn each_deployment_file_passes_its_own_checker() {
     let lab = Lab::new("");
     lab.sh("cd $PROJECT/proto; buf lint");
     lab.sh("cd $PROJECT/deploy/prometheus; promtool check rules alerts.yml; promtool test rules alerts.test.yml");
-    assert_eq!(lab.sh("cp $PROJECT/deploy/systemd/sublet@.service .; systemd-analyze verify ./sublet@east.service 2>&1"), "");
+    assert_eq!(lab.sh("cp $PROJECT/deploy/systemd/* .; systemd-analyze verify ./sublet@east.service ./sublet-agent.service 2>&1"), "");
     lab.sh("cd $PROJECT/deploy; shellcheck --severity=warning up build-static */hook */demand ../.ci/* ../tests/formats/write");
 }

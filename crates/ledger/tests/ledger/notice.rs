@@ -59,3 +59,13 @@ fn a_guest_with_nothing_to_drain_asks_for_none() {
     world.demand(&[("east/w", 1)]);
     assert_eq!(world.lent("west")[0].notice, 0);
 }
+
+#[test]
+fn a_recalled_guest_gets_no_more_than_the_promise() {
+    let mut world = guest(300, 2);
+    world.command("west", Command::Drain(Target::Site, String::new()));
+    world.run(1.0);
+    assert_eq!((first_notice(&world), world.lent("west").len()), (micros(2.0), 1));
+    world.run(2.0);
+    assert!(world.lent("west").is_empty());
+}
