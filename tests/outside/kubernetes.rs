@@ -67,7 +67,7 @@ fn the_manifests_are_accepted_and_nodes_follow_pods_under_their_role() {
     pod("old", "east.batch", "1", Some("k2"));
     let east = lab.cluster_site("KUBECONFIG=$PWD/limited");
     lab.await_nodes(&east, "idle east/batch idle");
-    for (name, cpu) in [("a", "4"), ("b", "3500m"), ("c", "1"), ("too-large", "64")] {
+    for (name, cpu) in [("a", "4"), ("b", "3500m"), ("c", "1"), ("too-large", "1k")] {
         pod(name, "east.shop", cpu, None);
     }
     lab.await_nodes(&east, "east/shop east/shop* east/shop");

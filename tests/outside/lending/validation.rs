@@ -10,11 +10,11 @@ demand.east = { trace = "east.swf", per_node = 2, scheduler = "easy" }
 demand.west = { trace = "west.swf", per_node = 2, scheduler = "fcfs" }
 site = [
     { name = "east", nodes = 1, workload = [{ name = "batch", demand = "east" }] },
-    { name = "west", nodes = 2, workload = [{ name = "batch", demand = "west" }] },
+    { name = "west", nodes = 2, hooks.notice = "1m", workload = [{ name = "batch", demand = "west" }] },
 ]
 "#;
 
-/// East has a burst of jobs, and west one job before it and one after.
+/// East has a burst of jobs, and then west, which takes its nodes back.
 fn lab() -> Lab {
     let lab = Lab::new(SCENARIO);
     let log = |jobs: Vec<(u32, u32, u32)>| {
@@ -25,9 +25,9 @@ fn lab() -> Lab {
     };
     lab.write(
         "east.swf",
-        &log((0..30).map(|id| (id, 420 + 60 * (id % 3), 1)).chain([(2500, 60, 2)]).collect()),
+        &log((0..30).map(|id| (id, 420 + 60 * (id % 3), 1)).chain([(1512, 60, 2)]).collect()),
     );
-    lab.write("west.swf", &log(vec![(0, 600, 2), (2500, 60, 4)]));
+    lab.write("west.swf", &log([(0, 600, 2)].into_iter().chain((1..13).map(|id| (1500 + id, 360, 2))).collect()));
     lab
 }
 
