@@ -20,10 +20,9 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// `None` unless the node may be lent under a driver.
+    /// `None` unless the pool has a driver.
     pub fn of(owner: &str, pool: &Pool, node: &str, tls: &Tls) -> Option<Result<Self, Error>> {
-        let is_lendable = pool.lendable.as_ref().is_none_or(|all| all.iter().any(|it| it == node));
-        let port = pool.hooks.driver.as_ref().filter(|_| is_lendable)?.agent_port;
+        let port = pool.hooks.driver.as_ref()?.agent_port;
         let host = pool.addresses.get(node).map_or(node, String::as_str);
         let (node, owner, tls) = (node.to_owned(), owner.to_owned(), tls.clone());
         Some(format!("{host}:{port}").parse().map(|address| Self { node, owner, address, tls }))

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use futures_util::future::try_join_all;
 use futures_util::{StreamExt, stream};
 use sublet_client::Tls;
 use sublet_client::internal::Agent;
@@ -20,6 +21,10 @@ use crate::site::{find, wall_micros};
 const AT_ONCE: usize = 32;
 /// Seconds. munge refuses a credential from further in the future than its life, which is 300 s.
 const LARGE_SKEW: f64 = 60.0;
+
+pub(crate) fn is_lendable(pool: &Pool, node: &str) -> bool {
+    pool.lendable.as_ref().is_none_or(|all| all.iter().any(|lendable| lendable == node))
+}
 
 /// The pools of one site that have a driver.
 pub struct Machines {
@@ -49,9 +54,17 @@ impl Machines {
         Ok(Self { tls: tls.ok_or(Error::Usage(remedy))?, file, scenario, site })
     }
 
-    fn agents(&self, pool: &Pool) -> Result<Vec<Agent>, Error> {
-        let agents =
-            pool.nodes.iter().filter_map(|node| Agent::of(&self.site.name, pool, node, &self.tls));
+    /// Those of the lendable nodes, and of any other that its cluster says is away.
+    async fn agents(&self, pool: &Pool) -> Result<Vec<Agent>, Error> {
+        let mut known = BTreeMap::new();
+        if let (Some(driver), Some(_)) = (&pool.hooks.driver, &pool.lendable) {
+            let manager = sublet_managers::manager(driver, &folder_of(&self.file));
+            let survey = manager.survey(&Scope::new(&self.site, pool, Vec::new())).await;
+            known = survey.unwrap_or_default().nodes;
+        }
+        let is_away = |node: &str| known.get(node).is_some_and(|state| state.is_withdrawn);
+        let nodes = pool.nodes.iter().filter(|node| is_lendable(pool, node) || is_away(node));
+        let agents = nodes.filter_map(|node| Agent::of(&self.site.name, pool, node, &self.tls));
         Ok(agents.collect::<Result<_, _>>()?)
     }
 
@@ -69,8 +82,7 @@ impl Machines {
             let error = brought.await.err().map(|error| error.to_string());
             Homecoming { node, guest, error }
         };
-        let agents =
-            self.site.pools.iter().map(|pool| self.agents(pool)).collect::<Result<Vec<_>, _>>()?;
+        let agents = try_join_all(self.site.pools.iter().map(|pool| self.agents(pool))).await?;
         Ok(stream::iter(agents.concat()).map(bring).buffered(AT_ONCE).collect().await)
     }
 
@@ -106,7 +118,7 @@ impl Machines {
             let ask =
                 async |agent: Agent| (examine_agent(&agent, guests.clone()).await, agent.node);
             let answers: Vec<_> =
-                stream::iter(self.agents(pool)?).map(ask).buffered(AT_ONCE).collect().await;
+                stream::iter(self.agents(pool).await?).map(ask).buffered(AT_ONCE).collect().await;
             let mut alike = BTreeMap::<_, Vec<&String>>::new();
             for (findings, node) in &answers {
                 findings.iter().for_each(|it| {

@@ -37,6 +37,13 @@ pub enum Command {
         lender: Name,
         token: Token,
         reason: String,
+        /// Its owner would only lend the same node again, so it is passed over for a while.
+        is_faulty: bool,
+    },
+    /// Ends the lease of a lent node, with its notice.
+    Recall {
+        node: String,
+        reason: String,
     },
     /// With a reason, which may be empty.
     Drain(Target, String),

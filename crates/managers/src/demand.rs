@@ -83,7 +83,8 @@ impl<'a> Queue<'a> {
 
     fn may_leave(self, job: &Waiting) -> bool {
         let (cpus, seconds) = job.asked;
-        let is_listed = |all: &Vec<String>| all.iter().any(|it| job.queues.split(',').any(|own| own == it));
+        let is_listed =
+            |all: &Vec<String>| all.iter().any(|it| job.queues.split(',').any(|own| own == it));
         job.is_portable
             && self.guest_jobs.admits(cpus, seconds * self.speedup)
             && (job.queues.is_empty() || self.guest_jobs.partitions.as_ref().is_none_or(is_listed))

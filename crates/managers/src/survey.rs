@@ -43,6 +43,8 @@ pub struct NodeState {
     pub is_borrowed: bool,
     /// Why the cluster, or its operator, keeps it out of service.
     pub fault: Option<String>,
+    /// That fault is someone's decision, such as a drain or a reservation, and no mere silence.
+    pub is_set_aside: bool,
     pub has_work: bool,
     pub free_cpus: u32,
 }

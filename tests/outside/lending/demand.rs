@@ -79,6 +79,7 @@ fn only_jobs_that_a_node_could_start_count_and_each_for_what_it_takes() {
         ("s --exclusive; s --exclusive", 2),
         ("s --mem 0; s --mem 4000", 2),
         ("s --mem 2000; s --mem 2000; s --mem 2000", 2),
+        ("s -n4 --mem-per-cpu 2000", 2),
         ("s -c3; s -c3; s -c3; s -c3", 4),
     ];
     for (jobs, nodes) in cases {

@@ -13,6 +13,8 @@ enum Victim {
     Agent,
     Daemon(usize),
     Controller(usize),
+    /// The borrower's controller, which stays down until the owner has its machine back.
+    GoneController,
 }
 
 const VICTIMS: [Victim; 6] = {
@@ -22,11 +24,16 @@ const VICTIMS: [Victim; 6] = {
 
 impl Pair<'_> {
     /// Slurm writes its state every few seconds, and a crash loses what came since, with or without sublet.
-    fn await_saved(&self, victim: Victim, place: usize, job: &str) {
-        if matches!(victim, Victim::Controller(killed) if killed == place) {
+    fn await_saved(&self, victim: Victim, place: usize) {
+        if matches!(
+            (victim, place),
+            (Victim::Controller(0) | Victim::GoneController, 0) | (Victim::Controller(1), 1)
+        ) {
+            let mark = self
+                .slurm(place, "mark=mark-$(date +%s%N); sbatch -Q --hold -J $mark job; echo $mark");
             let name = self.clusters[place].name;
             self.lab
-                .await_output(&format!("grep -c -a -m1 {job} guests/{name}/state/job_state"), "1");
+                .await_output(&format!("grep -c -a -m1 {mark} guests/{name}/state/job_state"), "1");
         }
     }
 
@@ -36,11 +43,13 @@ impl Pair<'_> {
             Victim::Agent => self.restart_agent(),
             Victim::Daemon(place) => self.restart_daemon(place),
             Victim::Controller(place) => self.clusters[place].restart(self.lab, HOSTS[place]),
+            Victim::GoneController => self.clusters[0].controller.kill(),
         }
     }
 
-    /// East's job borrows the machine, west's job takes it back, and both finish.
-    fn lend_and_reclaim(&mut self, step: &str, victim: Victim, round: usize) {
+    /// East's job borrows the machine, west's job takes it back, and both finish. Gives the seconds
+    /// that west's waited beyond the notice.
+    fn lend_and_reclaim(&mut self, step: &str, victim: Victim, round: usize) -> f64 {
         let (lab, guest, own) = (self.lab, format!("guest-{round}."), format!("own-{round}."));
         let strike_at = |pair: &mut Self, steps: &[&str]| {
             if steps.contains(&step) {
@@ -51,7 +60,7 @@ impl Pair<'_> {
         };
         lab.sh(&format!("rm -f at-*; touch hold-{step} at-running at-notice"));
         self.submit(0, &guest, "");
-        self.await_saved(victim, 0, &guest);
+        (0..2).for_each(|place| self.await_saved(victim, place));
         strike_at(self, &["stop", "join"]);
         self.await_running(0, &guest, "west.w1");
         strike_at(self, &["running"]);
@@ -59,16 +68,16 @@ impl Pair<'_> {
 
         let wanted = Instant::now();
         self.submit(1, &own, "");
-        self.await_saved(victim, 1, &own);
+        self.await_saved(victim, 1);
         if step == "notice" {
             self.await_slurm(0, "sinfo -h -N -n west.w1 -o %t | grep -c alloc", "0");
         }
         strike_at(self, &["notice", "leave", "start"]);
         self.await_running(1, &own, "w1");
-        println!(
-            "{victim:?} at {step}: the owner's job ran {:.1} s after a notice of {NOTICE} s",
-            wanted.elapsed().as_secs_f64() - f64::from(NOTICE)
-        );
+        let waited = wanted.elapsed().as_secs_f64() - f64::from(NOTICE);
+        if matches!(victim, Victim::GoneController) {
+            self.kill(Victim::Controller(0));
+        }
 
         lab.sh("rm home");
         self.await_running(0, &guest, "e1");
@@ -77,6 +86,7 @@ impl Pair<'_> {
         self.finish(&own);
         self.await_running(0, "home", "e1");
         self.await_home();
+        waited
     }
 }
 
@@ -95,5 +105,12 @@ fn whoever_is_killed_at_whichever_step() {
     let lab = Lab::new("");
     let mut pair = Pair::start(&lab);
     let all = STEPS.into_iter().flat_map(|step| VICTIMS.map(|victim| (step, victim)));
-    all.enumerate().for_each(|(round, (step, victim))| pair.lend_and_reclaim(step, victim, round));
+    let gone = STEPS[2..].iter().map(|step| (*step, Victim::GoneController));
+    let mut longest = 0_f64;
+    for (round, (step, victim)) in all.chain(gone).enumerate() {
+        let waited = pair.lend_and_reclaim(step, victim, round);
+        println!("{victim:?} at {step}: the owner's job ran {waited:.1} s after the notice");
+        longest = longest.max(waited);
+    }
+    assert!(longest < 10.0, "{longest}");
 }

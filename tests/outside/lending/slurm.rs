@@ -281,7 +281,9 @@ fn a_job_runs_on_another_clusters_machine_which_comes_home_clean() {
     }
     pair.await_home();
 
-    // An operator's drain keeps the machine from guests, and is never undone.
+    // An operator's drain calls the machine back from its guest, and is never undone.
+    pair.submit(0, "drained", "");
+    pair.await_running(0, "drained", "west.w1");
     pair.slurm(1, "scontrol update NodeName=w1 State=DRAIN Reason=fan");
     let state = format!(
         "$SUBLET status --site {} --tls certs/operator.west --json | jq -r .nodes[0].state",
@@ -291,6 +293,17 @@ fn a_job_runs_on_another_clusters_machine_which_comes_home_clean() {
     assert_eq!(pair.operate("bring-home", "west").code, Some(0));
     assert_eq!(pair.slurm(1, "sinfo -h -o '%t %E'"), "drain fan");
     pair.slurm(1, "scontrol update NodeName=w1 State=RESUME");
+    lab.await_output(&state, "idle");
+
+    // It also comes home when it is no longer lendable.
+    pair.submit(0, "unlisted", "");
+    pair.await_running(0, "unlisted", "west.w1");
+    lab.write(
+        "sublet.toml",
+        &lab.read("sublet.toml").replace("machine.cpu", "lendable = []\nmachine.cpu"),
+    );
+    lab.json(&format!("reload --site {} --tls certs/operator.west", pair.daemons[1].address));
+    pair.await_home();
     lab.await_output(&state, "idle");
 }
 
@@ -328,7 +341,17 @@ fn a_machine_comes_home_without_its_daemon_and_obeys_only_its_owner() {
     pair.await_slurm(1, "sinfo -h -o %t", "idle");
     assert!(lab.sh(&format!("AGENT={}{calls}", pair.agent.address)).contains("east/batch"));
     let late = lab.sh(&format!("AGENT={}; set +e; exec 2>&1{calls}", pair.agent.address));
-    assert!(late.contains("has since had the token 1000") && !late.contains("east/batch"), "{late}");
+    assert!(
+        late.contains("has since had the token 1000") && !late.contains("east/batch"),
+        "{late}"
+    );
+
+    // The guest's slurmd is lost long before its stay is over.
+    let join = calls.lines().filter(|line| line.starts_with("OWNER") || line.ends_with("/Join"));
+    let join = Vec::from_iter(join).join("\n").replace("1000", "2000").replace(": 60", ": 600");
+    lab.sh(&format!("AGENT={}; {join}", pair.agent.address));
+    lab.await_output("test -s w1/guest/slurmd.pid && rm w1/guest/slurmd.pid && echo gone", "gone");
+    pair.await_slurm(1, "sinfo -h -o '%t %E'", "idle none");
 
     lab.sh("chmod 644 guests/east/munge.key");
     let open = pair.operate("doctor", "west");

@@ -27,7 +27,10 @@ fn lab() -> Lab {
         "east.swf",
         &log((0..30).map(|id| (id, 420 + 60 * (id % 3), 1)).chain([(1512, 60, 2)]).collect()),
     );
-    lab.write("west.swf", &log([(0, 600, 2)].into_iter().chain((1..13).map(|id| (1500 + id, 360, 2))).collect()));
+    lab.write(
+        "west.swf",
+        &log([(0, 600, 2)].into_iter().chain((1..13).map(|id| (1500 + id, 360, 2))).collect()),
+    );
     lab
 }
 

@@ -151,7 +151,8 @@ driver = { kind = 'kubernetes', config = '/nowhere', join = 'true', leave = 'tru
     check(scenario, |transcript| {
         let lab = transcript.lab;
         lab.json("certs");
-        let agent = transcript.serve("agent --name east --node e1 --data e1 --tls certs/agent.east");
+        let agent =
+            transcript.serve("agent --name east --node e1 --data e1 --tls certs/agent.east");
         let port = format!("agent_port = {}, kind", agent.address.rsplit(':').next().unwrap());
         lab.write("sublet.toml", &lab.read("sublet.toml").replace("kind", &port));
         transcript.show_failing("doctor --name east --tls certs/operator.east");

@@ -60,6 +60,8 @@ impl Mover<'_> {
             return Ok(true);
         }
         self.return_from_guest().await?;
+        // This token stays good, so that the owner can repair a stay that broke off.
+        self.record.spent = self.record.spent.max(guest.token.saturating_sub(1));
         self.store(Place::Withdrawn)?;
         in_time(manager.withdraw(node)).await?;
         let state = in_time(manager.node(node)).await?;

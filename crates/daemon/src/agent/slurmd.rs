@@ -37,7 +37,9 @@ done
 [ ! -d /run/munge ] || mount --bind run /run/munge
 slurmd -Z -N "$name" --conf "$registration"
 : >started
-while :; do sleep 86400 || :; done
+both_run() { kill -0 "$(cat slurmd.pid)" && kill -0 "$(cat munged.pid)"; }
+# A reconfigure replaces slurmd, and so its pid.
+while both_run || { sleep 5; both_run; }; do sleep 1 || :; done
 "#;
 
 /// Copies a guest's settings to where its daemons will run, with the paths of that place.

@@ -17,7 +17,7 @@ use sublet_ledger::{Command, Config, Event, Ledger, Name, Start};
 use sublet_proto::v1::peer_service_server::PeerServiceServer;
 use sublet_proto::v1::site_service_server::SiteServiceServer;
 use sublet_proto::v1::testbed_service_server::TestbedServiceServer;
-use sublet_scenario::{Loader, Scenario, quote, suggest};
+use sublet_scenario::{Loader, Pool, Scenario, quote, suggest};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::task::JoinHandle;
@@ -83,6 +83,16 @@ impl SiteOptions {
             site.pools.iter().any(|pool| pool.hooks.driver.is_some() && !pool.nodes.is_empty());
         if has_agents && self.network.tls.is_none() && !self.observe_only {
             let remedy = "has a `driver`, whose agents take orders only over mutual TLS; give --tls (see `sublet certs`)";
+            return Err(Error::at(&self.file, remedy));
+        }
+        let is_unread = |pool: &&Pool| {
+            let has_workload = site.workloads.iter().any(|workload| workload.pool == pool.name);
+            pool.hooks.driver.is_some() && !pool.nodes.is_empty() && !has_workload
+        };
+        if let Some(Pool { name, .. }) = site.pools.iter().find(is_unread) {
+            let remedy = format!(
+                "the pool {name} has a `driver` and no workload, so its cluster's own jobs would count for nothing; add one"
+            );
             return Err(Error::at(&self.file, remedy));
         }
         Ok(Config::new(&scenario, site))

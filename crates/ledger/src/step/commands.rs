@@ -39,7 +39,18 @@ impl Ledger {
                 left.inspect(|left| self.resize_quorum(&name, left));
             }
             Command::SetNodeUp { node, up } => self.set_node_up(&self.node_named(&node)?, up),
-            Command::GiveUp { lender, token, reason } => self.leave(&(lender, token), &reason),
+            Command::GiveUp { lender, token, reason, is_faulty } => {
+                if is_faulty {
+                    self.peers.shun(&mut self.context, &lender);
+                }
+                self.leave(&(lender, token), &reason)
+            }
+            Command::Recall { node, reason } => {
+                let name = self.node_named(&node)?;
+                if self.inventory.nodes()[&name].home_workload(self.name()).is_none() {
+                    self.vacate(&name, &reason);
+                }
+            }
             Command::Drain(target, reason) => self.drain(target, Some(reason.into()))?,
             Command::Resume(target) => self.drain(target, None)?,
             Command::Forget { peer } => {

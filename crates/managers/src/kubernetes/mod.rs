@@ -74,6 +74,7 @@ fn state(node: &Node) -> NodeState {
         is_withdrawn: has(WITHDRAWN),
         is_borrowed: has(BORROWED),
         fault,
+        is_set_aside: is_cordoned,
         ..NodeState::default()
     }
 }

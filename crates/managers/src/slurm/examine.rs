@@ -37,6 +37,7 @@ pub(super) async fn examine(slurm: &Slurm, scope: &Scope) -> Vec<Finding> {
     let mut all = vec![required("versions", version), required("rights", rights)];
     all.push(required("nodes", own_nodes(scope, &nodes)));
     all.push(required("partitions", guest_partitions(scope, &partitions)));
+    all.extend(unread_partitions(scope, &partitions));
     if scope.lenders.is_empty() {
         return all;
     }
@@ -73,19 +74,38 @@ fn own_nodes(scope: &Scope, nodes: &BTreeMap<String, Node>) -> Result<String, St
     }
 }
 
+fn names<'a>(partitions: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    partitions.filter_map(|line| line.strip_prefix("PartitionName=")?.split(' ').next()).collect()
+}
+
+fn unread_partitions(scope: &Scope, printed: &str) -> Option<Finding> {
+    let (mut unread, workloads) =
+        (names(printed.lines()), || scope.workloads.iter().chain(&scope.other_workloads));
+    unread.retain(|name| {
+        !workloads().any(|own| own == name || name.starts_with(&guest_partition(own, "")))
+    });
+    let words = |names| {
+        format!(
+            "jobs that wait in {names} neither borrow nor bring a node home; add a workload of each name"
+        )
+    };
+    (!unread.is_empty()).then(|| finding("partitions", WARNING, words(some_of(unread))))
+}
+
 fn guest_partitions(scope: &Scope, printed: &str) -> Result<String, String> {
     let line_of = |name: &str| {
         printed.lines().find(|line| line.starts_with(&format!("PartitionName={name} ")))
     };
+    let open = names(printed.lines().filter(|line| line.contains(" NodeSets=ALL ")));
+    if !scope.lenders.is_empty() && !open.is_empty() {
+        return Err(format!(
+            "Nodes=ALL in {} would let any job onto borrowed nodes; list the cluster's own",
+            some_of(open)
+        ));
+    }
     let mut lacking = Vec::new();
     for workload in &scope.workloads {
-        let own = line_of(workload)
-            .ok_or(format!("the workload {workload} has no partition of its name"))?;
-        if !scope.lenders.is_empty() && own.contains(" NodeSets=ALL ") {
-            return Err(format!(
-                "{workload} has Nodes=ALL, which would let any job onto borrowed nodes; list its own"
-            ));
-        }
+        line_of(workload).ok_or(format!("the workload {workload} has no partition of its name"))?;
         let names = scope.lenders.iter().map(|lender| guest_partition(workload, lender));
         let has_its_set =
             |name: &String| line_of(name).is_some_and(|line| line.contains(" NodeSets="));
@@ -98,4 +118,15 @@ fn guest_partitions(scope: &Scope, printed: &str) -> Result<String, String> {
             some_of(&lacking)
         )),
     }
+}
+
+#[test]
+fn every_partition_is_examined_and_not_only_those_of_workloads() {
+    let (workloads, lenders) = (vec!["batch".into()], vec!["west".into()]);
+    let scope = Scope { workloads, lenders, ..Scope::default() };
+    let sound = "PartitionName=batch Nodes=e1 \nPartitionName=batch.west NodeSets=batch.west \n";
+    assert!(guest_partitions(&scope, sound).is_ok() && unread_partitions(&scope, sound).is_none());
+    let open = format!("{sound}PartitionName=debug NodeSets=ALL Nodes=e1");
+    assert!(guest_partitions(&scope, &open).unwrap_err().contains("in debug"));
+    assert!(unread_partitions(&scope, &open).unwrap().detail.contains("wait in debug neither"));
 }

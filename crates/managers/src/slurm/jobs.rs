@@ -13,10 +13,10 @@ use crate::{Outcome, Running, Scope, Survey, Waiting};
 
 /// A constraint comes last, since it may hold `|`.
 pub(super) const FORMAT: &str = "--Format=JobID:|,ArrayJobID:|,ArrayTaskID:|,StateCompact:|,Reason:|,\
-    Partition:|,NumCPUs:|,NumNodes:|,MinCpus:|,tres-alloc:|,OverSubscribe:|,TimeLimit:|,TimeUsed:|,\
+    Partition:|,NumCPUs:|,NumNodes:|,MinCpus:|,MinMemory:|,tres-alloc:|,OverSubscribe:|,TimeLimit:|,TimeUsed:|,\
     NodeList:|,ReqNodes:|,Reservation:|,Requeue:|,BatchFlag:|,RestartCnt:|,PriorityLong:|,\
     Dependency:|,HetJobID:|,Licenses:;,Feature:|";
-const FIELDS: usize = 23;
+const FIELDS: usize = 24;
 /// How the reasons begin that more nodes can do away with. Arrays and licences are counted apart.
 const WANT_OF_NODES: [&str; 8] = [
     "None",
@@ -43,6 +43,8 @@ pub(super) struct Job<'a> {
     /// In megabytes. These two are for the whole job.
     memory: f64,
     gpus: f64,
+    /// What it asks of each node, or else of each CPU. squeue does not say which.
+    least_memory: f64,
     is_exclusive: bool,
     time_limit: f64,
     time_used: f64,
@@ -72,10 +74,14 @@ fn seconds(text: &str) -> f64 {
         .map_or(f64::INFINITY, |(clock, days)| clock + 86_400.0 * days)
 }
 
-/// From a list such as `cpu=4,mem=1.50G,gres/gpu=2`. A unit counts from the megabyte.
+/// From a list such as `cpu=4,mem=1.50G,gres/gpu=2`.
 fn amount(resources: &str, name: &str) -> f64 {
     let mut entries = resources.split(',').filter_map(|entry| entry.split_once('='));
-    let text = entries.find(|(key, _)| *key == name).map_or("", |(_, text)| text);
+    entries.find(|(key, _)| *key == name).map_or(0.0, |(_, text)| number(text))
+}
+
+/// A unit counts from the megabyte.
+fn number(text: &str) -> f64 {
     let power = "KMGTP".chars().position(|unit| text.ends_with(unit)).map_or(0, |it| it as i32 - 1);
     text.trim_end_matches(char::is_alphabetic).parse().unwrap_or(0.0) * 1024_f64.powi(power)
 }
@@ -108,6 +114,7 @@ impl<'a> Job<'a> {
         let (id, array, tasks, state) = (next()?, next()?, given(next()?), next()?);
         let (reason, partitions) = (next()?, next()?);
         let (cpus, nodes, cpus_on_a_node) = (count(next()?), count(next()?), count(next()?));
+        let least_memory = number(next()?);
         let (resources, sharing, limit, used) = (next()?, next()?, next()?, next()?);
         let (hosts, named_hosts, reservation) = (next()?, given(next()?), given(next()?));
         let (requeue, batch, restarts, priority) = (next()?, next()?, next()?, next()?);
@@ -125,6 +132,7 @@ impl<'a> Job<'a> {
             cpus_on_a_node: cpus_on_a_node.unwrap_or(1),
             memory: amount(resources, "mem"),
             gpus: amount(resources, "gres/gpu").max(amount(resources, "gres:gpu")),
+            least_memory,
             is_exclusive: sharing == "NO",
             time_limit: seconds(limit),
             time_used: Some(seconds(used)).filter(|used| used.is_finite()).unwrap_or(0.0),
@@ -161,8 +169,12 @@ impl<'a> Job<'a> {
     fn size(&self, size: &Node) -> Option<(u32, u32)> {
         let share = self.share(size);
         // Slurm may spread tasks over any nodes, but not memory or GPUs that are asked of each node.
-        let of_each = if share > self.cpus { share.div_ceil(self.nodes) } else { 1 };
-        let piece = of_each.max(self.cpus_on_a_node);
+        let (nodes, cpus) = (f64::from(self.nodes), self.cpus_on_a_node);
+        let is_per_cpu = self.memory > 1.01 * nodes * self.least_memory;
+        let memory = self.least_memory * if is_per_cpu { f64::from(cpus) } else { 1.0 };
+        // Memory of 0 stands for all of a node's.
+        let memory = if memory > 0.0 { memory } else { self.memory / nodes };
+        let piece = Self { cpus, memory, gpus: self.gpus / nodes, ..*self }.share(size);
         let whole_nodes = self.nodes.max(share.div_ceil(size.cpus)).saturating_mul(size.cpus);
         match self.nodes {
             _ if piece > size.cpus || (self.gpus > 0.0 && size.gpus == 0.0) => None,

@@ -58,6 +58,8 @@ impl Node {
             is_withdrawn,
             is_borrowed: self.is("dynamic_norm") && self.features.iter().any(|it| it == MARK),
             fault: is_out.then(|| format!("Slurm has it as {}{reason}", self.flags)),
+            is_set_aside: (self.is("drain") && !is_withdrawn)
+                || ["fail", "maintenance", "reserved"].iter().any(|flag| self.is(flag)),
             has_work: self.used_cpus > 0 || self.is("completing"),
             free_cpus: self.cpus.saturating_sub(self.used_cpus),
         }

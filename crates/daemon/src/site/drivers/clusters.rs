@@ -30,10 +30,9 @@ pub(super) struct Cluster {
 }
 
 impl Cluster {
-    /// `None` for a node that is never lent.
-    pub fn agent(&self, node: &str) -> Outcome<Option<Agent>> {
+    pub fn agent(&self, node: &str) -> Outcome<Agent> {
         let agent = self.tls.as_ref().and_then(|tls| Agent::of(&self.site, &self.pool, node, tls));
-        agent.transpose().map_err(|error| error.to_string())
+        agent.ok_or("agents take orders only over mutual TLS")?.map_err(|error| error.to_string())
     }
 }
 

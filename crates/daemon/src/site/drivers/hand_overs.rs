@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tonic::Code;
 
 use super::clusters::Cluster;
+use crate::machines::is_lendable;
 use crate::site::engine::Engine;
 
 const DONE: HookOutcome = HookOutcome::Done(String::new());
@@ -24,6 +25,8 @@ const SHORT_PATIENCE: Duration = Duration::from_secs(30);
 const DETACH_PATIENCE: Duration = Duration::from_secs(3);
 
 enum Fault {
+    /// The agent is still at it.
+    Slow,
     Passing(String),
     Lasting(String),
 }
@@ -43,6 +46,9 @@ impl From<sublet_client::Error> for Fault {
             Code::InvalidArgument,
         ];
         match &error {
+            sublet_client::Error::Refused(status) if status.code() == Code::DeadlineExceeded => {
+                Self::Slow
+            }
             sublet_client::Error::Refused(status) if lasting.contains(&status.code()) => {
                 Self::Lasting(error.to_string())
             }
@@ -74,11 +80,12 @@ pub(super) async fn run(
         Hook::Detach => whole.min(DETACH_PATIENCE),
         _ => whole.min(SHORT_PATIENCE),
     };
-    let (deadline, mut pause, mut last) =
-        (Instant::now() + patience, FIRST_PAUSE, "it had no answer".to_owned());
+    let (began, mut pause, mut last) = (Instant::now(), FIRST_PAUSE, "it had no answer".to_owned());
+    let mut deadline = began + patience;
     while let Ok(attempt) = timeout_at(deadline, hand_over.attempt()).await {
         match attempt {
             Ok(outcome) => return outcome,
+            Err(Fault::Slow) => deadline = began + whole,
             Err(Fault::Lasting(words)) => return HookOutcome::Failed(format!("failed: {words}")),
             Err(Fault::Passing(words)) => last = words,
         }
@@ -90,7 +97,7 @@ pub(super) async fn run(
     match run.hook {
         // Jobs run on while their controller is away.
         Hook::Detach if run.notice > 0 => HookOutcome::Draining,
-        _ => HookOutcome::Failed(format!("gave up after {patience:?}: {last}")),
+        _ => HookOutcome::Failed(format!("gave up after {:?}: {last}", deadline - began)),
     }
 }
 
@@ -100,14 +107,12 @@ impl HandOver<'_> {
         if matches!(hook, Hook::Attach | Hook::Detach) {
             return Ok(self.borrow().await?);
         }
-        let Some(agent) = self.cluster.agent(&self.run.node).map_err(Fault::Lasting)? else {
-            return match self.guest {
-                Some(_) => Err(Fault::Lasting(
-                    "the node is no longer `lendable`, so its agent is unknown".into(),
-                )),
-                None => Ok(DONE),
-            };
-        };
+        // A node that is not lendable has an agent only if it was lent before the file changed.
+        let is_lendable = is_lendable(&self.cluster.pool, &self.run.node);
+        if !is_lendable && self.guest.is_none() && self.is_withdrawn().await != Ok(true) {
+            return Ok(DONE);
+        }
+        let agent = self.cluster.agent(&self.run.node).map_err(Fault::Lasting)?;
         match (hook, self.guest) {
             (Hook::Assign, Some(guest)) => self.lend(&agent, guest).await,
             (Hook::Check, Some(guest)) => self.check_guest(&agent, guest.token).await,

@@ -47,7 +47,7 @@ pub(super) async fn keep(engine: Engine, cluster: Arc<Cluster>, grace: f64) {
 
 /// Says whether there is no more to tell. The next `check` finds a machine that has gone home.
 async fn extend(cluster: &Cluster, lease: &LentLease, now: Micros) -> bool {
-    let Ok(Some(agent)) = cluster.agent(&lease.node) else { return true };
+    let Ok(agent) = cluster.agent(&lease.node) else { return true };
     let (token, stay_seconds) = (lease.token, seconds(lease.expires.saturating_sub(now).max(1)));
     let order = message!(v1::ExtendStayRequest { node: agent.node.clone(), token, stay_seconds });
     match agent.call(async |mut grpc| grpc.extend_stay(order).await).await {

@@ -96,7 +96,7 @@ impl Surveyor {
         outcome.and(self.match_leases(&survey, [&before, &after]).await)
     }
 
-    /// A node that is with a guest is left alone, since no hook could bring it home while it was down.
+    /// A node that is with a guest is recalled first, since no hook could bring it home while it was down.
     async fn follow_faults(&self, survey: &Survey, [before, after]: [&Standing; 2]) -> Outcome<()> {
         let has_guest = |node: &&Node| {
             node.hand_over
@@ -107,6 +107,12 @@ impl Surveyor {
         };
         let lent: BTreeSet<_> =
             before.nodes.iter().chain(&after.nodes).filter(has_guest).map(|it| &it.name).collect();
+        for node in after.nodes.iter().filter(|it| it.holder.is_some() && lent.contains(&it.name)) {
+            let state = survey.nodes.get(&*node.name).filter(|state| state.is_set_aside);
+            if let Some(reason) = state.and_then(|state| state.fault.clone()) {
+                self.obey(Command::Recall { node: node.name.to_string(), reason }).await?;
+            }
+        }
         for node in after.nodes.iter().filter(|node| !node.retired && !lent.contains(&node.name)) {
             let fault = survey
                 .nodes
@@ -142,6 +148,7 @@ impl Surveyor {
                     lender: lease.lender.clone(),
                     token: lease.token,
                     reason,
+                    is_faulty: state.is_some_and(|node| node.is_set_aside),
                 })
                 .await?;
             }
