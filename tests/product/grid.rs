@@ -56,6 +56,25 @@ fn each_job_of_a_trace_is_placed_or_counted_under_a_reason() {
         run["unplaced"],
         json!({ "agreement": 1, "no run time": 1, "full": 1, "no CPUs": 1 })
     );
+    let shares = ["accuracy", "accepted_at_first_try", "refused_needlessly"];
+    assert_eq!(shares.map(|field| run[field].clone()), [1.0, 1.0 / 3.0, 0.0]);
     lab.write("jobs.swf", "1 2 3");
     lab.fails("grid --jobs jobs.swf", 2, &["jobs.swf:1", "3 columns"]);
+}
+
+#[test]
+fn a_refusal_is_needless_if_the_broker_has_not_heard_that_a_job_ended() {
+    let lab = Lab::new(&GRID.replace("sites = 20, nodes = 2000", "sites = 1, nodes = 4"));
+    let jobs = "1 0 0 1 4 0 0 -1 0 0 1 1 1 0 0 0 0 0\n2 5 0 1 4 0 0 -1 0 0 1 1 1 0 0 0 0 0\n";
+    lab.write("jobs.swf", jobs);
+    let run =
+        lab.json("grid --jobs jobs.swf --speedup 5 --brokers 1 --direct --set grid.clients=1");
+    assert_eq!([&run["accepted_at_first_try"], &run["refused_needlessly"]], [0.5, 1.0], "{run}");
+}
+
+#[test]
+fn a_broker_with_a_service_time_serves_no_more_than_that_allows() {
+    let run = Lab::new(GRID).json("grid --advice-only --duration 42 --speedup 20 --service-time 4");
+    let served = run["brokers"].as_object().unwrap().values().map(|it| it["requests"].as_u64());
+    assert!(served.into_iter().all(|count| matches!(count, Some(1..=10))), "{run}");
 }

@@ -178,6 +178,7 @@ pub async fn grid(args: Grid, output: Output) -> Result<(), Failure> {
         direct: args.mesh.direct,
         selector: args.mesh.selector,
         clients,
+        service_time: args.service_time,
         advice_only: args.advice_only,
         kill_broker: args.kill_broker,
         kill_registry: args.kill_registry,

@@ -38,7 +38,7 @@ pub fn grid(scenario: &Scenario, file: &str, run: &GridRun, seed: u64) -> Report
     if run.advice_only {
         notes.push("Clients asked as fast as they could, and started nothing.".to_owned());
     } else {
-        tables.insert(0, requests(run));
+        tables.splice(..0, [acceptance(run), requests(run)]);
         notes.push("Accuracy is the free CPUs at the advised site over those at the best site that admits the job.".into());
         notes.push("The paper's formula divides by the free CPUs of the whole grid.".into());
     }
@@ -82,6 +82,12 @@ pub fn grid(scenario: &Scenario, file: &str, run: &GridRun, seed: u64) -> Report
         notes,
         verdict: (!run.advice_only).then(|| (run.is_sound(), vec![verdict])),
     }
+}
+
+fn acceptance(run: &GridRun) -> Table {
+    let header = ["accuracy", "accepted at first try", "of refusals, some site had room"];
+    let shares = row![run.accuracy, run.accepted_at_first_try, run.refused_needlessly];
+    Table::new("acceptance", "How good the advice was, from 0 to 1", &header, [shares])
 }
 
 fn requests(run: &GridRun) -> Table {

@@ -17,6 +17,10 @@ pub struct GridRun {
     pub lost: u64,
     /// Of all requests.
     pub accuracy: Option<f64>,
+    /// The share of requests whose job started at the site that was first advised.
+    pub accepted_at_first_try: Option<f64>,
+    /// The share of the requests left unplaced whose job some site would have admitted.
+    pub refused_needlessly: Option<f64>,
     pub utilisation: f64,
     pub handled: Requests,
     pub all: Requests,

@@ -176,6 +176,9 @@ pub struct Grid {
     /// Which broker a client takes
     #[arg(long, default_value = "least-used", value_parser = ["least-used", "random"])]
     pub discovery: String,
+    /// The model time that a broker takes over each placement, one at a time, as on a machine of its own
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub service_time: Option<f64>,
     /// The model time to play [default: 1h, or the whole trace]
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub duration: Option<f64>,

@@ -1,5 +1,6 @@
 //! One submission host: sends its jobs in turn, each when it is due and the last has been served.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -21,6 +22,26 @@ pub(super) struct Shared {
     pub advice_until: Option<Instant>,
     /// The broker that was killed, and when.
     pub killed: OnceLock<(String, Instant)>,
+    pub service_time: Option<Duration>,
+    /// By broker, when it will have served all who have asked.
+    pub busy_until: Mutex<BTreeMap<String, Instant>>,
+}
+
+impl Shared {
+    /// The wait comes before the call, so that the advice is as fresh as a slow broker's would be.
+    /// Says whether the turn comes before the run ends.
+    async fn await_turn(&self, broker: &str) -> bool {
+        let Some(service_time) = self.service_time else { return true };
+        let served = {
+            let (mut all, now) = (self.busy_until.lock(), Instant::now());
+            let until = all.entry(broker.to_owned()).or_insert(now);
+            *until = now.max(*until) + service_time;
+            *until
+        };
+        let end = self.advice_until.filter(|end| *end < served);
+        tokio::time::sleep_until(end.unwrap_or(served).into()).await;
+        end.is_none()
+    }
 }
 
 fn reason(outcome: Result<Placement, Error>) -> String {
@@ -53,6 +74,9 @@ pub(super) async fn send(
             None => {}
         }
         let asked = Instant::now();
+        if !shared.await_turn(&broker).await {
+            return;
+        }
         let advice = grid.place(&job.request, &[]).await;
         let response = asked.elapsed();
         let adviser = advice.as_ref().ok().and_then(|placement| placement.broker.clone());
@@ -70,6 +94,12 @@ pub(super) async fn send(
             }
             Ok(Placement { site: Some(_), .. }) => {}
             advice => served.fate = Fate::Unplaced(reason(advice)),
+        }
+        if matches!(served.fate, Fate::Unplaced(_)) && shared.advice_until.is_none() {
+            let has_room = |consumer| {
+                shared.emulator.truth().score(None, &consumer, job.request.cpus).is_some()
+            };
+            served.had_room = Consumer::parse(&job.request.consumer).is_some_and(has_room);
         }
         shared.tally.lock().count(began.elapsed().as_secs_f64() * speedup, served);
     }

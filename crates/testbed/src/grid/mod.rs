@@ -44,6 +44,7 @@ pub struct Options {
     pub direct: bool,
     pub selector: String,
     pub clients: GridOptions,
+    pub service_time: Option<f64>,
     pub advice_only: bool,
     pub kill_broker: Option<f64>,
     pub kill_registry: Option<f64>,
@@ -69,6 +70,7 @@ fn plan(grid: &Grid, sites: &[layout::Site<'_>], options: &Options) -> Result<(L
     };
     let speedup = options.speedup.unwrap_or(usual);
     let kills = options.kill_broker.into_iter().chain(options.kill_registry);
+    let longest_service = options.service_time.unwrap_or(0.0) * load.count.max(grid.clients.into());
     let fault = if sites.iter().all(|site| site.agreements.is_empty()) {
         "no site has an agreement, so none would take a job; \
          add, say, [[agreement]] with to = \"*\" and kind = \"unlimited\""
@@ -77,7 +79,7 @@ fn plan(grid: &Grid, sites: &[layout::Site<'_>], options: &Options) -> Result<(L
         "no site has a node for jobs; give one `nodes`".into()
     } else if load.count > MOST_JOBS {
         format!("{:.0} jobs are over the limit of {MOST_JOBS}; shorten --duration", load.count)
-    } else if load.duration / speedup > LONGEST_RUN {
+    } else if load.duration.max(longest_service) / speedup > LONGEST_RUN {
         "the run would take over 30 days; raise --speedup".into()
     } else if kills.fold(0.0, f64::max) >= load.duration {
         format!(
@@ -135,6 +137,8 @@ async fn measure(
         tally: Tally::new(load.duration, load.unusable).into(),
         advice_until: options.advice_only.then(|| began + Duration::from_secs_f64(planned)),
         killed: OnceLock::new(),
+        service_time: options.service_time.map(|time| Duration::from_secs_f64(time / speedup)),
+        busy_until: Default::default(),
     });
     let mut sending = JoinSet::new();
     for ((broker, client), jobs) in clients.into_iter().zip(load.clients) {
@@ -172,7 +176,8 @@ async fn measure(
             (name.clone(), run)
         });
     let [all, handled] = [false, true].map(|only| tally.requests(only, duration, truth.capacity));
-    let late = (seconds > 1.05 * planned + 0.1).then(|| {
+    // Brokers with a service time are meant to hold their clients up.
+    let late = (options.service_time.is_none() && seconds > 1.05 * planned + 0.1).then(|| {
         format!("the run took {seconds:.1} s, not {planned:.1}, so jobs came more slowly than planned; lower --speedup")
     });
     Ok(GridRun {
@@ -183,6 +188,8 @@ async fn measure(
         started_twice: truth.started_twice,
         lost: tally.lost + (truth.started.len() as u64).saturating_sub(tally.started()),
         accuracy: all.accuracy,
+        accepted_at_first_try: tally.accepted_at_first_try().filter(|_| !options.advice_only),
+        refused_needlessly: tally.refused_needlessly().filter(|_| !options.advice_only),
         utilisation: all.utilisation,
         handled,
         all,

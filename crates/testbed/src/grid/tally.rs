@@ -35,6 +35,8 @@ pub(super) struct Served {
     pub failover: Option<Duration>,
     pub score: Option<Score>,
     pub utilisation: f64,
+    /// It was left unplaced, though a site would have admitted it at that instant.
+    pub had_room: bool,
     pub fate: Fate,
 }
 
@@ -82,6 +84,8 @@ pub(super) struct Tally {
     pub placed: u64,
     pub redirected: u64,
     pub lost: u64,
+    /// Requests left unplaced, and those of them that had room.
+    refused: (u64, u64),
     pub unplaced: BTreeMap<String, u64>,
     pub by_broker: BTreeMap<String, u64>,
     pub failovers: Vec<Duration>,
@@ -98,6 +102,7 @@ impl Tally {
             placed: 0,
             redirected: 0,
             lost: 0,
+            refused: (0, 0),
             unplaced,
             by_broker: BTreeMap::new(),
             failovers: Vec::new(),
@@ -141,13 +146,26 @@ impl Tally {
                     (self.placed + 1, self.redirected + u64::from(elsewhere));
                 self.runs.push((handled, time, run_time, cpus));
             }
-            Fate::Unplaced(reason) => *self.unplaced.entry(reason).or_default() += 1,
+            Fate::Unplaced(reason) => {
+                *self.unplaced.entry(reason).or_default() += 1;
+                self.refused = (self.refused.0 + 1, self.refused.1 + u64::from(served.had_room));
+            }
             Fate::Lost => self.lost += 1,
         }
     }
 
     pub fn started(&self) -> u64 {
         self.runs.len() as u64
+    }
+
+    pub fn accepted_at_first_try(&self) -> Option<f64> {
+        let requests = self.placed + self.lost + self.refused.0;
+        (requests > 0).then(|| (self.placed - self.redirected) as f64 / requests as f64)
+    }
+
+    pub fn refused_needlessly(&self) -> Option<f64> {
+        let (all, with_room) = self.refused;
+        (all > 0).then(|| with_room as f64 / all as f64)
     }
 
     /// Over a run of `duration` model seconds.
