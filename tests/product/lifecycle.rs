@@ -122,6 +122,14 @@ fn a_disk_that_cannot_be_read_is_not_bad_input() {
 }
 
 #[test]
+fn a_driver_needs_certificates_and_a_workload() {
+    let lab = Lab::new("site = [{ name = 'east', nodes = 1, driver.kind = 'slurm' }]");
+    let serve = format!("serve site --name east --data east {ANY_PORT}");
+    lab.fails(&serve, 2, &["give --tls"]);
+    lab.fails(&format!("{serve} --observe-only"), 2, &["no workload"]);
+}
+
+#[test]
 fn bad_input_still_exits_with_2() {
     let lab = Lab::new(SCENARIO);
     lab.write("broken.toml", "site = [");
