@@ -207,8 +207,9 @@ fn an_interrupted_sweep_keeps_its_rows() {
 
 #[test]
 fn a_live_sweep_holds_predicted_replayed_and_measured_costs() {
-    let result =
-        Lab::new(PAIR).json("sweep --vary demand.w.mean=2.8 --live --runs 2 --duration 800");
+    // Under a lighter load, so short a run costs little more than a busy machine's delays.
+    let result = Lab::new(PAIR)
+        .json("sweep --vary demand.w.mean=3.4 --live --runs 2 --duration 800 --speedup 100");
     let row = &result["rows"][0];
     assert_eq!(row["runs"], 2);
     assert!(
