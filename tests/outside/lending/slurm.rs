@@ -128,6 +128,7 @@ impl Drop for Tidy<'_> {
             r#"set +e; rm -f hold-*
             for process in /proc/[0-9]*; do
                 [ "$(readlink $process/fd/0)" != "$PWD/w1/guest.lock" ] || kill -9 ${process#/proc/}
+                case $(readlink $process/cwd) in "$PWD"/guests/*/?1) kill -9 ${process#/proc/} ;; esac
             done
             for id in $(cat guests/*/?1.pid); do ! grep -qs "$PWD" /proc/$id/cmdline || kill -9 $id; done"#,
         );
