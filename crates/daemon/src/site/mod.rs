@@ -79,17 +79,16 @@ impl SiteOptions {
     fn read_config(&self) -> Result<Config, Error> {
         let scenario = self.loader.clone().for_daemon().load(&self.file)?;
         let site = find(&scenario, &self.file, &self.name)?;
-        let has_agents =
-            site.pools.iter().any(|pool| pool.hooks.driver.is_some() && !pool.nodes.is_empty());
-        if has_agents && self.network.tls.is_none() && !self.observe_only {
+        let driven = || {
+            site.pools.iter().filter(|pool| pool.hooks.driver.is_some() && !pool.nodes.is_empty())
+        };
+        if driven().next().is_some() && self.network.tls.is_none() && !self.observe_only {
             let remedy = "has a `driver`, whose agents take orders only over mutual TLS; give --tls (see `sublet certs`)";
             return Err(Error::at(&self.file, remedy));
         }
-        let is_unread = |pool: &&Pool| {
-            let has_workload = site.workloads.iter().any(|workload| workload.pool == pool.name);
-            pool.hooks.driver.is_some() && !pool.nodes.is_empty() && !has_workload
-        };
-        if let Some(Pool { name, .. }) = site.pools.iter().find(is_unread) {
+        let has_workload =
+            |pool: &Pool| site.workloads.iter().any(|workload| workload.pool == pool.name);
+        if let Some(Pool { name, .. }) = driven().find(|pool| !has_workload(pool)) {
             let remedy = format!(
                 "the pool {name} has a `driver` and no workload, so its cluster's own jobs would count for nothing; add one"
             );
