@@ -12,6 +12,7 @@ pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors"
 pub const FILES: &[(&str, &str)] = &[
     ("sublet/v1/agent.proto", include_str!("../sublet/v1/agent.proto")),
     ("sublet/v1/broker.proto", include_str!("../sublet/v1/broker.proto")),
+    ("sublet/v1/claim.proto", include_str!("../sublet/v1/claim.proto")),
     ("sublet/v1/jobs.proto", include_str!("../sublet/v1/jobs.proto")),
     ("sublet/v1/market.proto", include_str!("../sublet/v1/market.proto")),
     ("sublet/v1/peer.proto", include_str!("../sublet/v1/peer.proto")),

@@ -1,6 +1,6 @@
 //! The jobs that one workload plays, as its cluster sees them.
 
-use sublet_policy::{lends_to, may_ask};
+use sublet_policy::{may_ask, most_lendable};
 use sublet_scenario::units::{Micros, micros};
 use sublet_scenario::{Attribute, Batch, JobLog, LoggedJob, Pool, Workload};
 
@@ -150,13 +150,9 @@ fn reach<'a>(layout: &Layout<'a>, home: usize, workload: &Workload) -> (Vec<&'a 
     };
     let at = |site: usize| {
         let pool = layout.pool(site).filter(|pool| site != home && workload.fits(pool))?;
-        may_ask(&own.policy, &sites[site].name)
-            .and(lends_to(&pool.policy, &sites[home].name))
-            .ok()?;
-        let nodes = pool.nodes_in_service() as u32;
-        let all_idle = sublet_policy::Supply { up: nodes, idle: nodes, lent: 0 };
-        let most = pool.policy.variants().map(|policy| sublet_policy::lendable(policy, all_idle));
-        Some((pool, most.max().filter(|nodes| *nodes > 0)?))
+        may_ask(&own.policy, &sites[site].name).ok()?;
+        let most = most_lendable(&pool.policy, pool.nodes_in_service() as u32, &sites[home].name);
+        (most > 0).then_some((pool, most))
     };
     let room = own.policy.variants().map(|policy| policy.max_borrow.unwrap_or(u32::MAX)).max();
     let room = room.unwrap_or(0).min(workload.max_borrow.unwrap_or(u32::MAX));

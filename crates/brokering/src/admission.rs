@@ -23,6 +23,11 @@ impl Consumer {
         text.splitn(2, '/').all(is_name).then(|| Self(text.into()))
     }
 
+    /// Whether it is the other, or one of the other's groups.
+    pub fn is_part_of(&self, other: &Self) -> bool {
+        self == other || *self.organisation() == *other.0
+    }
+
     pub fn organisation(&self) -> &str {
         self.0.split('/').next().unwrap_or("")
     }
@@ -83,8 +88,12 @@ impl FromIterator<Agreement> for Agreements {
 pub enum Refusal {
     #[error("it has no agreement with {0}")]
     NoAgreement(Name),
-    #[error("{}", if *capacity == 0 { "it offers no CPUs now, or cannot be reached".into() } else { format!("it has {free} of {capacity} CPUs free") })]
-    Full { free: u32, capacity: u32 },
+    #[error("{}", fullness(*free, *capacity, *borrowable))]
+    Full { free: u32, capacity: u32, borrowable: u32 },
+    #[error("it can never have more than {0} CPUs for one job")]
+    Size(u32),
+    #[error("it takes jobs in no pool{}{}", pool.as_ref().map_or(String::new(), |pool| format!(" named {pool}")), if *gpus { " with GPUs" } else { "" })]
+    Machine { pool: Option<Name>, gpus: bool },
     #[error("{to} uses {used} CPUs of a fixed share of {limit}")]
     Fixed { to: Name, used: u32, limit: u32 },
     #[error(
@@ -101,6 +110,20 @@ pub enum Refusal {
     Ended,
     #[error("it keeps {0} {1}, which is the limit")]
     TooMany(usize, &'static str),
+    #[error("{0} has a job of this id")]
+    Elsewhere(Name),
+    #[error("it cannot tell whether another site has this id: {0}")]
+    Unconfirmed(String),
+    #[error("the job of this id is waiting in the queue")]
+    Waiting,
+}
+
+fn fullness(free: u32, capacity: u32, borrowable: u32) -> String {
+    match (capacity, borrowable) {
+        (0, 0) => "it offers no CPUs now, or cannot be reached".into(),
+        (_, 0) => format!("it has {free} of {capacity} CPUs free"),
+        _ => format!("it has {free} of {capacity} CPUs free, and could borrow {borrowable}"),
+    }
 }
 
 impl Refusal {
@@ -115,6 +138,11 @@ impl Refusal {
             Self::IdTaken => "id",
             Self::Ended => "ended",
             Self::TooMany(..) => "limit",
+            Self::Size(_) => "size",
+            Self::Machine { .. } => "machine",
+            Self::Elsewhere(_) => "elsewhere",
+            Self::Unconfirmed(_) => "unconfirmed",
+            Self::Waiting => "waiting",
         }
     }
 }
@@ -175,6 +203,12 @@ impl Agreements {
         self.between(account.provider(), &account.to)
     }
 
+    /// Whether any agreement leads to a consumer.
+    pub(crate) fn reach(&self, consumer: &Consumer) -> bool {
+        self.between("", consumer.organisation()).is_some()
+            || !self.routes(consumer.organisation()).is_empty()
+    }
+
     /// Each way from the site to an organisation, the shortest first, listed from the far end.
     fn routes<'a>(&'a self, organisation: &'a str) -> Vec<Vec<&'a str>> {
         let (mut ways, mut next) = (vec![vec![organisation]], 0);
@@ -227,7 +261,11 @@ impl<'a> State<'a> {
         let mut refusal = None;
         for route in self.routes(consumer) {
             if cpus > self.free {
-                return Err(Refusal::Full { free: self.free, capacity: self.capacity });
+                return Err(Refusal::Full {
+                    free: self.free,
+                    capacity: self.capacity,
+                    borrowable: 0,
+                });
             }
             match route.iter().try_for_each(|step| self.allows(step, cpus)) {
                 Ok(()) => return Ok(route),

@@ -7,18 +7,31 @@ mod admission;
 mod book;
 mod directory;
 mod gossip;
+mod inquiry;
+mod line;
+mod logs;
 mod mesh;
 mod news;
+mod replay;
+mod room;
 mod supervise;
 mod view;
 
 pub use admission::{Account, Agreements, Consumer, Refusal, Standing, State, Usage, Use};
-pub use book::{Book, Entry, Job, Request, Slot};
+pub use book::{
+    Absence, Book, Claim, Contest, Ending, Entry, Job, JobKey, LONGEST_WAIT, Phase, Slot,
+    Submission, Tally,
+};
 pub use directory::{BrokerEntry, Directory};
 pub use gossip::{Origin, Rumour};
-pub use mesh::{SHORTEST_INTERVAL, monitor_of, neighbours};
-pub use news::{Fact, Load, News, Reporter, Version};
+pub use inquiry::{Inquiry, Step, witnesses};
+pub use line::{Dispatch, Line, Waiting};
+pub use logs::{Logs, Played, jobs_of};
+pub use mesh::{SHORTEST_INTERVAL, leader_of, monitor_of, neighbours};
+pub use news::{Backlog, Fact, Load, News, Reporter, Version};
+pub use replay::Replay;
+pub use room::{DEFAULT_POOL, Fit, Machine, Nodes, Outlook, Request, Room};
 pub use supervise::{Action, Limits, supervise};
-pub use view::{Candidate, Selector, Shortfall, View};
+pub use view::{Candidate, Prospect, Selector, Shortfall, View};
 
 use sublet_scenario::units::{Micros, Name, micros, seconds};

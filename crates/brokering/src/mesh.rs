@@ -28,3 +28,8 @@ pub fn monitor_of<'a>(brokers: &'a [Name], site: &str) -> Option<&'a Name> {
     let seed = Seed(0).of(site);
     brokers.iter().max_by_key(|broker| seed.of(broker).0)
 }
+
+/// The one broker that starts waiting jobs. While two both think so, jobs only leave their order.
+pub fn leader_of(brokers: &[Name]) -> Option<&Name> {
+    monitor_of(brokers, "")
+}

@@ -168,7 +168,12 @@ pub async fn grid(args: Grid, output: Output) -> Result<(), Failure> {
     let mut clients = sublet_client::GridOptions::default();
     clients.random_broker = args.discovery == "random";
     let options = sublet_testbed::grid::Options {
-        program: std::env::current_exe().map_err(Failure::failed)?,
+        launch: sublet_testbed::Launch {
+            program: std::env::current_exe().map_err(Failure::failed)?,
+            file: args.file.clone(),
+            settings: args.settings.clone(),
+        },
+        real_sites: args.real_sites,
         trace: args.jobs.as_ref().map(sublet_scenario::read_jobs).transpose()?,
         duration: args.duration,
         speedup: args.speedup,

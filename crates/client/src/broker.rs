@@ -6,7 +6,7 @@ use tonic::{Response, Status};
 
 use crate::address::{REPLY_BYTES, dial};
 use crate::identity::BROKER;
-use crate::{Address, Error, Tls, v1};
+use crate::{Address, Error, Jobs, Tls, v1};
 
 /// A connection to one broker. Cheap to clone. A [`Grid`](crate::Grid) finds brokers by itself.
 #[derive(Debug, Clone)]
@@ -30,6 +30,11 @@ impl Broker {
             BrokerServiceClient::new(self.channel.clone()).max_decoding_message_size(REPLY_BYTES);
         let reply = call(grpc).await.map(Response::into_inner);
         reply.map_err(|status| Error::from_status(&self.address, "a broker", status))
+    }
+
+    /// The jobs of every site.
+    pub fn jobs(&self) -> Jobs {
+        Jobs { address: self.address.clone(), channel: self.channel.clone() }
     }
 
     /// Its view of the grid in sum, its neighbours and its counts.

@@ -49,7 +49,7 @@ pub enum Error {
     /// The site of this name has already run a job of that id to its end.
     #[error("{0} has run a job of this id, and it has ended; give a new job a new id")]
     Ended(String),
-    /// A site may or may not have started a job. Ask that site again, and no other.
+    /// A site may or may not have started a job. Ask again, there or through a broker.
     #[error("{} at {} may have started the job: {cause}; ask it again, or use a new id", .site.site, .site.address)]
     #[non_exhaustive]
     Undecided {
@@ -65,6 +65,12 @@ impl Error {
     pub(crate) fn is_the_callers(&self) -> bool {
         let codes = [Code::InvalidArgument, Code::PermissionDenied, Code::Unauthenticated];
         matches!(self, Self::Refused(status) if codes.contains(&status.code()))
+    }
+
+    /// The code with which the daemon refused, if it did.
+    #[doc(hidden)]
+    pub fn code(&self) -> Option<Code> {
+        if let Self::Refused(status) = self { Some(status.code()) } else { None }
     }
 
     /// Reads the status of a call to a daemon that was taken for this kind.

@@ -13,9 +13,12 @@
 mod address;
 mod agent;
 mod broker;
+mod connections;
 mod error;
 mod grid;
 mod identity;
+mod job_wire;
+mod jobs;
 mod market;
 mod registry;
 mod site;
@@ -27,6 +30,7 @@ pub use broker::Broker;
 pub use error::Error;
 pub use grid::{Grid, GridOptions, Placement};
 pub use identity::Identity;
+pub use jobs::Jobs;
 pub use market::Market;
 pub use registry::Registry;
 pub use site::Site;
@@ -38,10 +42,12 @@ pub use tls::Tls;
 pub mod internal {
     pub use crate::address::endpoint;
     pub use crate::agent::Agent;
+    pub use crate::connections::Connections;
     pub use crate::error::root_cause;
     pub use crate::identity::{
         ANY_SITE, BROKER, MARKET, REGISTRY, agent_name, identity_of, server_name,
     };
+    pub use crate::job_wire::*;
     pub use crate::tls::{FILES, server_config};
     pub use crate::wire::*;
 }

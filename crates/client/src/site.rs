@@ -1,14 +1,15 @@
 //! Talking to one site.
 
 use sublet_proto::message;
+use sublet_proto::v1::claim_service_client::ClaimServiceClient;
 use sublet_proto::v1::site_service_client::SiteServiceClient;
 use sublet_proto::v1::testbed_service_client::TestbedServiceClient;
 use tonic::transport::Channel;
 use tonic::{Response, Status, Streaming};
 
-use crate::address::{REPLY_BYTES, dial};
+use crate::address::{REPLY_BYTES, dial, endpoint};
 use crate::identity::{ANY_SITE, server_name};
-use crate::{Address, Error, Tls, v1};
+use crate::{Address, Error, Jobs, Tls, v1};
 
 /// A connection to a site's daemon. Cheap to clone. Every call fails with an [`Error`].
 #[derive(Debug, Clone)]
@@ -35,6 +36,32 @@ impl Site {
             address: address.clone(),
             channel: dial(address, tls, &server_name(site)).await?,
         })
+    }
+
+    pub(crate) fn connect_lazily(
+        site: &str,
+        address: &Address,
+        tls: Option<&Tls>,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            address: address.clone(),
+            channel: endpoint(address, tls, &server_name(site))?.connect_lazy(),
+        })
+    }
+
+    /// Its own jobs.
+    pub fn jobs(&self) -> Jobs {
+        Jobs { address: self.address.clone(), channel: self.channel.clone() }
+    }
+
+    /// Makes any call of `ClaimService`.
+    #[doc(hidden)]
+    pub async fn claims<T, F: Future<Output = Result<Response<T>, Status>>>(
+        &self,
+        call: impl FnOnce(ClaimServiceClient<Channel>) -> F,
+    ) -> Result<T, Error> {
+        let reply = call(ClaimServiceClient::new(self.channel.clone())).await;
+        reply.map(Response::into_inner).map_err(|status| self.error(status))
     }
 
     /// Makes any call of `SiteService`.

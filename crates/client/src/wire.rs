@@ -1,13 +1,14 @@
-//! Jobs, agreements and news, to and from their messages. Whatever is read is checked.
+//! Agreements and news, to and from their messages. Whatever is read is checked.
 
 use std::sync::Arc;
 
-use sublet_brokering::{Account, Consumer, Fact, Load, News, Refusal, Request, State, Use};
+use sublet_brokering::{
+    Account, Backlog, Consumer, DEFAULT_POOL, Fact, Load, Machine, News, Room, State, Use,
+};
 use sublet_proto::{message, v1};
-use sublet_scenario::units::{micros, seconds};
 use sublet_scenario::{Agreement, Budget, Limit, check_agreements, is_name, limits, quote};
 
-const USUAL_TIME_LIMIT: f64 = 86_400.0;
+use crate::job_wire::{read_job, write_job};
 
 /// A field, and what is wrong with it.
 pub type FieldError = (&'static str, String);
@@ -20,39 +21,6 @@ pub fn read_consumer(text: &str) -> Result<Consumer, FieldError> {
             format!("{} is not ORG or ORG/GROUP, in letters, digits, - and _", quote(text)),
         )
     })
-}
-
-/// What a job asks for.
-pub fn read_job(job: Option<v1::Job>) -> Result<Request, FieldError> {
-    let job = job.unwrap_or_default();
-    let consumer = read_consumer(&job.consumer)?;
-    if !(1..=limits::DEMAND).contains(&job.cpus) {
-        return Err(("cpus", format!("{} is not from 1 to {}", job.cpus, limits::DEMAND)));
-    }
-    let time_limit = match job.time_limit_seconds {
-        0.0 => USUAL_TIME_LIMIT,
-        limit @ limits::SHORTEST_TIME..=limits::LONGEST_TIME => limit,
-        limit => {
-            return Err(("time_limit_seconds", format!("{limit} is not from 1 ms to 100 years")));
-        }
-    };
-    Ok(Request { consumer, cpus: job.cpus, time_limit: micros(time_limit) })
-}
-
-/// A site's answer to `StartJob`.
-pub fn write_start(outcome: Result<bool, Refusal>) -> v1::StartJobResponse {
-    match outcome {
-        Ok(new) => message!(v1::StartJobResponse { started: true, repeat: !new }),
-        Err(Refusal::Ended) => {
-            message!(v1::StartJobResponse { started: true, repeat: true, ended: true })
-        }
-        Err(why) => message!(v1::StartJobResponse {
-            refusal: Some(message!(v1::Reason {
-                rule: why.rule().into(),
-                detail: why.to_string()
-            })),
-        }),
-    }
 }
 
 /// To withdraw one, only its parties are read.
@@ -138,6 +106,65 @@ pub fn write_agreements(
     })
 }
 
+fn write_load(load: &Load) -> v1::Load {
+    let is_plain = |room: &Room| Room { used: 0, ..room.clone() } == Room::plain(room.capacity);
+    let told = if matches!(&load.rooms[..], [room] if is_plain(room) && room.capacity > 0) {
+        &[]
+    } else {
+        &load.rooms[..]
+    };
+    let pools = told.iter().map(|room| {
+        message!(v1::PoolLoad {
+            pool: room.pool.to_string(),
+            capacity_cpus: room.capacity,
+            used_cpus: room.used,
+            borrowable_cpus: room.borrowable,
+            most_cpus: room.most,
+            own_cpus: room.own,
+            node_cpus: room.machine.cpus,
+            node_memory_bytes: room.machine.memory,
+            node_gpus: room.machine.gpus,
+        })
+    });
+    message!(v1::Load {
+        capacity_cpus: load.capacity(),
+        used_cpus: load.used(),
+        ending: load.ending as f32,
+        pools: pools.collect(),
+        jobs: load.jobs,
+        stay_seconds: load.stay as f32,
+        waiting_jobs: load.backlog.map(|backlog| backlog.jobs),
+        waiting_cpus: load.backlog.map_or(0, |backlog| backlog.cpus),
+    })
+}
+
+fn read_load(load: v1::Load) -> Load {
+    let pools = load.pools.into_iter().take(limits::POOLS).map(|pool| Room {
+        pool: if is_name(&pool.pool) { pool.pool.into() } else { DEFAULT_POOL.into() },
+        machine: Machine {
+            cpus: pool.node_cpus.max(1),
+            memory: pool.node_memory_bytes,
+            gpus: pool.node_gpus,
+        },
+        capacity: pool.capacity_cpus,
+        borrowed: 0,
+        used: pool.used_cpus,
+        borrowable: pool.borrowable_cpus,
+        own: pool.own_cpus,
+        most: pool.most_cpus,
+    });
+    let mut rooms: Vec<Room> = pools.collect();
+    if rooms.is_empty() && load.capacity_cpus > 0 {
+        rooms.push(Room { used: load.used_cpus, ..Room::plain(load.capacity_cpus) });
+    }
+    // NaN comes out as 0.
+    let [ending, stay] =
+        [load.ending, load.stay_seconds].map(|it| f64::from(it).max(0.0).min(f64::from(u32::MAX)));
+    let backlog =
+        load.waiting_jobs.map(|jobs| Backlog { jobs, cpus: load.waiting_cpus.min(1 << 48) });
+    Load { rooms, ending, jobs: load.jobs, stay, backlog }
+}
+
 /// One fact about a site.
 pub fn write_news(news: &News) -> v1::News {
     let (incarnation, sequence) = news.version;
@@ -148,14 +175,7 @@ pub fn write_news(news: &News) -> v1::News {
         age_micros: news.age
     });
     match &news.fact {
-        Fact::Load(load) => {
-            let ending = load.ending as f32;
-            form.load = Some(message!(v1::Load {
-                capacity_cpus: load.capacity,
-                used_cpus: load.used,
-                ending
-            }));
-        }
+        Fact::Load(load) => form.load = Some(write_load(load)),
         Fact::Usage(usage) => {
             let accounts = usage.iter().map(|(account, used)| {
                 let (via, to) = (account.via.to_string(), account.to.to_string());
@@ -174,10 +194,7 @@ pub fn write_news(news: &News) -> v1::News {
             form.terms =
                 Some(message!(v1::Terms { agreements: all.iter().map(write_agreement).collect() }));
         }
-        Fact::Dispatch(Request { consumer, cpus, time_limit }) => {
-            let (consumer, time_limit_seconds) = (consumer.to_string(), seconds(*time_limit));
-            form.dispatch = Some(message!(v1::Job { consumer, cpus: *cpus, time_limit_seconds }));
-        }
+        Fact::Dispatch(job) => form.dispatch = Some(write_job(job)),
     }
     form
 }
@@ -185,8 +202,7 @@ pub fn write_news(news: &News) -> v1::News {
 /// `None` if it makes no sense, or is of a kind that this version does not know.
 pub fn read_news(news: v1::News) -> Option<News> {
     let fact = if let Some(load) = news.load {
-        let ending = f64::from(load.ending).max(0.0).min(f64::from(u32::MAX));
-        Fact::Load(Load { capacity: load.capacity_cpus, used: load.used_cpus, ending })
+        Fact::Load(read_load(load))
     } else if let Some(usage) = news.usage {
         let accounts = usage.accounts.into_iter().map(|account| {
             let used = Use {

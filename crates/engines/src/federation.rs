@@ -61,6 +61,8 @@ pub(crate) struct Workload<'a> {
     pub spec: &'a sublet_scenario::Workload,
     /// If its demand is a queue of them.
     pub jobs: Option<Jobs<'a>>,
+    /// If it sends a log of them to the brokers instead.
+    pub brokered: Option<Jobs<'a>>,
     site: &'a str,
     /// Some policy may bring it home from a borrowed node.
     pub homing: bool,
@@ -72,6 +74,11 @@ impl<'a> Workload<'a> {
     #[inline]
     pub fn fits(&self, site: usize) -> bool {
         !self.unfit.contains(site)
+    }
+
+    /// Its log, whichever queue that goes to.
+    pub fn log(&self) -> Option<&Jobs<'a>> {
+        self.jobs.as_ref().or(self.brokered.as_ref())
     }
 
     /// The seconds between its ticks, if it sizes itself.
@@ -128,6 +135,11 @@ impl<'a> Pool<'a> {
                         Some(name) => (name.as_str(), Some(scenario.demands.get(name)?)),
                         None => ("", None),
                     };
+                    let (log, is_brokered) = (
+                        sublet_brokering::jobs_of(scenario, id, workload),
+                        scenario.is_brokered(workload),
+                    );
+                    let (jobs, brokered) = if is_brokered { (None, log) } else { (log, None) };
                     Some(Workload {
                         id: first_id + index,
                         name: &workload.name,
@@ -139,8 +151,9 @@ impl<'a> Pool<'a> {
                         spec: workload,
                         site: &site.name,
                         homing: policy::may_come_home(&pool.policy)
-                            && scenario.batch_of(workload).is_none(),
-                        jobs: Jobs::of(scenario, id, workload),
+                            && (is_brokered || scenario.batch_of(workload).is_none()),
+                        jobs,
+                        brokered,
                         unfit: FixedBitSet::new(),
                     })
                 }));

@@ -52,10 +52,6 @@ pub enum Command {
     Forget {
         peer: String,
     },
-    FinishJob {
-        organisation: String,
-        id: String,
-    },
     Publish(Agreement),
     /// All that a market has sold to or for this site. Each `until` is a span from now.
     SetTickets(Vec<sublet_market::Ticket>),

@@ -28,7 +28,8 @@ impl Config {
     pub fn new(scenario: &Scenario, site: &Site) -> Self {
         let (mut own_costs, mut queues) = (BTreeMap::new(), BTreeSet::new());
         for home in &scenario.sites {
-            let queued = home.workloads.iter().filter(|own| scenario.batch_of(own).is_some());
+            let queued =
+                home.workloads.iter().filter(|own| scenario.batch_of(own).is_some() && !own.jobs);
             queues.extend(queued.map(|own| (home.name.as_str().into(), own.name.as_str().into())));
             for workload in home.workloads.iter().filter(|other| other.costs != scenario.costs) {
                 let key = (home.name.as_str().into(), workload.name.as_str().into());

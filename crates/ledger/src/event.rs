@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Answer, Availability, Call, Command, CommandError, HookOutcome, HookRun, Key, Micros, Name,
-    Record, Subject, Token, User,
+    Answer, Availability, Call, Command, CommandError, HookOutcome, HookRun, JobEvent, JobReply,
+    Key, Micros, Name, Record, Subject, Token, User,
 };
 
 /// An `age` is how long a message waited for its sender's write. Holdings count from the decision.
@@ -13,10 +13,7 @@ pub enum Event {
     /// Only time has passed.
     Tick,
     Command(Command),
-    StartJob {
-        id: Name,
-        request: sublet_brokering::Request,
-    },
+    Job(JobEvent),
     /// A registry lists a peer, which may have died since.
     Listed {
         peer: Name,
@@ -76,8 +73,7 @@ pub struct Output {
 pub enum Reply {
     Done,
     Answer(Answer),
-    /// Whether it was this call that started the job, or why it is refused.
-    Job(Result<bool, sublet_brokering::Refusal>),
+    Job(Result<JobReply, sublet_brokering::Refusal>),
 }
 
 #[derive(Debug, Clone)]
@@ -148,6 +144,10 @@ impl Output {
     pub fn is_news(&self) -> bool {
         let mut keys = self.writes.iter().map(|(key, _)| key);
         keys.any(|key| matches!(key, Key::Node(_) | Key::Borrowed(..) | Key::Demand(_)))
+    }
+
+    pub fn has_job_news(&self) -> bool {
+        self.writes.iter().any(|(key, _)| matches!(key, Key::Book(sublet_brokering::Slot::Job(..))))
     }
 }
 

@@ -189,4 +189,6 @@ pub struct Offer {
     pub most_for: BTreeMap<Name, u32>,
     /// It lends only what a market has sold.
     pub only_sells: bool,
+    /// What it would lend the site if all its nodes were idle.
+    pub most_lendable: u32,
 }

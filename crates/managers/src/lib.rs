@@ -21,7 +21,7 @@ pub use demand::{Assessment, Borrowed, Offer, Queue};
 pub use enclosure::{enclosed, path_with_daemons};
 pub use kubernetes::registration_taints;
 pub use slurm::{Slurm, guest_partition, registration};
-pub use survey::{NodeState, Running, Scope, Survey, Waiting};
+pub use survey::{Brokered, NodeState, Running, Scope, Survey, Waiting};
 
 /// What went wrong, in words for an operator. The same call may work later.
 pub type Outcome<T> = Result<T, String>;
@@ -33,6 +33,9 @@ pub trait Manager: Send + Sync {
     fn borrowed_name(&self, owner: &str, node: &str) -> String;
 
     async fn survey(&self, scope: &Scope) -> Outcome<Survey>;
+
+    /// The jobs that were submitted with an id of sublet's, with those that have lately ended.
+    async fn brokered(&self) -> Outcome<Vec<Brokered>>;
 
     /// `None` if the cluster does not know it.
     async fn node(&self, name: &str) -> Outcome<Option<NodeState>>;

@@ -23,8 +23,11 @@ pub struct Scope {
 impl Scope {
     pub fn new(site: &Site, pool: &Pool, lenders: Vec<String>) -> Self {
         let names = |is_own: bool| {
-            let chosen = site.workloads.iter().filter(|it| (it.pool == pool.name) == is_own);
-            chosen.map(|workload| workload.name.clone()).collect()
+            let mut chosen =
+                Vec::from_iter(site.workloads.iter().filter(|it| (it.pool == pool.name) == is_own));
+            // Stray work must not pass for brokers' jobs, whose CPUs are counted by their ids.
+            chosen.sort_by_key(|workload| workload.jobs);
+            chosen.into_iter().map(|workload| workload.name.clone()).collect()
         };
         Self {
             nodes: pool.nodes.iter().cloned().collect(),
@@ -96,6 +99,16 @@ pub struct Survey {
     pub running: Vec<Running>,
     /// First in line first.
     pub waiting: Vec<Waiting>,
+}
+
+/// A job, or a part of one, that names the id under which a broker placed it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Brokered {
+    pub organisation: String,
+    pub id: String,
+    /// In seconds since 1970.
+    pub submitted: u64,
+    pub has_ended: bool,
 }
 
 /// The size that lets as many such jobs into a node as really fit there.

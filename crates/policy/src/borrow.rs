@@ -138,6 +138,35 @@ pub fn choose_lender_of<'a, V: PoolView<'a>>(
     choose_by_idle(view.policy(), idle)
 }
 
+/// How many more nodes a workload could borrow now, from all its lenders together.
+pub fn borrowable<'a, V: PoolView<'a>>(view: &V, workload: V::Workload) -> u32 {
+    let Some(lenders) = willing_lenders(view, workload) else { return 0 };
+    let room = borrowing_room(view.policy(), view.borrower(workload)).unwrap_or(0);
+    let mut found = 0;
+    for lender in lenders {
+        let (mut allowed, mut most) = (0, view.lender(lender).idle.min(room - found));
+        while allowed < most {
+            let nodes = most - (most - allowed) / 2;
+            match view.would_lend_all(lender, workload, nodes)
+                && rules_let_take(view, workload, lender, nodes)
+            {
+                true => allowed = nodes,
+                false => most = nodes - 1,
+            }
+        }
+        found += allowed;
+    }
+    found
+}
+
+/// The most nodes that a workload could ever borrow, of lenders that would lend these with all idle.
+pub fn most_borrowable(policy: &Policy, borrower: Borrower, lendable: u32) -> u32 {
+    let decayed = sublet_scenario::limits::DECAY_STEPS;
+    let borrower = Borrower { decayed, borrowed: 0, site_borrowed: 0, ..borrower };
+    let room = policy.variants().filter_map(|variant| borrowing_room(variant, borrower).ok()).max();
+    room.unwrap_or(0).min(lendable)
+}
+
 fn rules_let_take<'a, V: PoolView<'a>>(
     view: &V,
     workload: V::Workload,

@@ -136,6 +136,13 @@ pub fn lendable(policy: &Policy, supply: Supply) -> u32 {
     allowed
 }
 
+/// The most nodes that a pool of so many would ever lend to a site.
+pub fn most_lendable(policy: &Policy, nodes: u32, borrower: &str) -> u32 {
+    let all_idle = Supply { up: nodes, idle: nodes, lent: 0 };
+    let most = policy.variants().map(|variant| lendable(variant, all_idle)).max();
+    most.filter(|_| lends_to(policy, borrower).is_ok()).unwrap_or(0)
+}
+
 /// `lent` counts this lease too.
 #[inline]
 pub(crate) fn may_renew(

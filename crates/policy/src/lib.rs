@@ -25,14 +25,14 @@ mod turns;
 mod view;
 
 pub use borrow::{
-    Borrower, Choice, Willing, borrowing_room, choose_lender, choose_lender_of, draw_weighted,
-    lenders_in_order, may_ask, may_ever_borrow, would_ask,
+    Borrower, Choice, Willing, borrowable, borrowing_room, choose_lender, choose_lender_of,
+    draw_weighted, lenders_in_order, may_ask, may_ever_borrow, most_borrowable, would_ask,
 };
 pub use home::{Home, HomeNode, Source, come_home, may_come_home, serve, why_not_at_home};
 pub use jobs::{Block, Need, Work, fit_blocks};
 pub use lend::{
     Supply, admit, lend, lendable, lendable_to, lends_to, lends_to_priority, may_ever_decline,
-    may_lend, renew,
+    may_lend, most_lendable, renew,
 };
 pub use past::{Lingering, Utilisation};
 pub use refusal::Refusal;

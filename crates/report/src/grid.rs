@@ -13,7 +13,7 @@ pub fn grid(scenario: &Scenario, file: &str, run: &GridRun, seed: u64) -> Report
     let about = vec![
         format!(
             "{} with {}, {} and {}: {} at a speed-up of {}, seed {seed}.",
-            counted(run.sites, "emulated site"),
+            counted(run.sites, if run.real_sites { "real site" } else { "emulated site" }),
             counted(run.cpus as usize, "CPU"),
             counted(run.brokers.len(), "broker"),
             counted(clients as usize, "client"),

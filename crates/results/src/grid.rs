@@ -32,6 +32,8 @@ pub struct GridRun {
     pub brokers: BTreeMap<String, BrokerRun>,
     pub failover: Option<Failover>,
     pub sites: usize,
+    /// Each was a daemon, and not emulated.
+    pub real_sites: bool,
     pub cpus: u64,
     /// In model seconds.
     pub duration: f64,

@@ -14,6 +14,9 @@ pub struct Batch {
     pub schedule_every: f64,
     /// Which jobs may run on borrowed nodes.
     pub guest_jobs: GuestJobs,
+    /// Whose jobs they are, if brokers place them. `None` is the name of the workload's site.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub organisation: Option<String>,
 }
 
 /// Which waiting jobs may start.
@@ -25,6 +28,8 @@ pub enum Scheduler {
     Fcfs,
     /// Also a later one, if it does not delay the first.
     Easy,
+    /// The jobs wait in the brokers' queue, for any site that admits them.
+    Brokers,
 }
 
 /// Which waiting job is first in line.
@@ -77,6 +82,18 @@ impl crate::Scenario {
             crate::Demand::Trace(trace) => Some((trace.batch.as_ref()?, trace.per_node as u32)),
             _ => None,
         }
+    }
+
+    /// Whether a workload sends its log of jobs to the brokers.
+    #[doc(hidden)]
+    pub fn is_brokered(&self, workload: &crate::Workload) -> bool {
+        self.batch_of(workload).is_some_and(|(batch, _)| batch.scheduler == Scheduler::Brokers)
+    }
+
+    /// Whether any workload does.
+    #[doc(hidden)]
+    pub fn has_brokered_jobs(&self) -> bool {
+        self.sites.iter().flat_map(|site| &site.workloads).any(|own| self.is_brokered(own))
     }
 
     /// Whether any workload's demand is a queue of jobs.

@@ -98,6 +98,10 @@ pub fn calibrate(source: &Source, options: &Options) -> Result<Vec<Calibration>,
             sites.into_values().map(|site| site.jobs.unwrap_or_default()).collect(),
         )
     };
+    if scenario.has_brokered_jobs() {
+        let remedy = "it fits each site's own queue, so give the logs scheduler = \"easy\"";
+        return Err(InputError(format!("jobs that brokers place cannot be calibrated; {remedy}")));
+    }
     let before = if scenario.has_jobs() && middle > scenario.warm_up {
         [waits(&[], true)?, waits(&[], false)?]
     } else {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 use sublet_client::Error::Refused;
-use sublet_client::{Address, Market, Registry, Site, Tls, v1};
+use sublet_client::{Address, Broker, Grid, GridOptions, Market, Registry, Site, Tls, v1};
 use sublet_scenario::Scenario;
 
 use crate::Error;
@@ -19,6 +19,10 @@ pub(crate) struct Federation {
     pub names: Vec<String>,
     pub sites: Vec<Site>,
     market: Option<Market>,
+    registry: Address,
+    tls: Option<Tls>,
+    /// The sites that brokers must have heard of before a run.
+    takers: u32,
 }
 
 impl Federation {
@@ -53,7 +57,18 @@ impl Federation {
         let connect =
             async |member: &v1::Member| Site::connect(&member.address.parse()?, tls).await;
         let sites = try_join_all(members.iter().map(connect)).await?;
-        let mut federation = Self { names, sites, market: None };
+        let takers = members
+            .iter()
+            .filter(|member| member.takes_jobs && scenario.has_brokered_jobs())
+            .count() as u32;
+        let mut federation = Self {
+            names,
+            sites,
+            market: None,
+            registry: registry_address.clone(),
+            tls: tls.cloned(),
+            takers,
+        };
         let statuses = federation.statuses().await?;
         let market = statuses.iter().find_map(|status| status.market.clone());
         for (site, status) in scenario.sites.iter().zip(statuses) {
@@ -79,6 +94,55 @@ impl Federation {
             federation.market = Some(Market::connect_lazily(&address.parse()?, tls)?);
         }
         Ok(federation)
+    }
+
+    /// For a run that starts its brokers later.
+    pub fn without_brokers(self) -> Self {
+        Self { takers: 0, ..self }
+    }
+
+    /// A client of its brokers.
+    pub fn grid(&self) -> Result<Grid, Error> {
+        let mut options = GridOptions::default();
+        options.tls.clone_from(&self.tls);
+        Ok(Grid::new(std::slice::from_ref(&self.registry), options)?)
+    }
+
+    /// Until every broker knows the others, and has CPUs to offer at the sites that take jobs.
+    async fn await_brokers(&self) -> Result<(), Error> {
+        let (deadline, tls) = (Instant::now() + SETTLING / 2, self.tls.as_ref());
+        let registry = Registry::connect(&self.registry, tls).await?;
+        let mut before = Vec::new();
+        loop {
+            let status = async |broker: v1::Broker| {
+                Broker::connect(&broker.address.parse()?, tls).await?.status().await
+            };
+            let all = try_join_all(registry.brokers().await?.into_iter().map(status))
+                .await
+                .unwrap_or_default();
+            let is_ready = |it: &v1::GetBrokerStatusResponse| {
+                (it.sites, it.brokers as usize, it.waiting_jobs) == (self.takers, all.len(), 0)
+                    && it.capacity_cpus > 0
+            };
+            let cpus = Vec::from_iter(all.iter().map(|it| it.capacity_cpus));
+            if !all.is_empty()
+                && all.iter().all(is_ready)
+                && cpus.iter().all(|it| *it == cpus[0])
+                && cpus == before
+            {
+                return Ok(());
+            } else if Instant::now() > deadline {
+                let remedy = format!(
+                    "start one with `sublet serve broker --interval 0.01 --registry {}`",
+                    self.registry
+                );
+                return Err(Error::Mismatch(format!(
+                    "the scenario's jobs need brokers that hear every site; {remedy}"
+                )));
+            }
+            before = cpus;
+            tokio::time::sleep(10 * POLL).await;
+        }
     }
 
     /// Asks every site at once.
@@ -109,6 +173,9 @@ impl Federation {
         self.reset_market(seed, speedup).await?;
         self.each(async |site| site.reset_testbed(seed, speedup).await).await?;
         self.await_rest(&["idle", "absent"]).await?;
+        if self.takers > 0 {
+            self.await_brokers().await?;
+        }
         // Clearings are counted from here, as the model's are.
         let began = Instant::now();
         self.reset_market(seed, speedup).await?;

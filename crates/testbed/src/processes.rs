@@ -19,7 +19,7 @@ use crate::Error;
 pub(crate) const ANY_PORT: &str = "127.0.0.1:0";
 const PATIENCE: Duration = Duration::from_secs(60);
 /// Each takes tens of megabytes, and every one is connected to every other.
-const MOST_SITES: usize = 100;
+pub(crate) const MOST_SITES: usize = 100;
 
 /// How to start the daemons.
 #[derive(Debug, Clone)]
@@ -41,6 +41,11 @@ fn not_started(who: &str, cause: impl std::fmt::Display) -> Error {
     Error::Broken(format!("the daemon for {who} did not start: {cause}"))
 }
 
+/// For a broker in a sped-up run, where a usual interval would add minutes to each wait.
+pub(crate) fn quickest_interval() -> String {
+    format!("--interval={}", sublet_brokering::SHORTEST_INTERVAL)
+}
+
 impl Launch {
     pub(crate) fn check(scenario: &Scenario) -> Result<(), Error> {
         match scenario.sites.len() {
@@ -57,8 +62,30 @@ impl Processes {
     /// Gives the registry's address.
     pub async fn start(&mut self, launch: &Launch, scenario: &Scenario) -> Result<Address, Error> {
         let registry = self.spawn(&launch.program, "the registry", vec!["registry".into()]).await?;
+        self.start_sites(launch, scenario, std::slice::from_ref(&registry)).await?;
+        for number in (1..=2).filter(|_| scenario.has_brokered_jobs()) {
+            let name = format!("broker-{number}");
+            let words = [
+                "broker".into(),
+                format!("--name={name}"),
+                format!("--registry={registry}"),
+                quickest_interval(),
+            ];
+            self.spawn(&launch.program, &name, words.map(Into::into).into()).await?;
+        }
+        Ok(registry)
+    }
+
+    /// With their market, if they have one.
+    pub async fn start_sites(
+        &mut self,
+        launch: &Launch,
+        scenario: &Scenario,
+        registries: &[Address],
+    ) -> Result<(), Error> {
         // Observing daemons run no hook, so even a production file touches no machine.
-        let mut shared = vec!["--observe-only".into(), format!("--registry={registry}")];
+        let mut shared = vec!["--observe-only".into()];
+        shared.extend(registries.iter().map(|registry| format!("--registry={registry}")));
         if scenario.market.is_some() {
             let market = self.spawn_with_data(launch, "the market", ["market".into()]).await?;
             shared.extend([format!("--market={market}"), "--bid".into()]);
@@ -67,7 +94,7 @@ impl Processes {
             let own = ["site".into(), format!("--name={}", site.name)];
             self.spawn_with_data(launch, &site.name, own.into_iter().chain(shared.clone())).await?;
         }
-        Ok(registry)
+        Ok(())
     }
 
     async fn spawn_with_data(

@@ -277,8 +277,13 @@ fn testbed_for(scenario: &Scenario, launch: &Launch) -> Result<Option<Testbed>, 
     if processes && experiment.faults.iter().all(|fault| fault.kind == FaultKind::Cut) {
         return Ok(None);
     }
-    let options =
-        standing::Options { launch, processes, brokers: Some(0), first_port: 0, image: None };
+    let options = standing::Options {
+        launch,
+        processes,
+        brokers: (!scenario.has_brokered_jobs()).then_some(0),
+        first_port: 0,
+        image: None,
+    };
     let mut testbed = Testbed::plan(scenario, &options)?;
     testbed.services.retain(|service| service.role != Role::Dashboard);
     Ok(Some(testbed))

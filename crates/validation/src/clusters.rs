@@ -48,7 +48,11 @@ impl<'a> Clusters<'a> {
         script: &'a Script,
         speedup: Option<f64>,
     ) -> Option<Self> {
-        let own = roster.workloads.iter().enumerate().filter(|(_, member)| member.home == site);
+        let own = roster
+            .workloads
+            .iter()
+            .enumerate()
+            .filter(|(_, member)| member.home == site && !member.is_brokered);
         let members = own.filter_map(|(place, member)| {
             let mut cluster = Cluster::new(member.jobs.as_ref()?, micros(script.start));
             (cluster.keeps_every_run, cluster.false_start) =

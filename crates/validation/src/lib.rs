@@ -5,6 +5,7 @@
 //! Times are model seconds from the start of the script, unless they are called real.
 
 mod books;
+mod brokers;
 mod clusters;
 mod exercise;
 mod faults;

@@ -88,7 +88,8 @@ impl<'a> Observer<'a> {
 
     fn note_demand(&mut self, time: f64, site: usize, name: &str, nodes: u32, is_decided: bool) {
         if let Some(workload) = self.roster.workload_at(site, name)
-            && self.roster.workloads[workload].sizes_itself() == is_decided
+            && let member = &self.roster.workloads[workload]
+            && (member.sizes_itself() || member.is_brokered) == is_decided
         {
             let (since, before) = self.demands[workload].last().copied().unwrap_or_default();
             self.demands[workload].extend((nodes != before).then_some((time.max(since), nodes)));

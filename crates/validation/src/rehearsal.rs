@@ -10,6 +10,7 @@ use sublet_results::Happening;
 use sublet_scenario::{FaultKind, Scenario, Wiring};
 use sublet_virtual::World;
 
+use crate::brokers::Brokers;
 use crate::{Books, Clusters, Emulated, NeedReport, Observation, Observer, Outage, Report, Roster};
 
 const MOST_BREACHES: u32 = 100_000;
@@ -47,6 +48,7 @@ struct Player<'a> {
     emulated: BTreeMap<usize, Emulated<'a>>,
     /// By the sites that have them.
     clusters: BTreeMap<usize, Clusters<'a>>,
+    brokers: Option<Brokers<'a>>,
     /// By the sites that are away, what they have yet to be told.
     missed: BTreeMap<usize, Vec<&'a Action>>,
     cuts: Vec<&'a Outage>,
@@ -81,7 +83,7 @@ pub fn rehearse(
 
     let mut player = Player::new(roster, served, script, conditions);
     for (time, cue) in cues {
-        if time > script.end && player.clusters.values().all(Clusters::is_done) {
+        if time > script.end && player.are_jobs_done() {
             break;
         }
         // An event comes before the timers of its instant, as in the model.
@@ -99,8 +101,13 @@ pub fn rehearse(
         player.settle(player.world.now);
     }
     player.finish_jobs(micros(script.deadline() / speedup));
-    let Player { observer, books, emulated, clusters, decisions, world, breach, .. } = player;
-    let jobs = clusters.into_values().flat_map(Clusters::into_records).collect();
+    let Player { observer, books, emulated, clusters, brokers, decisions, world, breach, .. } =
+        player;
+    let jobs = clusters
+        .into_values()
+        .flat_map(Clusters::into_records)
+        .chain(brokers.into_iter().flat_map(Brokers::into_records))
+        .collect();
     let work = emulated.into_iter().map(|(place, emulated)| (place, emulated.work)).collect();
     let seen = observer.finish(conditions.outages.clone());
     (Observation { books, work, jobs, decisions, breach, ..seen }, world.steps)
@@ -141,6 +148,7 @@ impl<'a> Player<'a> {
             observer,
             emulated,
             clusters,
+            brokers: Brokers::of(roster, script),
             missed,
             cuts,
             books,
@@ -154,15 +162,25 @@ impl<'a> Player<'a> {
         seconds(time) * self.speedup
     }
 
+    fn are_jobs_done(&self) -> bool {
+        self.clusters.values().all(Clusters::is_done) && self.brokers.iter().all(Brokers::is_done)
+    }
+
     /// In the world's time.
     fn next_job_event(&self) -> Option<Micros> {
-        let due = self.clusters.values().filter_map(Clusters::next_event).min()?;
+        let due = self
+            .clusters
+            .values()
+            .filter_map(Clusters::next_event)
+            .chain(self.brokers.iter().filter_map(Brokers::next_event))
+            .min()?;
         Some((due as f64 / self.speedup).ceil() as Micros)
     }
 
     /// Clusters answer news at once, so with them it goes instant by instant.
     fn advance(&mut self, until: Micros) {
-        while !self.clusters.is_empty() && self.breaches < MOST_BREACHES {
+        while (!self.clusters.is_empty() || self.brokers.is_some()) && self.breaches < MOST_BREACHES
+        {
             let next = self.next_job_event().into_iter().chain(self.world.next_time()).min();
             let Some(next) = next.filter(|next| *next <= until) else { break };
             self.world.now = self.world.now.max(next);
@@ -172,10 +190,7 @@ impl<'a> Player<'a> {
     }
 
     fn finish_jobs(&mut self, deadline: Micros) {
-        while !self.clusters.values().all(Clusters::is_done)
-            && self.world.now < deadline
-            && self.breaches < MOST_BREACHES
-        {
+        while !self.are_jobs_done() && self.world.now < deadline && self.breaches < MOST_BREACHES {
             self.advance(
                 self.next_job_event().unwrap_or(deadline).clamp(self.world.now + 1, deadline),
             );
@@ -186,10 +201,15 @@ impl<'a> Player<'a> {
     fn settle(&mut self, now: Micros) {
         let in_the_model = (now as f64 * self.speedup).ceil() as Micros;
         self.clusters.values_mut().for_each(|clusters| clusters.advance(in_the_model));
+        self.brokers.iter_mut().for_each(|brokers| brokers.advance(in_the_model));
         self.report();
         while self.breaches < MOST_BREACHES {
             self.run_world(now);
             if self.report() {
+                continue;
+            }
+            let is_there = |site| !self.missed.contains_key(&site);
+            if self.brokers.as_mut().is_some_and(|brokers| brokers.act(&mut self.world, is_there)) {
                 continue;
             }
             if !self.clusters.values_mut().fold(false, |any, own| own.schedule() | any) {

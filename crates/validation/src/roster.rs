@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use sublet_batch::Jobs;
+use sublet_brokering::Logs;
+use sublet_ledger::Micros;
 use sublet_scenario::{Scenario, Workload};
 
 #[derive(Debug, Clone)]
@@ -14,6 +16,8 @@ pub struct Member<'a> {
     pub spec: &'a Workload,
     /// If its demand is a queue of them.
     pub jobs: Option<Jobs<'a>>,
+    /// Its own log, if it has one, goes to the brokers, and its demand is the jobs that they send it.
+    pub is_brokered: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -33,15 +37,31 @@ impl Member<'_> {
 impl<'a> Roster<'a> {
     pub fn new(scenario: &'a Scenario) -> Self {
         let (mut workloads, mut places) = (Vec::new(), vec![BTreeMap::new(); scenario.sites.len()]);
+        let has_brokers = scenario.has_brokered_jobs();
         for (home, site) in scenario.sites.iter().enumerate() {
             for spec in &site.workloads {
                 places[home].insert(&*spec.name, workloads.len());
-                let (name, jobs) =
-                    (format!("{}/{}", site.name, spec.name), Jobs::of(scenario, home, spec));
-                workloads.push(Member { name, home, spec, jobs });
+                let (name, jobs) = (
+                    format!("{}/{}", site.name, spec.name),
+                    sublet_brokering::jobs_of(scenario, home, spec),
+                );
+                workloads.push(Member {
+                    name,
+                    home,
+                    spec,
+                    jobs,
+                    is_brokered: spec.jobs && has_brokers,
+                });
             }
         }
         Self { scenario, workloads, places }
+    }
+
+    /// The logs that go to brokers, if there are any. They begin at `origin`.
+    pub fn logs(&'a self, origin: Micros) -> Option<Logs<'a>> {
+        let brokered = self.workloads.iter().enumerate().filter(|(_, member)| member.is_brokered);
+        let logs = brokered.filter_map(|(place, member)| Some((place, member.jobs.as_ref()?)));
+        logs.clone().next().map(|_| Logs::new(logs, origin, true))
     }
 
     pub fn site(&self, name: &str) -> Option<usize> {

@@ -3,6 +3,7 @@
 //! Invariant: it depends on which reports and dispatches have been heard, and not on their order or
 //! on how often. Only sites that a registry lists are offered, so old news cannot bring one back.
 
+mod queue;
 mod select;
 mod site;
 
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use sublet_policy::Seed;
 use sublet_scenario::limits;
 
+pub use self::queue::Prospect;
 pub use self::select::{Candidate, Selector, Shortfall};
 use self::site::Site;
 use crate::gossip::{Id, Log};
@@ -112,7 +114,7 @@ impl View {
 
     /// A site that this broker monitors cannot be reached, so nobody should be sent there.
     pub fn lose(&mut self, now: Micros, name: &Name) {
-        let known = self.sites.get(name).filter(|site| site.load.capacity > 0);
+        let known = self.sites.get(name).filter(|site| !site.load.rooms.is_empty());
         if let Some(((incarnation, time), _)) = known.and_then(|site| site.versions[0]) {
             let (version, fact) =
                 ((incarnation, time.saturating_add(1)), Fact::Load(Load::default()));
@@ -158,7 +160,7 @@ impl View {
             }
             Fact::Agreements(agreements) => site.agreements = agreements.clone(),
             Fact::Load(load) => {
-                (site.load, site.load_time) = (*load, time);
+                (site.load, site.load_time) = (load.clone(), time);
                 self.drop_dispatches(&name, time);
             }
             Fact::Dispatch(_) => {}
@@ -183,7 +185,7 @@ impl View {
             let used = Arc::make_mut(&mut site.usage).entry(step.account).or_default();
             used.cpus = used.cpus.saturating_add(dispatch.cpus);
         }
-        site.dispatched += u64::from(dispatch.cpus);
+        *site.dispatched.entry(dispatch.pool.clone()).or_default() += u64::from(dispatch.cpus);
         site.last_used = time.max(site.last_used + 1);
         self.lapses.insert((lapses, id), (name.clone(), time));
         site.dispatches.insert((time, id), dispatch);
@@ -199,7 +201,10 @@ impl View {
     fn drop_dispatch(&mut self, name: &Name, (time, id): (i64, Id)) {
         let Some(site) = self.sites.get_mut(name) else { return };
         let Some(dispatch) = site.dispatches.remove(&(time, id)) else { return };
-        site.dispatched -= u64::from(dispatch.cpus);
+        site.dispatched
+            .entry(dispatch.pool.clone())
+            .and_modify(|cpus| *cpus -= u64::from(dispatch.cpus));
+        site.dispatched.retain(|_, cpus| *cpus > 0);
         self.lapses.remove(&(self.lapses_at(time, &dispatch), id));
         self.log.drop(id);
     }
@@ -241,6 +246,7 @@ impl View {
 
     fn sort(&mut self, now: Micros, name: &Name) {
         let Some(site) = self.sites.get_mut(name) else { return };
+        site.recount();
         let offered = site.address.is_some() && !site.versions.contains(&None);
         let keys = offered.then(|| site.keys(now, self.rivals));
         let before = std::mem::replace(&mut site.keys, keys);

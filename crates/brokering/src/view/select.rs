@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use sublet_policy::Seed;
 
 use super::View;
-use crate::{Consumer, Fact, Micros, Name, News, Refusal, Request};
+use crate::{Fact, Fit, Micros, Name, News, Refusal, Request};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Selector {
@@ -33,12 +33,13 @@ impl Selector {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Candidate {
     pub site: Name,
     pub address: Name,
     pub free: u32,
     pub capacity: u32,
+    pub fit: Fit,
 }
 
 /// How many sites one rule refused, and what it said at the most promising of them.
@@ -47,6 +48,14 @@ pub struct Shortfall {
     pub sites: u32,
     pub site: Name,
     pub refusal: Refusal,
+}
+
+impl Shortfall {
+    pub(super) fn count(all: &mut BTreeMap<&'static str, Self>, site: &Name, refusal: Refusal) {
+        all.entry(refusal.rule())
+            .or_insert(Self { sites: 0, site: site.clone(), refusal })
+            .sites += 1;
+    }
 }
 
 impl View {
@@ -68,16 +77,16 @@ impl View {
         }
     }
 
-    /// The best sites that admit the job, or why none does. It changes nothing.
+    /// The best sites that admit the job, those that must borrow for it last, or why none does. It changes nothing.
     pub fn query(
         &self,
-        consumer: &Consumer,
-        cpus: u32,
+        job: &Request,
         selector: Selector,
         avoid: &[String],
         most: usize,
     ) -> Result<Vec<Candidate>, Vec<Shortfall>> {
         let (mut found, mut shortfalls) = (Vec::<Candidate>::new(), BTreeMap::new());
+        let mut borrowers = Vec::new();
         let mut seen = std::collections::BTreeSet::new();
         for name in
             self.in_order(selector).filter(|name| !avoid.iter().any(|avoided| **avoided == ***name))
@@ -87,24 +96,20 @@ impl View {
             let (Some(address), Some(_), true) = (site.address.clone(), site.keys, is_new) else {
                 continue;
             };
-            match site.state().admit(consumer, cpus) {
-                Ok(_) => found.push(Candidate {
-                    site: name.clone(),
-                    address,
-                    free: site.free(),
-                    capacity: site.load.capacity,
-                }),
-                Err(refusal) => {
-                    shortfalls
-                        .entry(refusal.rule())
-                        .or_insert(Shortfall { sites: 0, site: name.clone(), refusal })
-                        .sites += 1;
+            match site.outlook().fit(job) {
+                Ok(fit) => {
+                    let kind = if fit.borrows == 0 { &mut found } else { &mut borrowers };
+                    let (free, capacity) = (site.free(), site.load.capacity());
+                    kind.push(Candidate { site: name.clone(), address, free, capacity, fit });
                 }
+                Err(refusal) => Shortfall::count(&mut shortfalls, name, refusal),
             }
             if found.len() >= most {
                 break;
             }
         }
+        borrowers.sort_by_key(|candidate| candidate.fit.borrows);
+        found.extend(borrowers.into_iter().take(most.saturating_sub(found.len())));
         if found.is_empty() { Err(shortfalls.into_values().collect()) } else { Ok(found) }
     }
 
@@ -112,18 +117,21 @@ impl View {
     pub fn place(
         &mut self,
         now: Micros,
-        job: Request,
+        job: &Request,
         selector: Selector,
         avoid: &[String],
         most: usize,
     ) -> Result<Vec<Candidate>, Vec<Shortfall>> {
         self.lapse(now);
-        let found = self.query(&job.consumer, job.cpus, selector, avoid, most)?;
-        self.dispatch(now, &found[0].site, job);
+        let found = self.query(job, selector, avoid, most)?;
+        self.dispatch(now, &found[0].site, job, &found[0].fit);
         Ok(found)
     }
 
-    fn dispatch(&mut self, now: Micros, site: &Name, dispatch: Request) {
+    fn dispatch(&mut self, now: Micros, site: &Name, job: &Request, fit: &Fit) {
+        let pool = (fit.room > 0).then(|| self.sites[site].rooms[fit.room].pool.clone());
+        let dispatch =
+            Request { pool, ..Request::new(job.consumer.clone(), fit.cpus, job.time_limit) };
         (self.last_placed, self.placements) = (site.clone(), self.placements + 1);
         if let Some(known) = self.sites.get_mut(site).filter(|_| self.rivals.is_some()) {
             known.unannounced += u64::from(dispatch.cpus);

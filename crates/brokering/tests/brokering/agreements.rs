@@ -4,11 +4,11 @@ use sublet_policy::Seed;
 use sublet_scenario::units::micros;
 use sublet_scenario::{Agreement, Budget, Limit};
 
-use crate::{book, job};
+use crate::{book, finish, job, submit};
 
 /// At a site of 100 CPUs. Gives "started", "repeat" or the rule that refused.
 fn start(book: &mut Book, id: &str, consumer: &str, cpus: u32) -> &'static str {
-    match book.start(100, &id.into(), job(consumer, cpus)) {
+    match submit(book, 100, id, job(consumer, cpus)) {
         Ok(true) => "started",
         Ok(false) => "repeat",
         Err(refusal) => refusal.rule(),
@@ -24,7 +24,7 @@ fn a_fixed_share_is_never_passed_and_no_limit_takes_what_is_free() {
     assert_eq!(start(book, "3", "c", 1), "agreement");
     assert_eq!(start(book, "4", "b", 71), "full");
     assert_eq!(start(book, "4", "b", 70), "started");
-    book.finish("a", "1");
+    finish(book, "a", "1");
     assert_eq!(start(book, "2", "a/x", 1), "started");
 }
 
@@ -46,9 +46,9 @@ fn a_commitment_bursts_until_its_epochs_budget_is_spent() {
     assert_eq!(start(book, "1", "a", 40), "started");
     book.advance(micros(249.0));
     assert_eq!(start(book, "2", "a", 10), "started");
-    book.finish("a", "2");
+    finish(book, "a", "2");
     book.advance(micros(250.0));
-    book.finish("a", "1");
+    finish(book, "a", "1");
     assert_eq!(start(book, "3", "a", 1), "epoch");
     book.advance(micros(1000.0));
     assert_eq!(start(book, "3", "a", 50), "started");
@@ -73,7 +73,7 @@ fn groups_and_middlemens_guests_get_shares_of_their_providers_share() {
 fn agreements_and_forgotten_jobs_end_by_themselves() {
     let book = &mut book("{ to = 'a', kind = 'unlimited', lifetime = 60 }");
     assert_eq!(
-        book.start(100, &"1".into(), Request { time_limit: micros(90.0), ..job("a", 5) }),
+        submit(book, 100, "1", Request { time_limit: micros(90.0), ..job("a", 5) }),
         Ok(true)
     );
     book.advance(micros(60.0));
@@ -87,7 +87,7 @@ fn an_id_starts_once_even_after_its_job_has_ended() {
     let book = &mut book("{ to = '*', kind = 'unlimited' }");
     assert_eq!([5, 5, 6].map(|cpus| start(book, "1", "a", cpus)), ["started", "repeat", "id"]);
     assert_eq!(start(book, "1", "b", 1), "started");
-    book.finish("a", "1");
+    finish(book, "a", "1");
     assert_eq!((start(book, "1", "a", 5), book.used()), ("ended", 1));
 }
 
@@ -109,7 +109,7 @@ fn no_run_of_jobs_overfills_a_site_or_a_fixed_share() {
                 running.push((&consumer[..1], id, cpus));
             } else if !running.is_empty() {
                 let (organisation, id, _) = running.swap_remove(rng.random_range(..running.len()));
-                assert_eq!(book.finish(organisation, &id), Some(true));
+                finish(book, organisation, &id);
             }
             let used = |prefix: &str| {
                 running.iter().filter(|job| job.0.starts_with(prefix)).map(|job| job.2).sum::<u32>()
@@ -131,11 +131,11 @@ fn spending_ends_with_its_epoch_or_its_periods() {
     book.publish(commitment(1e6)).unwrap();
     assert_eq!(start(book, "1", "a", 50), "started");
     book.advance(micros(100.0));
-    book.finish("a", "1");
+    finish(book, "a", "1");
     book.publish(commitment(10.0)).unwrap();
     assert_eq!(start(book, "2", "a", 50), "started");
     book.advance(micros(101.0));
-    book.finish("a", "2");
+    finish(book, "a", "2");
     assert_eq!(book.state(100).usage.len(), 1);
     book.advance(micros(111.0));
     assert_eq!(book.state(100).usage.len(), 0);

@@ -4,7 +4,7 @@ mod agreements;
 mod discovery;
 mod views;
 
-use sublet_brokering::{Book, Consumer, Request};
+use sublet_brokering::{Book, Consumer, Ending, Refusal, Request, Room, Submission};
 use sublet_scenario::Loader;
 use sublet_scenario::units::micros;
 
@@ -21,5 +21,13 @@ fn book(agreements: &str) -> Book {
 
 /// With a time limit of a day.
 fn job(consumer: &str, cpus: u32) -> Request {
-    Request { consumer: Consumer::parse(consumer).unwrap(), cpus, time_limit: micros(86_400.0) }
+    Request::new(Consumer::parse(consumer).unwrap(), cpus, micros(86_400.0))
+}
+
+fn submit(book: &mut Book, capacity: u32, id: &str, job: Request) -> Result<bool, Refusal> {
+    book.submit(&[Room::plain(capacity)], Submission::at_once(id, job))
+}
+
+fn finish(book: &mut Book, organisation: &str, id: &str) {
+    assert_eq!(book.end(&(organisation.into(), id.into()), Ending::Finished), Ok(true));
 }

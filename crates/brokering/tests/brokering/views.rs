@@ -1,11 +1,11 @@
 use std::collections::BTreeMap;
 
 use rand::RngExt;
-use sublet_brokering::{Book, Reporter, Request, Selector, View};
+use sublet_brokering::{Book, Reporter, Request, Room, Selector, View};
 use sublet_policy::Seed;
 use sublet_scenario::units::{Name, micros};
 
-use crate::{book, job};
+use crate::{book, job, submit};
 
 const OPEN: &str = "{ to = '*', kind = 'unlimited' }";
 
@@ -19,7 +19,7 @@ fn view(origin: u64, relays: bool, sites: &[&str]) -> View {
 }
 
 fn tell(view: &mut View, now: u64, site: &str, book: &Book, capacity: u32) {
-    let news = Reporter::default().report(&site.into(), (1, now), book, capacity);
+    let news = Reporter::new(1.0).report(&site.into(), (1, now), book, &[Room::plain(capacity)]);
     news.into_iter().for_each(|news| view.learn(now, news));
 }
 
@@ -36,7 +36,7 @@ fn three_sites() -> View {
     let mut view = view(1, true, &["a", "b", "c"]);
     for (site, capacity, used) in [("a", 100, 60), ("b", 10, 0), ("c", 60, 30)] {
         let mut book = book(OPEN);
-        assert!(used == 0 || book.start(capacity, &"1".into(), job("x", used)).is_ok());
+        assert!(used == 0 || submit(&mut book, capacity, "1", job("x", used)).is_ok());
         tell(&mut view, 0, site, &book, capacity);
     }
     view
@@ -45,7 +45,7 @@ fn three_sites() -> View {
 fn placements(selector: Selector, count: u64, cpus: u32) -> String {
     let mut view = three_sites();
     (1..=count)
-        .map(|now| view.place(now, job("x", cpus), selector, &[], 1).unwrap()[0].site.to_string())
+        .map(|now| view.place(now, &job("x", cpus), selector, &[], 1).unwrap()[0].site.to_string())
         .collect()
 }
 
@@ -67,7 +67,7 @@ fn each_selector_has_its_own_order() {
 fn a_refusal_counts_the_sites_under_each_rule() {
     let mut view = three_sites();
     tell(&mut view, 1, "a", &book("{ to = 'x', kind = 'fixed', share = 0.1 }"), 100);
-    let refusals = view.query(&job("x", 35).consumer, 35, Selector::MostFree, &[], 1).unwrap_err();
+    let refusals = view.query(&job("x", 35), Selector::MostFree, &[], 1).unwrap_err();
     let counted: Vec<_> = refusals
         .iter()
         .map(|shortfall| (shortfall.refusal.rule(), shortfall.sites, &*shortfall.site))
@@ -78,9 +78,9 @@ fn a_refusal_counts_the_sites_under_each_rule() {
 #[test]
 fn a_placement_counts_until_the_sites_next_report_or_its_time_limit() {
     let mut view = three_sites();
-    view.place(1, Request { time_limit: micros(5.0), ..job("x", 7) }, Selector::MostFree, &[], 1)
+    view.place(1, &Request { time_limit: micros(5.0), ..job("x", 7) }, Selector::MostFree, &[], 1)
         .unwrap();
-    view.place(2, job("x", 2), Selector::MostFree, &[], 1).unwrap();
+    view.place(2, &job("x", 2), Selector::MostFree, &[], 1).unwrap();
     assert_eq!(free(&view)["a"], 31);
     view.tick(micros(6.0));
     assert_eq!(free(&view)["a"], 38);
@@ -129,7 +129,7 @@ fn views_agree_despite_repeats_reordering_and_restarts() {
                 4..10 => {
                     _ = views[one].place(
                         now,
-                        job("x", rng.random_range(1..4)),
+                        &job("x", rng.random_range(1..4)),
                         Selector::Random,
                         &[],
                         1,
@@ -160,6 +160,6 @@ fn advice_that_is_never_followed_soon_stops_counting() {
     let mut view = view(1, true, &["a"]);
     tell(&mut view, 0, "a", &book("{ to = 'x', kind = 'fixed', share = 0.1 }"), 100);
     let mut admits =
-        |seconds| view.place(micros(seconds), job("x", 10), Selector::MostFree, &[], 1).is_ok();
+        |seconds| view.place(micros(seconds), &job("x", 10), Selector::MostFree, &[], 1).is_ok();
     assert_eq!([1.0, 2.0, 11.0].map(&mut admits), [true, false, true]);
 }

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use clap::builder::PossibleValuesParser;
 use clap::{ArgGroup, Args, Subcommand, value_parser};
-use sublet_brokering::Selector;
+use sublet_brokering::{Phase, Selector};
 use sublet_client::{Address, v1};
 use sublet_proto::message;
 use sublet_scenario::{limits, parse_share};
 
-use super::{Artifacts, Certificates, FILE, SiteAddress, speedup, time};
+use super::{Artifacts, Certificates, FILE, speedup, time};
 
 #[derive(Debug, Subcommand)]
 pub enum Jobs {
@@ -18,27 +18,78 @@ pub enum Jobs {
     /// Free the CPUs of a job that `place --start` started
     Finish {
         #[command(flatten)]
-        target: SiteAddress,
-        /// The job's organisation
-        #[arg(long)]
-        org: String,
-        /// The id that `place --start` gave
-        id: String,
+        job: OneJob,
     },
+    /// Get, list, watch or cancel jobs, or show their CPU-hours
+    #[command(subcommand)]
+    Job(Job),
     /// List, set or withdraw usage agreements
     #[command(subcommand)]
     Agreement(Agreement),
-    /// Run live brokers over an emulated grid, and measure them
+    /// Run live brokers over a grid of emulated or real sites, and measure them
     Grid(Box<Grid>),
 }
 
 #[derive(Debug, Args)]
+pub struct OneJob {
+    #[command(flatten)]
+    pub target: SiteOrGrid,
+    /// The job's organisation
+    #[arg(long)]
+    pub org: String,
+    /// The id that `place --start` gave
+    pub id: String,
+}
+
+#[derive(Debug, Args)]
+pub struct SomeJobs {
+    #[command(flatten)]
+    pub target: SiteOrGrid,
+    /// Only those of this organisation, or ORG/GROUP
+    #[arg(long)]
+    pub org: Option<String>,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Job {
+    /// Show what has become of a job
+    Get(OneJob),
+    /// List the jobs that wait, run or have lately ended
+    List {
+        #[command(flatten)]
+        jobs: SomeJobs,
+        /// Only those in this state; may repeat
+        #[arg(long = "state", value_name = "STATE", value_delimiter = ',', value_parser = PossibleValuesParser::new(Phase::NAMES))]
+        states: Vec<String>,
+        /// The most to show
+        #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(1..=1000))]
+        limit: u32,
+        /// Go on after this job, as the last page said
+        #[arg(long, value_name = "ORG/ID")]
+        after: Option<String>,
+    },
+    /// Print a line for each job, and another whenever it changes
+    Watch(SomeJobs),
+    /// Take a job out of the queue, or free its CPUs
+    Cancel(OneJob),
+    /// Show CPU-hours by organisation and site
+    Statement(SomeJobs),
+}
+
+fn memory(text: &str) -> Result<u64, String> {
+    let size =
+        text.parse::<bytesize::ByteSize>().ok().filter(|_| text.ends_with(char::is_alphabetic));
+    size.map(|size| size.as_u64()).ok_or_else(|| "write a size with its unit, such as 16GiB".into())
+}
+
+#[derive(Debug, Args)]
+#[command(group = ArgGroup::new("commit").multiple(true).args(["start", "wait"]))]
 pub struct Place {
     /// Where to find brokers; may repeat
     #[arg(long = "registry", value_name = "ADDR", required_unless_present = "site")]
     pub registries: Vec<Address>,
-    /// Ask no broker, and start it at this site, which is safe to repeat
-    #[arg(long, value_name = "ADDR", requires = "start", conflicts_with = "registries")]
+    /// Ask no broker, and start it at this site
+    #[arg(long, value_name = "ADDR", requires = "start", conflicts_with_all = ["registries", "wait"])]
     pub site: Option<Address>,
     /// The organisation, or ORG/GROUP
     #[arg(long)]
@@ -46,17 +97,32 @@ pub struct Place {
     /// The CPUs that the job needs, all at one site
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(limits::DEMAND)))]
     pub cpus: u32,
+    /// The memory that the whole job needs, such as 16GiB
+    #[arg(long, value_name = "SIZE", value_parser = memory)]
+    pub memory: Option<u64>,
+    /// The GPUs that the whole job needs
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub gpus: u32,
+    /// The pool that it must run in [default: any]
+    #[arg(long)]
+    pub pool: Option<String>,
     /// Its CPUs are freed after this long, even if it is never finished
     #[arg(long, value_name = "TIME", default_value = "1d", value_parser = time)]
     pub time_limit: f64,
     /// How to choose among the sites that admit it [default: the broker's]
     #[arg(long, value_parser = PossibleValuesParser::new(Selector::NAMES))]
     pub selector: Option<String>,
-    /// Also commit the job to the site, under this id; to repeat that, name the --site
+    /// Also commit the job to the site, under this id or a new one; an id runs once, however often it is given
     #[arg(long, value_name = "ID")]
-    pub start: Option<String>,
+    pub start: Option<Option<String>>,
+    /// Queue the job for up to this long, and return once it has started
+    #[arg(long, value_name = "TIME", value_parser = time, conflicts_with = "selector")]
+    pub wait: Option<f64>,
+    /// Return as soon as it is queued
+    #[arg(long, requires = "wait")]
+    pub detach: bool,
     /// Only list this many of the best sites, and count the job at none
-    #[arg(long, value_name = "N", conflicts_with = "start", value_parser = value_parser!(u32).range(1..=1000))]
+    #[arg(long, value_name = "N", conflicts_with = "commit", value_parser = value_parser!(u32).range(1..=1000))]
     pub list: Option<u32>,
     #[command(flatten)]
     pub certificates: Certificates,
@@ -168,6 +234,9 @@ pub struct Grid {
     /// Replay a trace in the Standard Workload Format, plain or gzipped
     #[arg(long, value_name = "TRACE.swf")]
     pub jobs: Option<PathBuf>,
+    /// Run each site as a daemon of its own, which borrows and lends
+    #[arg(long)]
+    pub real_sites: bool,
     /// How many brokers to start [default: grid.brokers]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=limits::BROKERS as i64))]
     pub brokers: Option<u32>,
@@ -182,7 +251,7 @@ pub struct Grid {
     /// The model time to play [default: 1h, or the whole trace]
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub duration: Option<f64>,
-    /// Model seconds in a real second [default: enough for about 1,500 jobs a second]
+    /// Model seconds in a real second [default: enough for about 1,500 jobs a second, or 200 at real sites]
     #[arg(long, value_name = "N", value_parser = speedup)]
     pub speedup: Option<f64>,
     /// The same seed gives the same sites and jobs

@@ -13,7 +13,9 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use sublet_client::Tls;
 
-pub use self::jobs::{Agreement, Grid, Jobs, Mesh, Parties, Place, SiteOrGrid};
+pub use self::jobs::{
+    Agreement, Grid, Job, Jobs, Mesh, OneJob, Parties, Place, SiteOrGrid, SomeJobs,
+};
 pub use self::market::{Market, MarketAddress, ServeMarket, Trade};
 pub use self::operate::{Operate, SiteAddress, Target};
 pub use self::plan::{Artifacts, Engine, Method, Predict, Source, Validate};

@@ -1,6 +1,8 @@
 //! Running jobs on a grid: finding a broker, asking it, and committing each job to one site.
 
+mod commit;
 mod discovery;
+mod queue;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,17 +11,12 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use sublet_proto::message;
 use tokio::time::timeout;
-use tonic::Code;
 
 use self::discovery::Discovery;
 use crate::{Address, Broker, Error, Site, Tls, v1};
 
 /// Brokers that may fail one placement before the last view is used.
 const MOST_BROKERS: usize = 5;
-/// Sites that may refuse one job before it is given up.
-const MOST_SITES: usize = 20;
-/// Calls to a site that has not said whether it started a job.
-const MOST_REPEATS: u32 = 4;
 /// The sites in the last view, and how often it is renewed.
 const VIEW_SITES: u32 = 20;
 const VIEW_EVERY: Duration = Duration::from_secs(2);
@@ -60,6 +57,12 @@ pub struct Placement {
     pub broker: Option<String>,
     /// Why there is no site.
     pub refusals: Vec<v1::Shortfall>,
+    /// What the job can then hope for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prospect: Option<v1::Prospect>,
+    /// The job, once a site has its id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<v1::JobStatus>,
 }
 
 #[derive(Debug, Default)]
@@ -136,12 +139,18 @@ impl Grid {
             });
             let placed = chosen.broker.call(async |mut grpc| grpc.place(request).await);
             cause = match timeout(options.patience, placed).await {
-                Ok(Ok(v1::PlaceResponse { site, alternatives, refusals, .. })) => {
+                Ok(Ok(v1::PlaceResponse { site, alternatives, refusals, prospect, .. })) => {
                     if renews && site.is_some() {
                         let sites = site.iter().cloned().chain(alternatives).collect();
                         *view.lock() = LastView { sites, taken: Some(Instant::now()) };
                     }
-                    return Ok(Placement { site, broker: Some(chosen.name), refusals });
+                    return Ok(Placement {
+                        site,
+                        broker: Some(chosen.name),
+                        refusals,
+                        prospect,
+                        status: None,
+                    });
                 }
                 Ok(Err(error)) if error.is_the_callers() => return Err(error),
                 Ok(Err(error)) => error.to_string(),
@@ -172,95 +181,7 @@ impl Grid {
             // Among sites that all look full, the last is taken, so this takes them in turn.
             view.sites.rotate_right(1);
         }
-        Ok(Placement { site, broker: None, refusals: Vec::new() })
-    }
-
-    /// Places a job and commits it, trying other sites while they refuse. Its `site` has started it.
-    ///
-    /// Each site knows only its own ids, so call this once for an id. To repeat, use [`Self::start_at`].
-    ///
-    /// # Errors
-    /// As [`Self::place`] and [`Self::start_at`].
-    pub async fn start(&self, id: &str, job: &v1::Job) -> Result<Placement, Error> {
-        self.follow(self.place(job, &[]).await?, id, job).await
-    }
-
-    /// As [`Self::start`], from a placement that was asked for already.
-    pub async fn follow(
-        &self,
-        mut placement: Placement,
-        id: &str,
-        job: &v1::Job,
-    ) -> Result<Placement, Error> {
-        let (mut avoid, mut refusals) = (Vec::new(), Vec::<v1::Shortfall>::new());
-        while let Some(site) = placement.site.take() {
-            let Some(v1::Reason { rule, detail, .. }) = self.start_at(&site, id, job).await? else {
-                return Ok(Placement { site: Some(site), ..placement });
-            };
-            match refusals.iter_mut().find(|shortfall| shortfall.rule == rule) {
-                Some(known) => known.sites += 1,
-                None => refusals.push(message!(v1::Shortfall {
-                    rule,
-                    sites: 1,
-                    site: site.site.clone(),
-                    detail
-                })),
-            }
-            avoid.push(site.site);
-            if avoid.len() < MOST_SITES {
-                placement = self.place(job, &avoid).await?;
-            }
-        }
-        placement.refusals.extend(refusals);
-        Ok(placement)
-    }
-
-    /// Commits a job to one site. Gives `None` once it has started there, or why it surely has not.
-    ///
-    /// # Errors
-    /// [`Error::Undecided`] if the site may have started it, and has not said so.
-    pub async fn start_at(
-        &self,
-        site: &v1::Candidate,
-        id: &str,
-        job: &v1::Job,
-    ) -> Result<Option<v1::Reason>, Error> {
-        let unreached = |error: Error| {
-            Some(message!(v1::Reason { rule: "unreachable".into(), detail: error.to_string() }))
-        };
-        // Once a call is lost it may yet arrive, so from then on no refusal is final.
-        let mut lost = None;
-        for repeat in 0..MOST_REPEATS {
-            let request = message!(v1::StartJobRequest {
-                site: site.site.clone(),
-                id: id.into(),
-                job: Some(job.clone())
-            });
-            let outcome = match self.site(site).await {
-                Ok(daemon) => daemon.call(async |mut grpc| grpc.start_job(request).await).await,
-                Err(error) if lost.is_none() => return Ok(unreached(error)),
-                Err(error) => Err(error),
-            };
-            let refusal = match outcome {
-                Ok(reply) if reply.ended => return Err(Error::Ended(site.site.clone())),
-                Ok(reply) if reply.started => return Ok(None),
-                Ok(reply) => Ok(Some(reply.refusal.unwrap_or_default())),
-                Err(error) if error.is_the_callers() => Err(error),
-                Err(Error::Refused(status)) if changed_nothing(status.code()) => {
-                    Ok(unreached(Error::Refused(status)))
-                }
-                Err(error) => {
-                    lost = Some(error.to_string());
-                    self.0.sites.lock().remove(&self.key(site));
-                    tokio::time::sleep(self.0.options.patience / 4 * repeat).await;
-                    continue;
-                }
-            };
-            if lost.is_none() {
-                return refusal;
-            }
-        }
-        Err(Error::Undecided { site: site.clone().into(), cause: lost.unwrap_or_default() })
+        Ok(Placement { site, broker: None, refusals: Vec::new(), prospect: None, status: None })
     }
 
     /// Frees a job's CPUs at the site that started it. It is safe to repeat.
@@ -300,8 +221,4 @@ impl Grid {
         sites.insert(self.key(site), daemon.clone());
         Ok(daemon)
     }
-}
-
-fn changed_nothing(code: Code) -> bool {
-    matches!(code, Code::FailedPrecondition | Code::ResourceExhausted | Code::Unimplemented)
 }

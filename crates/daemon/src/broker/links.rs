@@ -155,6 +155,7 @@ async fn monitor(
             .collect();
         let (mut view, now) = (broker.view.lock(), broker.now());
         news.into_iter().for_each(|news| view.learn(now, news));
+        broker.view_changed.notify_one();
     }
     Ok(())
 }
@@ -181,6 +182,9 @@ async fn pull(broker: &Broker, address: &str) -> Result<(), Error> {
             };
             let rumours: Vec<_> = reply.rumours.into_iter().filter_map(read).collect();
             let (mut view, now) = (broker.view.lock(), broker.now());
+            if !rumours.is_empty() {
+                broker.view_changed.notify_one();
+            }
             rumours.into_iter().for_each(|rumour| view.apply_rumour(now, rumour));
             if !reply.more {
                 break;

@@ -2,10 +2,15 @@
 //!
 //! ```text
 //! registries --> roster --> links --> view <-- service
-//!                (sites it monitors, brokers it pulls from)
+//!                (sites it monitors,    |
+//!                brokers it pulls from) +--> queue, if it leads --> sites
 //! ```
 
+mod commit;
+mod feed;
+mod job_service;
 mod links;
+mod queue;
 mod roster;
 mod service;
 
@@ -16,9 +21,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rand::RngExt;
-use sublet_brokering::{SHORTEST_INTERVAL, Selector, View};
+use sublet_brokering::{SHORTEST_INTERVAL, Selector, View, leader_of};
+use sublet_client::internal::Connections;
 use sublet_client::{Address, Registry, Tls};
 use sublet_proto::v1::broker_service_server::BrokerServiceServer;
+use sublet_proto::v1::job_service_server::JobServiceServer;
 use sublet_proto::{message, v1};
 use sublet_scenario::units::{Micros, Name, micros};
 use tokio::sync::{Notify, Semaphore};
@@ -27,6 +34,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
 use self::roster::Roster;
+use crate::server::jobs::MOST_WATCHERS;
 use crate::server::{Gauges, REQUEST_BYTES};
 use crate::{Error, Listener, member};
 
@@ -59,6 +67,10 @@ struct Broker {
     view: Mutex<View>,
     roster: Mutex<Roster>,
     roster_changed: Notify,
+    view_changed: Notify,
+    sites: Connections,
+    watchers: Arc<Semaphore>,
+    stop: CancellationToken,
     /// When each was last served.
     clients: Mutex<BTreeMap<Name, Instant>>,
     traffic: Traffic,
@@ -72,6 +84,11 @@ impl Broker {
         micros(self.started.elapsed().as_secs_f64() * self.options.speedup)
     }
 
+    fn leads_queue(&self) -> bool {
+        let brokers = self.roster.lock().brokers(&self.options);
+        leader_of(&brokers).is_some_and(|leader| **leader == *self.options.name)
+    }
+
     fn status(&self) -> v1::GetBrokerStatusResponse {
         let (brokers, neighbours) = {
             let roster = self.roster.lock();
@@ -79,6 +96,7 @@ impl Broker {
                 (roster.brokers(&self.options), roster.neighbours(&self.options));
             (all.len() as u32, neighbours.into_keys().map(|name| name.to_string()).collect())
         };
+        let leads_queue = self.leads_queue();
         let (view, count) = (self.view.lock(), |count: &AtomicU64| count.load(Ordering::Relaxed));
         message!(v1::GetBrokerStatusResponse {
             broker: self.options.name.clone(),
@@ -88,6 +106,8 @@ impl Broker {
             brokers,
             neighbours,
             placements: view.placements(),
+            waiting_jobs: view.waiting_jobs(),
+            leads_queue,
             exchanges: count(&self.traffic.exchanges),
             exchanged_bytes: count(&self.traffic.exchanged_bytes),
             monitored_bytes: count(&self.traffic.monitored_bytes),
@@ -100,6 +120,7 @@ impl Broker {
         all.gauge("grid_sites", "Sites that the broker can offer", one(status.sites.into()));
         all.gauge("grid_cpus", "Their CPUs", one(status.capacity_cpus));
         all.gauge("grid_free_cpus", "Those that it takes to be free", one(status.free_cpus));
+        all.gauge("grid_waiting_jobs", "Jobs in the federation's queue", one(status.waiting_jobs));
         all.total("placements", "Jobs sent to a site", one(status.placements));
         all.total(
             "exchanged_bytes",
@@ -136,6 +157,10 @@ pub async fn serve_broker(
         registries: registries.collect::<Result<_, _>>()?,
         view: View::new(origin, options.relays, echo).into(),
         options,
+        sites: Connections::new(tls.clone()),
+        watchers: Semaphore::new(MOST_WATCHERS).into(),
+        view_changed: Notify::new(),
+        stop: stop.clone(),
         tls,
         started: Instant::now(),
         roster: Mutex::default(),
@@ -146,6 +171,7 @@ pub async fn serve_broker(
     });
     let mut tasks = JoinSet::new();
     tasks.spawn(links::keep(broker.clone()));
+    tasks.spawn(queue::lead(broker.clone()));
     for address in broker.options.registries.clone() {
         let (broker, contact) = (broker.clone(), Arc::default());
         let tls = broker.tls.clone();
@@ -155,8 +181,17 @@ pub async fn serve_broker(
     }
     let service =
         BrokerServiceServer::from_arc(broker.clone()).max_decoding_message_size(REQUEST_BYTES);
+    let jobs = JobServiceServer::new(job_service::Service(broker.clone()))
+        .max_decoding_message_size(REQUEST_BYTES);
+    let routes = Routes::new(service).add_service(jobs);
     let gauges = move || std::future::ready(broker.gauges());
     listener
-        .serve(Routes::new(service), &["sublet.v1.BrokerService"], Arc::default(), gauges, stop)
+        .serve(
+            routes,
+            &["sublet.v1.BrokerService", "sublet.v1.JobService"],
+            Arc::default(),
+            gauges,
+            stop,
+        )
         .await
 }

@@ -46,6 +46,15 @@ impl Roster {
         addresses(&self.sites)
     }
 
+    pub fn address_of(&self, site: &str) -> Option<Name> {
+        Some(self.sites.get(site)?.0.clone())
+    }
+
+    /// Whether a registry has answered yet.
+    pub fn is_known(&self) -> bool {
+        self.heard.is_some()
+    }
+
     /// With this one.
     pub fn brokers(&self, own: &BrokerOptions) -> Vec<Name> {
         let all: std::collections::BTreeSet<_> =

@@ -3,8 +3,7 @@
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
-use sublet_brokering::{Candidate, Selector, Shortfall};
-use sublet_client::Site;
+use sublet_brokering::{Candidate, Prospect, Selector, Shortfall, Submission};
 use sublet_client::internal as wire;
 use sublet_proto::v1::broker_service_server::BrokerService;
 use sublet_proto::{message, v1};
@@ -19,7 +18,7 @@ use crate::server::{self, Caller, Outcome, at_most, invalid, invalid_field};
 const USUAL_SITES: u32 = 10;
 const MOST_SITES: u32 = 1000;
 const MOST_AVOIDED: usize = 100;
-const SITES_ASKED_AT_ONCE: usize = 64;
+pub(super) const SITES_ASKED_AT_ONCE: usize = 64;
 /// For every site together, well inside a call's deadline.
 const PUBLISHING: Duration = Duration::from_secs(15);
 
@@ -30,7 +29,7 @@ fn site_count(field: &str, count: u32) -> Result<usize, Status> {
     }
 }
 
-fn written(
+pub(super) fn written(
     answer: Result<Vec<Candidate>, Vec<Shortfall>>,
 ) -> (Vec<v1::Candidate>, Vec<v1::Shortfall>) {
     let site = |candidate: Candidate| {
@@ -39,7 +38,8 @@ fn written(
             site,
             address,
             free_cpus: candidate.free,
-            capacity_cpus: candidate.capacity
+            capacity_cpus: candidate.capacity,
+            borrow_cpus: candidate.fit.borrows,
         })
     };
     let refusal = |Shortfall { sites, site, refusal }| {
@@ -68,6 +68,11 @@ impl Broker {
         })
     }
 
+    pub(super) fn prospect(&self, job: &sublet_brokering::Request) -> v1::Prospect {
+        let Prospect { waiting_could_help, wait_seconds } = self.view.lock().prospect(job);
+        message!(v1::Prospect { waiting_could_help, wait_seconds })
+    }
+
     fn count_client(&self, client: String) -> Result<(), Status> {
         let mut clients = self.clients.lock();
         if let Some(seen) = clients.get_mut(client.as_str()) {
@@ -85,8 +90,7 @@ impl Broker {
     ) -> Result<(), String> {
         let address = address.ok_or("no registry lists it as taking jobs")?;
         let tell = async {
-            let site =
-                Site::connect_to(&request.site, &address.parse()?, self.tls.as_ref()).await?;
+            let site = self.sites.to(&request.site, &address)?;
             site.call(async |mut grpc| grpc.set_agreement(request).await).await
         };
         tell.await.map(drop).map_err(|error| error.to_string())
@@ -103,9 +107,10 @@ impl BrokerService for Broker {
         );
         let most =
             site_count("limit", if request.limit == 0 { USUAL_SITES } else { request.limit })?;
-        let answer = self.view.lock().query(&job.consumer, job.cpus, selector, &[], most);
+        let answer = self.view.lock().query(&job, selector, &[], most);
         let (sites, refusals) = written(answer);
-        Ok(Response::new(message!(v1::QueryResponse { sites, refusals })))
+        let prospect = sites.is_empty().then(|| self.prospect(&job));
+        Ok(Response::new(message!(v1::QueryResponse { sites, refusals, prospect })))
     }
 
     async fn place(&self, request: Request<v1::PlaceRequest>) -> Outcome<v1::PlaceResponse> {
@@ -118,10 +123,23 @@ impl BrokerService for Broker {
         let avoid = at_most("avoid", request.avoid, MOST_AVOIDED)?;
         let most = 1 + site_count("alternatives", request.alternatives)?;
         self.count_client(request.client)?;
-        let answer = self.view.lock().place(self.now(), job, selector, &avoid, most);
+        let wait = wire::read_wait(request.wait_seconds).map_err(invalid_field)?;
+        if !request.id.is_empty() {
+            let new = Submission {
+                id: server::name("id", request.id)?.into(),
+                request: job,
+                wait,
+                submitted: 0,
+            };
+            return self.commit(&new, selector, avoid).await.map(Response::new);
+        } else if wait > 0 {
+            return Err(invalid("id", "a job that is to wait needs one"));
+        }
+        let answer = self.view.lock().place(self.now(), &job, selector, &avoid, most);
         let (mut alternatives, refusals) = written(answer);
         let site = (!alternatives.is_empty()).then(|| alternatives.remove(0));
-        Ok(Response::new(message!(v1::PlaceResponse { site, alternatives, refusals })))
+        let prospect = site.is_none().then(|| self.prospect(&job));
+        Ok(Response::new(message!(v1::PlaceResponse { site, alternatives, refusals, prospect })))
     }
 
     async fn list_grid_agreements(

@@ -55,6 +55,8 @@ pub(crate) enum Access<'a> {
     Survey,
     /// Starts or finishes a job of this organisation.
     Run(&'a str),
+    /// Reads the jobs of this organisation or, with none, of all.
+    Inspect(Option<&'a str>),
     /// Divides this organisation's share.
     Divide(&'a str),
 }
@@ -123,7 +125,13 @@ impl Caller {
 
     /// At every site.
     pub fn must_act_for(&self, organisation: &str) -> Result<(), Status> {
-        self.must_have(Access::Run(organisation), "")
+        self.must_ask_broker(Access::Run(organisation))
+    }
+
+    /// A broker has these rights only at sites, and only to pass on what it was asked.
+    pub fn must_ask_broker(&self, access: Access<'_>) -> Result<(), Status> {
+        self.must(|identity| !matches!(identity, Identity::Broker(_)), || "org/ORG".into())?;
+        self.must_have(access, "")
     }
 
     pub fn must_have(&self, access: Access<'_>, site: &str) -> Result<(), Status> {
@@ -134,12 +142,17 @@ impl Caller {
                     (Identity::Operator(_), _) | (_, Access::Survey) => true,
                     (
                         Identity::Organisation(own),
-                        Access::Run(organisation) | Access::Divide(organisation),
+                        Access::Run(organisation)
+                        | Access::Divide(organisation)
+                        | Access::Inspect(Some(organisation)),
                     ) => own == organisation,
                     // It has checked which organisation asked.
-                    (Identity::Broker(_), Access::Divide(_)) => true,
+                    (
+                        Identity::Broker(_),
+                        Access::Divide(_) | Access::Run(_) | Access::Inspect(_),
+                    ) => true,
                     (Identity::Broker(_) | Identity::Organisation(_), _) => false,
-                    (_, Access::Read) => true,
+                    (_, Access::Read | Access::Inspect(_)) => true,
                     (Identity::Manager(_, own), Access::Report(workload)) => {
                         own.is_none() || own.as_deref() == workload
                     }
@@ -147,8 +160,11 @@ impl Caller {
                 }
         };
         self.must(allowed, || match access {
-            Access::Read | Access::Survey => format!("reader/{site}"),
-            Access::Run(organisation) | Access::Divide(organisation) => {
+            Access::Inspect(None) if site.is_empty() => "reader".into(),
+            Access::Read | Access::Survey | Access::Inspect(None) => format!("reader/{site}"),
+            Access::Run(organisation)
+            | Access::Divide(organisation)
+            | Access::Inspect(Some(organisation)) => {
                 format!("org/{organisation}")
             }
             Access::Report(_) => format!("manager/{site}"),

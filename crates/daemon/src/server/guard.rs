@@ -1,6 +1,7 @@
 //! The tower layer in front of every service: load shedding, a deadline, and counting.
 //!
-//! Peers have places of their own, so that a flood from clients cannot make a lease lapse.
+//! Peers have places of their own, so that a flood from clients cannot make a lease lapse. So have
+//! the claims that such a flood sets off.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -17,7 +18,7 @@ use tower::{Layer, Service};
 
 use super::{Metrics, call_error};
 
-/// Calls under way from peers, and as many again from everyone else.
+/// Calls under way about leases, as many about claims, and as many again of every other kind.
 const MOST_CALLS: usize = 256;
 /// Above `MOST_CALLS`, so that a flood is refused and not queued.
 pub(super) const STREAMS_PER_CONNECTION: u32 = 512;
@@ -28,15 +29,17 @@ const DEADLINE: Duration = Duration::from_secs(25);
 pub(super) struct Guard<S> {
     inner: S,
     peers: Arc<Semaphore>,
+    claims: Arc<Semaphore>,
     clients: Arc<Semaphore>,
     metrics: Arc<Metrics>,
 }
 
 pub(super) fn layer<S>(metrics: Arc<Metrics>) -> impl Layer<S, Service = Guard<S>> + Clone {
-    let [peers, clients] = [(); 2].map(|()| Arc::new(Semaphore::new(MOST_CALLS)));
+    let [peers, claims, clients] = [(); 3].map(|()| Arc::new(Semaphore::new(MOST_CALLS)));
     tower::layer::layer_fn(move |inner| Guard {
         inner,
         peers: peers.clone(),
+        claims: claims.clone(),
         clients: clients.clone(),
         metrics: metrics.clone(),
     })
@@ -56,10 +59,12 @@ where
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
         let (uri, started, metrics) = (request.uri().clone(), Instant::now(), self.metrics.clone());
-        let from_peer =
-            uri.path().starts_with("/sublet.v1.PeerService/") && may_be_a_site(&request);
-        let place = if from_peer { &self.peers } else { &self.clients }.clone().try_acquire_owned();
-        let Ok(place) = place else {
+        let places = match uri.path().split('/').nth(1) {
+            Some("sublet.v1.PeerService") if may_be_a_site(&request) => &self.peers,
+            Some("sublet.v1.ClaimService") if may_be_a_site(&request) => &self.claims,
+            _ => &self.clients,
+        };
+        let Ok(place) = places.clone().try_acquire_owned() else {
             metrics.count_shed();
             let message =
                 format!("{MOST_CALLS} calls are under way, which is the limit; try again");

@@ -3,6 +3,7 @@
 mod caller;
 mod connections;
 mod guard;
+pub(crate) mod jobs;
 mod metrics;
 mod status;
 

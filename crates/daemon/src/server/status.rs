@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use sublet_brokering::Consumer;
 use sublet_client::Address;
-use sublet_client::internal::{FieldError, read_consumer};
-use sublet_scenario::{is_name, limits, quote};
+use sublet_client::internal::{FieldError, read_consumer, read_name};
+use sublet_scenario::limits;
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
@@ -38,11 +38,7 @@ pub(crate) fn consumer_if_any(text: &str) -> Result<Option<Consumer>, Status> {
 }
 
 pub(crate) fn name(field: &str, text: String) -> Result<String, Status> {
-    if is_name(&text) {
-        return Ok(text);
-    }
-    let (text, most) = (quote(&text), limits::NAME_BYTES);
-    Err(invalid(field, format!("{text} is not a name of up to {most} letters, digits, - and _")))
+    read_name("", &text).map(|_| text).map_err(|(_, message)| invalid(field, message))
 }
 
 pub(crate) fn address(text: &str) -> Result<Address, Status> {

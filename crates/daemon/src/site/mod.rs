@@ -12,8 +12,11 @@ mod transport;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use sublet_client::internal::Connections;
 use sublet_client::{Address, Identity};
 use sublet_ledger::{Command, Config, Event, Ledger, Name, Start};
+use sublet_proto::v1::claim_service_server::ClaimServiceServer;
+use sublet_proto::v1::job_service_server::JobServiceServer;
 use sublet_proto::v1::peer_service_server::PeerServiceServer;
 use sublet_proto::v1::site_service_server::SiteServiceServer;
 use sublet_proto::v1::testbed_service_server::TestbedServiceServer;
@@ -35,13 +38,13 @@ use self::drivers::hooks::HookRunner;
 use self::drivers::polling;
 use self::engine::Engine;
 use self::transport::links::Links;
-use self::transport::{gauges, membership, peer_service, service, trading};
+use self::transport::{
+    claim_service, claims, gauges, job_service, membership, peer_service, service, trading,
+};
+use crate::server::jobs::MOST_WATCHERS;
 use crate::server::{Caller, Metrics, Outcome, REQUEST_BYTES, Trace, call_error};
 use crate::store::Reader;
 use crate::{Error, Listener, Network};
-
-/// Streams of assignments and leases that may be open at once.
-const MOST_WATCHERS: usize = 256;
 
 #[derive(Debug, Clone)]
 pub struct SiteOptions {
@@ -86,11 +89,12 @@ impl SiteOptions {
             let remedy = "has a `driver`, whose agents take orders only over mutual TLS; give --tls (see `sublet certs`)";
             return Err(Error::at(&self.file, remedy));
         }
-        let has_workload =
-            |pool: &Pool| site.workloads.iter().any(|workload| workload.pool == pool.name);
+        let has_workload = |pool: &Pool| {
+            site.workloads.iter().any(|workload| workload.pool == pool.name && !workload.jobs)
+        };
         if let Some(Pool { name, .. }) = driven().find(|pool| !has_workload(pool)) {
             let remedy = format!(
-                "the pool {name} has a `driver` and no workload, so its cluster's own jobs would count for nothing; add one"
+                "the pool {name} has a `driver` and no workload for its cluster's own jobs, so they would count for nothing; add one"
             );
             return Err(Error::at(&self.file, remedy));
         }
@@ -108,6 +112,10 @@ struct Site {
     /// Dry runs and searches of the audit log take turns.
     searches: Arc<Semaphore>,
     watchers: Arc<Semaphore>,
+    /// Those who watch jobs take no place of a workload manager's, or a broker's.
+    job_watchers: Arc<Semaphore>,
+    /// For claims, which leases must not wait behind.
+    peers: Connections,
     /// Each holds the whole store in memory, so there is one at a time.
     backups: Arc<Semaphore>,
     /// Keeps an older reading of the file from overtaking a newer one.
@@ -196,6 +204,8 @@ impl SiteDaemon {
             links,
             audit,
             watchers: Semaphore::new(MOST_WATCHERS).into(),
+            job_watchers: Semaphore::new(MOST_WATCHERS).into(),
+            peers: Connections::new(listener.tls.clone()),
             searches: Semaphore::new(1).into(),
             backups: Semaphore::new(1).into(),
             reloading: Mutex::default(),
@@ -225,6 +235,7 @@ impl SiteDaemon {
             }));
         }
         tokio::spawn(reload_on(hangups, site.clone()));
+        tokio::spawn(claims::keep(site.clone()));
         if !site.options.testbed {
             tokio::spawn(polling::keep(site.clone()));
         }
@@ -234,11 +245,21 @@ impl SiteDaemon {
         }
 
         let service = service::Service(site.clone());
-        let mut services = vec!["sublet.v1.SiteService", "sublet.v1.PeerService"];
+        let mut services = vec![
+            "sublet.v1.SiteService",
+            "sublet.v1.PeerService",
+            "sublet.v1.JobService",
+            "sublet.v1.ClaimService",
+        ];
         let peers = PeerServiceServer::new(peer_service::Service(site.clone()));
         let mut routes = Routes::new(peers.max_decoding_message_size(REQUEST_BYTES)).add_service(
             SiteServiceServer::new(service.clone()).max_decoding_message_size(REQUEST_BYTES),
         );
+        let (jobs, claims) =
+            (job_service::Service(site.clone()), claim_service::Service(site.clone()));
+        routes = routes
+            .add_service(JobServiceServer::new(jobs).max_decoding_message_size(REQUEST_BYTES))
+            .add_service(ClaimServiceServer::new(claims).max_decoding_message_size(REQUEST_BYTES));
         if site.options.testbed {
             routes = routes.add_service(
                 TestbedServiceServer::new(service).max_decoding_message_size(REQUEST_BYTES),

@@ -106,7 +106,7 @@ impl<'a> Sources<'a> {
             (Vec::new(), BTreeMap::new(), Vec::new());
         for (pool, members) in federation.pools.iter().enumerate() {
             for (workload_index, workload) in
-                members.workloads.iter().enumerate().filter(|(_, it)| it.jobs.is_none())
+                members.workloads.iter().enumerate().filter(|(_, it)| it.log().is_none())
             {
                 let (pattern, first) = if let Some(Demand::Levels(model)) = workload.demand {
                     let index = *known.entry(workload.demand_name).or_insert_with(|| {

@@ -48,7 +48,7 @@ impl Pace {
                     );
                 }
                 if let Some((jobs, all)) =
-                    workload.jobs.as_ref().zip(federation.scenario.recordings.as_ref())
+                    workload.log().zip(federation.scenario.recordings.as_ref())
                 {
                     pace.events_per_second += 2.0 * jobs.all.len() as f64 / all.duration;
                 }

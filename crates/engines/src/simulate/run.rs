@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use sublet_policy::Seed;
 
-use super::jobs::Scratch;
+use super::jobs::{Brokers, Scratch};
 use super::load::{Event, Load};
 use super::meter::Meter;
 use super::nodes::{Ending, Follower, Nodes, Terms};
@@ -21,6 +21,8 @@ pub(super) struct Run<'a> {
     pub nodes: Vec<Nodes<'a>>,
     /// Those that have queues of jobs, once they have been started.
     pub job_pools: Vec<usize>,
+    /// By those of them whose jobs go to brokers.
+    pub brokers: BTreeMap<usize, Brokers<'a>>,
     pub scratch: Scratch,
     terms: Terms,
     changes: Vec<Change>,
@@ -41,6 +43,7 @@ impl<'a> Run<'a> {
             counts: pools().map(Counts::new).collect(),
             nodes: pools().enumerate().map(|(index, pool)| Nodes::new(index, pool, seed)).collect(),
             job_pools: Vec::new(),
+            brokers: BTreeMap::new(),
             scratch: Scratch::default(),
             terms: Terms::default(),
             changes: Vec::new(),
@@ -106,6 +109,7 @@ impl<'a> Run<'a> {
                     self.events += 1;
                     self.counts[pool].hour = hours(due);
                     self.run_jobs(pool, false);
+                    self.run_brokers(pool);
                 }
                 None if term_end.is_some() => self.end_term(),
                 None => break,
@@ -155,7 +159,7 @@ impl<'a> Run<'a> {
 
     /// Gives the pool that must settle, if anything changed.
     #[inline]
-    fn take_effect(&mut self, event: Event) -> Option<usize> {
+    pub fn take_effect(&mut self, event: Event) -> Option<usize> {
         match event {
             Event::Demand { pool, workload, nodes } => {
                 if nodes == self.counts[pool].demand[workload] {
@@ -266,6 +270,14 @@ impl<'a> Run<'a> {
 
     #[inline]
     fn settle(&mut self, pool: usize) {
+        self.settle_nodes(pool);
+        if !self.brokers.is_empty() {
+            self.run_brokers(pool);
+        }
+    }
+
+    #[inline]
+    pub fn settle_nodes(&mut self, pool: usize) {
         match self.nodes[pool].jobs {
             Some(_) => self.run_jobs(pool, true),
             None => self.settle_counts(pool),

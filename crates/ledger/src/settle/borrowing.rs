@@ -95,7 +95,13 @@ impl Ledger {
                 observing: self.site().observing,
                 notice: match view.pool.has_hook(Hook::Detach) && hooks.driver.is_none() {
                     true => micros(hooks.notice),
-                    false => workload.need.as_ref().map_or(0, |_| micros(limits::LONGEST_TIME)),
+                    false
+                        if workload.need.is_some()
+                            || (workload.spec.jobs && hooks.driver.is_some()) =>
+                    {
+                        micros(limits::LONGEST_TIME)
+                    }
+                    false => 0,
                 },
                 ..Borrow::default()
             };

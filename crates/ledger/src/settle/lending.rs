@@ -175,6 +175,7 @@ impl PoolState<'_> {
             barred: barred.collect(),
             most_for: most_for.collect(),
             only_sells: self.policy().reserve_price.is_some(),
+            most_lendable: policy::most_lendable(&self.pool.spec.policy, self.stock.up, site),
         }
     }
 }

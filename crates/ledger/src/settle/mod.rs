@@ -4,6 +4,7 @@
 mod borrowed;
 mod borrowing;
 mod home;
+mod jobs;
 mod lending;
 mod machines;
 mod market;
@@ -12,7 +13,6 @@ mod queues;
 mod recovery;
 mod view;
 
-use sublet_scenario::limits;
 use sublet_sizing::Held;
 pub(crate) use view::PoolState;
 
@@ -28,6 +28,11 @@ impl Ledger {
         self.follow_lingering();
         self.settle_at_home();
         while self.follow_quorums() {
+            self.settle_at_home();
+        }
+        if self.follow_starting_jobs() {
+            self.follow_jobs();
+            self.follow_lingering();
             self.settle_at_home();
         }
     }
@@ -94,18 +99,6 @@ impl Ledger {
         let (end, peak) = noted.unwrap_or_default();
         self.context.timers.extend(end.map(|end| (end, Timer::Settle)));
         peak
-    }
-
-    /// Asks for the nodes that the site's jobs need.
-    pub(crate) fn follow_jobs(&mut self) {
-        self.jobs.store_changes(&mut self.context);
-        let Ok(name) = self.jobs.workload().cloned() else { return };
-        let workload = &self.demand.workloads()[&name];
-        let needed = self.book().used().div_ceil(self.pools[&workload.pool].spec.node_cpus());
-        let nodes = needed.max(workload.report.floor).min(limits::DEMAND);
-        if workload.report.nodes != Some(nodes) {
-            self.set_demand(&name, nodes);
-        }
     }
 
     /// Says whether any quorum's demand has changed.

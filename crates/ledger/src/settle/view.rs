@@ -30,6 +30,12 @@ pub(crate) struct Lender<'a> {
     seen: Serial,
 }
 
+impl Lender<'_> {
+    pub fn most_lendable(self) -> u32 {
+        self.offer.most_lendable
+    }
+}
+
 /// The first whose loss is none or unknown, or else the one that costs least.
 fn cheapest<'a>(
     nodes: impl Iterator<Item = (&'a Name, Option<f64>)>,

@@ -60,9 +60,6 @@ impl Ledger {
                 }
                 self.forget(&peer.into());
             }
-            Command::FinishJob { organisation, id } => {
-                self.jobs.finish(&mut self.context, &organisation, &id)?
-            }
             Command::Publish(agreement) => self.jobs.publish(&mut self.context, agreement)?,
             Command::Withdraw { provider, to } => {
                 self.jobs.withdraw(&mut self.context, &provider, &to)
@@ -73,7 +70,7 @@ impl Ledger {
                 }
             }
             Command::Reconfigure(config) => {
-                self.jobs.check(&config.site)?;
+                self.jobs.check(&self.context, &config.site)?;
                 self.configure(*config);
             }
             Command::Reset { seed, speedup } => self.reset(seed, speedup),
@@ -97,7 +94,7 @@ impl Ledger {
         self.end_drains(|_, drain| drain.workload == *name);
         self.mark_busy(name, busy.iter().map(String::as_str).collect());
         let nodes = self.demand.restart_sizing(&mut self.context, name, nodes);
-        if self.jobs.workload() == Ok(name) {
+        if self.demand.workloads()[name].spec.jobs {
             self.demand.edit_report(&mut self.context, name, |report| report.floor = nodes);
             self.context.store(Key::Demand(name.clone()));
             self.follow_jobs();
@@ -204,6 +201,7 @@ impl Ledger {
         self.usage.hide_history_from_rules(&self.context);
         self.pools.restart_cycles(&mut self.context);
         self.moves.forget_users(|_| true);
+        self.jobs.reset(&mut self.context, &self.config.site);
         for name in self.workload_names() {
             self.report_demand(&name, 0, &[]);
             self.demand.edit_lingering(&name, std::mem::take);

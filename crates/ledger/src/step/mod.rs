@@ -19,7 +19,7 @@ use crate::owner::{Offers, Owner};
 use crate::peers::Peers;
 use crate::pools::Pools;
 use crate::usage::{Moves, Usage};
-use crate::{CommandError, Config, Event, Key, Micros, Output, Record, Reply, stored};
+use crate::{CommandError, Config, Event, JobEvent, Key, Micros, Output, Record, Reply, stored};
 
 #[derive(Debug, Clone)]
 pub struct Ledger {
@@ -133,12 +133,16 @@ impl Ledger {
         match event {
             Event::Tick => {}
             Event::Command(command) => return self.obey(command).map(done),
-            Event::StartJob { id, request } => {
-                self.jobs.workload()?;
-                // Timers may just have changed what is idle.
-                self.settle();
-                let capacity = self.job_capacity();
-                return Ok(Some(self.jobs.start(&mut self.context, capacity, &id, request)));
+            Event::Job(event) => {
+                let supply = match event {
+                    JobEvent::Claim(_) | JobEvent::Submit { .. } | JobEvent::Take(_) => {
+                        self.jobs.must_be_taken()?;
+                        self.settled_supply()
+                    }
+                    JobEvent::Taken { .. } => self.settled_supply(),
+                    _ => Vec::new(),
+                };
+                return Ok(Some(Reply::Job(self.jobs.apply(&mut self.context, &supply, event))));
             }
             Event::Listed { peer, address } => {
                 return self.peers.note_listing(context, &peer, address).map(done);

@@ -138,23 +138,12 @@ impl Ledger {
     }
 
     pub fn takes_jobs(&self) -> bool {
-        self.jobs.workload().is_ok()
+        self.jobs.must_be_taken().is_ok()
     }
 
-    /// The CPUs of the nodes that the job workload holds, or could take at once.
-    pub fn job_capacity(&self) -> u32 {
-        let Ok(workload) = self.jobs.workload().and_then(|name| self.workload(name)) else {
-            return 0;
-        };
-        let view = self.view(&workload.pool);
-        let idle =
-            self.demand.is_known(&self.context, &workload.pool).map_or(0, |()| view.supply().idle);
-        let is_open = view.may_trade().is_ok() && !self.site().observing;
-        if is_open {
-            (workload.held() + idle).saturating_mul(view.pool.spec.node_cpus())
-        } else {
-            0
-        }
+    /// Whether an operator has said that a site is gone for good.
+    pub fn has_forgotten(&self, peer: &str) -> bool {
+        self.peers.forgotten().contains(peer)
     }
 
     pub fn hooks_running(&self) -> usize {

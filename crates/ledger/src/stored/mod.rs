@@ -41,6 +41,8 @@ impl fmt::Display for Key {
             }
             Self::Statement(lender, pool) => write!(f, "statement/{lender}/{pool}"),
             Self::Book(Slot::Job(organisation, id)) => write!(f, "job/{organisation}/{id}"),
+            Self::Book(Slot::Note(organisation, id)) => write!(f, "note/{organisation}/{id}"),
+            Self::Book(Slot::Tally(organisation)) => write!(f, "hours/{organisation}"),
             Self::Book(Slot::Agreement(provider, to)) => write!(f, "agreement/{provider}>{to}"),
             Self::Book(Slot::Spending(account)) => {
                 write!(f, "spending/{}>{}", account.via, account.to)

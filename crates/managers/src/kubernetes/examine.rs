@@ -7,6 +7,8 @@ use k8s_openapi::api::core::v1::Node;
 use kube::{Api, ResourceExt};
 use sublet_proto::v1::Finding;
 
+use kube::api::ListParams;
+
 use super::{Kubernetes, words};
 use crate::findings::{FAILED, OK, finding, required, some_of};
 use crate::{Outcome, Scope};
@@ -63,7 +65,7 @@ async fn rights(cluster: &Kubernetes) -> Outcome<String> {
 
 async fn own_nodes(cluster: &Kubernetes, scope: &Scope) -> Outcome<String> {
     let mut missing = scope.nodes.clone();
-    cluster.list("", |node: Node| _ = missing.remove(&node.name_any())).await?;
+    cluster.list(ListParams::default(), |node: Node| _ = missing.remove(&node.name_any())).await?;
     match missing.is_empty() {
         true => Ok(format!("Kubernetes knows all {}", scope.nodes.len())),
         false => Err(format!("Kubernetes does not know {}; correct `nodes`", some_of(missing))),

@@ -17,7 +17,7 @@ use kube::{Api, Client, Config, ResourceExt};
 use sublet_proto::v1::Finding;
 use tokio::sync::OnceCell;
 
-use crate::{Manager, NodeState, Offer, Outcome, Scope, Survey};
+use crate::{Brokered, Manager, NodeState, Offer, Outcome, Scope, Survey};
 
 const WITHDRAWN: &str = "sublet/withdrawn";
 /// Its value is the workload, whose pods must tolerate it.
@@ -108,15 +108,14 @@ impl Kubernetes {
         self.client.get_or_try_init(connect).await.cloned()
     }
 
-    async fn list<K>(&self, fields: &str, mut take: impl FnMut(K) + Send) -> Outcome<()>
+    async fn list<K>(&self, which: ListParams, mut take: impl FnMut(K) + Send) -> Outcome<()>
     where
         K: kube::Resource<DynamicType = ()>
             + Clone
             + std::fmt::Debug
             + k8s_openapi::serde::de::DeserializeOwned,
     {
-        let (api, mut page) =
-            (Api::<K>::all(self.client().await?), ListParams::default().fields(fields).limit(PAGE));
+        let (api, mut page) = (Api::<K>::all(self.client().await?), which.limit(PAGE));
         loop {
             let list = api.list(&page).await.map_err(words)?;
             list.items.into_iter().for_each(&mut take);
@@ -134,10 +133,13 @@ impl Kubernetes {
     /// Those that the node itself brings are left out.
     async fn work_on(&self, name: &str) -> Outcome<Vec<(Api<Pod>, Pod)>> {
         let (client, mut all) = (self.client().await?, Vec::new());
-        self.list(&format!("spec.nodeName={name},{UNFINISHED}"), |pod: Pod| {
-            let api = Api::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
-            all.extend((!pods::comes_with_node(&pod)).then_some((api, pod)));
-        })
+        self.list(
+            ListParams::default().fields(&format!("spec.nodeName={name},{UNFINISHED}")),
+            |pod: Pod| {
+                let api = Api::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
+                all.extend((!pods::comes_with_node(&pod)).then_some((api, pod)));
+            },
+        )
         .await?;
         Ok(all)
     }
@@ -165,10 +167,16 @@ impl Manager for Kubernetes {
 
     async fn survey(&self, scope: &Scope) -> Outcome<Survey> {
         let mut nodes = Vec::new();
-        self.list("", |node| nodes.push(node)).await?;
+        self.list(ListParams::default(), |node| nodes.push(node)).await?;
         let mut census = pods::Census::new(scope, &nodes);
-        self.list(UNFINISHED, |pod| census.add(&pod)).await?;
+        self.list(ListParams::default().fields(UNFINISHED), |pod| census.add(&pod)).await?;
         Ok(census.finish())
+    }
+
+    async fn brokered(&self) -> Outcome<Vec<Brokered>> {
+        let (mut found, labelled) = (Vec::new(), ListParams::default().labels(pods::JOB));
+        self.list(labelled, |pod| found.extend(pods::brokered(&pod))).await?;
+        Ok(found)
     }
 
     async fn node(&self, name: &str) -> Outcome<Option<NodeState>> {

@@ -12,13 +12,27 @@ use super::names::label_value;
 use super::requests::{Amounts, amounts, of_pod};
 use super::{BORROWED, WITHDRAWN, state, taint, taints};
 use crate::survey::undivided;
-use crate::{Running, Scope, Survey, Waiting};
+use crate::{Brokered, Running, Scope, Survey, Waiting};
 
 /// The label by which a pod names its workload.
 const WORKLOAD: &str = "sublet/workload";
+/// Those by which it names the id and the organisation under which a broker placed it.
+pub(super) const JOB: &str = "sublet/job";
+const ORGANISATION: &str = "sublet/org";
 const IN_A_CPU: f64 = 1000.0;
 /// Labels that a lender's node can be expected to share.
 const PLATFORM: [&str; 2] = ["kubernetes.io/os", "kubernetes.io/arch"];
+
+pub(super) fn brokered(pod: &Pod) -> Option<Brokered> {
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    let created = pod.metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second());
+    Some(Brokered {
+        organisation: pod.labels().get(ORGANISATION)?.clone(),
+        id: pod.labels().get(JOB)?.clone(),
+        submitted: created.max(0) as u64,
+        has_ended: matches!(phase, Some("Succeeded" | "Failed")),
+    })
+}
 
 fn controller(pod: &Pod) -> Option<&str> {
     let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true));

@@ -4,6 +4,7 @@
 //! node set puts in the partition `WORKLOAD.LENDER`. No partition is ever changed, so a restart or a
 //! `reconfigure` undoes nothing.
 
+mod brokered;
 mod examine;
 mod jobs;
 mod nodes;
@@ -18,7 +19,7 @@ use sublet_proto::v1::Finding;
 use sublet_scenario::{Attribute, Pool};
 use tokio::process::Command;
 
-use crate::{Manager, NodeState, Offer, Outcome, Scope, Survey};
+use crate::{Brokered, Manager, NodeState, Offer, Outcome, Scope, Survey};
 
 /// The reason of sublet's own drains, and a feature of each borrowed node.
 const MARK: &str = "sublet";
@@ -140,6 +141,12 @@ impl Manager for Slurm {
             false => String::new(),
         };
         Ok(jobs::survey(scope, &nodes, jobs, &licences, counts_memory))
+    }
+
+    async fn brokered(&self) -> Outcome<Vec<Brokered>> {
+        Ok(brokered::read(
+            &self.run("squeue", &["--all", "--noheader", "--states=all", brokered::FORMAT]).await?,
+        ))
     }
 
     async fn node(&self, name: &str) -> Outcome<Option<NodeState>> {

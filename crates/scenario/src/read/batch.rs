@@ -4,13 +4,31 @@ use super::Field;
 use crate::{Batch, Error, GuestJobs, QueueOrder, Scenario, Scheduler};
 
 const MOST_CPUS_ON_A_NODE: f64 = 1e6;
+const OWN_QUEUES: [&str; 3] = ["order", "schedule_every", "guest_jobs"];
 
 pub(super) fn batch(table: &Field<'_>) -> Result<Option<Batch>, Error> {
-    let schedulers =
-        [("easy", Some(Scheduler::Easy)), ("fcfs", Some(Scheduler::Fcfs)), ("none", None)];
-    let Some(scheduler) = table.optional("scheduler", |field| field.choice(&schedulers))? else {
-        return match ["order", "schedule_every", "guest_jobs"].iter().find_map(|key| table.get(key))
-        {
+    let schedulers = [
+        ("easy", Some(Scheduler::Easy)),
+        ("fcfs", Some(Scheduler::Fcfs)),
+        ("brokers", Some(Scheduler::Brokers)),
+        ("none", None),
+    ];
+    let scheduler = table.optional("scheduler", |field| field.choice(&schedulers))?;
+    let is_brokered = scheduler == Some(Some(Scheduler::Brokers));
+    if let Some(field) =
+        table.get("organisation").filter(|_| !is_brokered && scheduler != Some(None))
+    {
+        return Err(
+            field.error("this key is for jobs that brokers place; set scheduler = \"brokers\"")
+        );
+    }
+    if let Some(field) = OWN_QUEUES.iter().find_map(|key| table.get(key)).filter(|_| is_brokered) {
+        return Err(
+            field.error("this key is for a site's own queue, and not the brokers'; remove it")
+        );
+    }
+    let Some(scheduler) = scheduler else {
+        return match OWN_QUEUES.iter().find_map(|key| table.get(key)) {
             Some(field) => {
                 Err(field.error("this key is for a queue of jobs; add scheduler = \"easy\""))
             }
@@ -35,7 +53,13 @@ pub(super) fn batch(table: &Field<'_>) -> Result<Option<Batch>, Error> {
             .unwrap_or(QueueOrder::Submission),
         schedule_every: table.optional("schedule_every", Field::seconds_or_zero)?.unwrap_or(0.0),
         guest_jobs: table.optional("guest_jobs", guest_jobs)?.unwrap_or_default(),
+        organisation: table.optional("organisation", consumer)?,
     }))
+}
+
+fn consumer(field: &Field<'_>) -> Result<String, Error> {
+    let text = field.text().ok().filter(|text| text.splitn(2, '/').all(crate::is_name));
+    text.ok_or_else(|| field.expected("ORG or ORG/GROUP, in letters, digits, - and _"))
 }
 
 /// Names or numbers, or `"all"`.
@@ -83,12 +107,37 @@ pub(super) fn check(scenario: &Scenario, root: &Field<'_>) -> Result<(), Error> 
         ));
     }
     for site in &scenario.sites {
-        let mut twice = site.workloads.iter().filter(|own| own.queue.is_some() || own.jobs);
+        let mut twice = (site.workloads.iter())
+            .filter(|own| own.queue.is_some() || (own.jobs && !scenario.is_brokered(own)));
         if let Some(workload) = twice.find(|own| scenario.batch_of(own).is_some()) {
             let name = format!("{}/{}", site.name, workload.name);
             return Err(root.error(format!(
                 "{name} has a `scheduler`, so it cannot have `queue` or `jobs` too"
             )));
+        }
+    }
+    check_brokered(scenario).map_err(|fault| root.error(fault))
+}
+
+/// In a replay through brokers, their jobs are all that a workload with `jobs = true` needs nodes for.
+fn check_brokered(scenario: &Scenario) -> Result<(), String> {
+    for site in scenario.sites.iter().filter(|_| scenario.has_brokered_jobs()) {
+        for own in &site.workloads {
+            let stated = site.pool(&own.pool).map_or(1, crate::Pool::node_cpus);
+            let fault = match scenario.batch_of(own).filter(|_| scenario.is_brokered(own)) {
+                Some(_) if !own.jobs => "sends its log to the brokers, so give it jobs = true".into(),
+                Some((_, cpus)) if cpus != stated => format!(
+                    "has per_node = {cpus}, and its site offers brokers {stated} on a node; give its pool machine = {{ cpu = {cpus} }}"
+                ),
+                None if own.jobs && own.demand.is_some() => {
+                    "takes the jobs of the brokers' logs, so it cannot have a `demand` of its own; give that to another workload".into()
+                }
+                _ if own.jobs && site.workloads.iter().filter(|it| it.jobs).count() > 1 => {
+                    "is not its site's only workload with jobs = true, which a replay through brokers needs".into()
+                }
+                _ => continue,
+            };
+            return Err(format!("{}/{} {fault}", site.name, own.name));
         }
     }
     Ok(())

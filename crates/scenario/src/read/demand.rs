@@ -23,6 +23,7 @@ const TRACE_KEYS: &[&str] = &[
     "order",
     "schedule_every",
     "guest_jobs",
+    "organisation",
 ];
 
 pub(super) fn demand(table: &Field<'_>) -> Result<Demand, Error> {

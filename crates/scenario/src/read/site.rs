@@ -133,7 +133,6 @@ pub(super) fn site<'a>(
             ("quorum", workload.quorum.is_some()),
             ("queue", workload.queue.is_some()),
             ("demand_command", workload.demand_command.is_some()),
-            ("jobs", workload.jobs),
         ];
         if let Some(source) = sources.into_iter().filter(|it| it.1).find_map(|it| table.get(it.0))
             && pools.iter().any(is_driven)
@@ -142,8 +141,10 @@ pub(super) fn site<'a>(
                 source.error("its pool's `driver` sets its demand; remove one or the other")
             );
         }
-        if workload.jobs && workloads.iter().any(|other: &Workload| other.jobs) {
-            return Err(table.error("only one workload of a site can have jobs = true"));
+        if workload.jobs
+            && workloads.iter().any(|it: &Workload| it.jobs && it.pool == workload.pool)
+        {
+            return Err(table.error("only one workload of a pool can have jobs = true"));
         }
         workloads.push(workload);
     }

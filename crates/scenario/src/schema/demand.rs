@@ -61,6 +61,8 @@ pub(super) struct Demand {
     schedule_every: Option<Quantity>,
     /// Which jobs may run on borrowed nodes.
     guest_jobs: Option<GuestJobs>,
+    /// Whose jobs they are, if brokers place them: ORG or ORG/GROUP. Without it, the site's name.
+    organisation: Option<String>,
 }
 
 type Partitions = OneOrMany<Either<String, Count>>;
@@ -72,6 +74,8 @@ enum Scheduler {
     Easy,
     /// Jobs start in the order of the queue.
     Fcfs,
+    /// The jobs wait in the brokers' queue, for any site that admits them.
+    Brokers,
     /// The log is a recording of demand.
     None,
 }

@@ -5,18 +5,19 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use sublet_brokering::Consumer;
 use sublet_client::{Error, Grid, Placement};
 
-use super::emulator::Emulator;
 use super::jobs::Job;
+use super::sites::Sites;
 use super::tally::{Fate, Served, Tally};
 
 /// Advice that is never followed counts at its broker until its time limit, so that is short.
 const ADVICE_SECONDS: f64 = 0.05;
 
 pub(super) struct Shared {
-    pub emulator: Emulator,
+    pub sites: Sites,
+    pub began: Instant,
+    pub speedup: f64,
     pub tally: Mutex<Tally>,
     /// Until then clients ask as fast as they can, and start nothing.
     pub advice_until: Option<Instant>,
@@ -63,7 +64,7 @@ pub(super) async fn send(
     mut broker: String,
     jobs: impl Iterator<Item = Job>,
 ) {
-    let (began, speedup) = (shared.emulator.begin(), shared.emulator.speedup);
+    let (began, speedup) = (shared.began, shared.speedup);
     let mut stranded = None;
     for mut job in jobs {
         let due = began + Duration::from_secs_f64(job.due / speedup);
@@ -90,46 +91,26 @@ pub(super) async fn send(
         let mut served = Served { adviser, response, failover, ..Served::default() };
         match advice {
             Ok(advice) if shared.advice_until.is_none() => {
-                commit(&shared.emulator, &grid, &job, advice, &mut served).await;
+                commit(&shared, &grid, &job, advice, &mut served).await;
             }
             Ok(Placement { site: Some(_), .. }) => {}
             advice => served.fate = Fate::Unplaced(reason(advice)),
         }
         if matches!(served.fate, Fate::Unplaced(_)) && shared.advice_until.is_none() {
-            let has_room = |consumer| {
-                shared.emulator.truth().score(None, &consumer, job.request.cpus).is_some()
-            };
-            served.had_room = Consumer::parse(&job.request.consumer).is_some_and(has_room);
+            served.had_room = shared.sites.score(None, &job).is_some();
         }
         shared.tally.lock().count(began.elapsed().as_secs_f64() * speedup, served);
     }
 }
 
-async fn commit(
-    emulator: &Emulator,
-    grid: &Grid,
-    job: &Job,
-    advice: Placement,
-    served: &mut Served,
-) {
-    let Some(consumer) = Consumer::parse(&job.request.consumer) else {
-        return served.fate = Fate::Unplaced("failed".into());
-    };
-    let (id, cpus, advised) = (
-        job.number.to_string(),
-        job.request.cpus,
-        advice.site.clone().map(|candidate| candidate.site),
-    );
-    {
-        let mut truth = emulator.truth();
-        served.score = truth.score(advised.as_deref(), &consumer, cpus);
-        served.utilisation = 1.0 - truth.free as f64 / truth.capacity as f64;
-    }
-    served.fate = match grid.follow(advice, &id, &job.request).await {
-        Ok(Placement { site: Some(site), .. })
-            if emulator.truth().run(&site.site, &consumer, &id, job.run_time) =>
-        {
-            Fate::Started { cpus, run_time: job.run_time, elsewhere: advised != Some(site.site) }
+async fn commit(shared: &Shared, grid: &Grid, job: &Job, advice: Placement, served: &mut Served) {
+    let (sites, advised) = (&shared.sites, advice.site.clone().map(|candidate| candidate.site));
+    (served.score, served.utilisation) =
+        (sites.score(advised.as_deref(), job), sites.utilisation());
+    served.fate = match grid.follow(advice, &job.number.to_string(), &job.request).await {
+        Ok(Placement { site: Some(site), .. }) if sites.run(grid, &site, job, shared.speedup) => {
+            let (cpus, run_time) = (job.request.cpus, job.run_time);
+            Fate::Started { cpus, run_time, elsewhere: advised != Some(site.site) }
         }
         Ok(Placement { site: Some(_), .. }) => Fate::Lost,
         outcome => Fate::Unplaced(reason(outcome)),

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use parking_lot::{Mutex, MutexGuard};
-use sublet_brokering::{Book, Consumer, Reporter};
+use sublet_brokering::{Book, Consumer, Ending, Reporter, Room, Submission};
 use sublet_client::internal as wire;
 use sublet_proto::v1::site_service_server::SiteService;
 use sublet_proto::{message, v1};
@@ -24,13 +24,13 @@ const SHORTEST_HEARTBEAT: f64 = 3.0;
 
 struct Site {
     name: Name,
-    capacity: u32,
+    supply: [Room; 1],
     book: Book,
 }
 
 impl Site {
     fn free(&self) -> u32 {
-        self.book.state(self.capacity).free
+        self.book.state(self.supply[0].capacity).free
     }
 }
 
@@ -75,7 +75,7 @@ impl Truth {
         while self.endings.peek().is_some_and(|Reverse((time, ..))| *time <= now) {
             let Some(Reverse((time, index, organisation, id))) = self.endings.pop() else { break };
             self.now = self.now.max(time);
-            self.change(index, |site| site.book.finish(&organisation, &id));
+            self.change(index, |site| _ = site.book.end(&(organisation, id), Ending::Finished));
         }
         self.now = self.now.max(now);
     }
@@ -83,7 +83,7 @@ impl Truth {
     /// The free CPUs of a site, if it admits the job.
     fn admits(&mut self, index: usize, consumer: &Consumer, cpus: u32) -> Option<u32> {
         self.change(index, |site| {
-            site.book.state(site.capacity).admit(consumer, cpus).ok().map(|_| site.free())
+            site.book.state(site.supply[0].capacity).admit(consumer, cpus).ok().map(|_| site.free())
         })
     }
 
@@ -108,12 +108,10 @@ impl Truth {
     }
 
     /// Ends a job in due course, as the site's batch system would. Says whether the site has it.
-    pub fn run(&mut self, site: &str, consumer: &Consumer, id: &str, run_time: f64) -> bool {
-        let organisation = consumer.organisation();
-        let index = self
-            .by_name
-            .get(site)
-            .filter(|index| self.sites[**index].book.job(organisation, id).is_some());
+    pub fn run(&mut self, site: &str, organisation: &str, id: &str, run_time: f64) -> bool {
+        let index = self.by_name.get(site).filter(|index| {
+            self.sites[**index].book.job(&(organisation.into(), id.into())).is_some()
+        });
         self.endings.extend(index.map(|index| {
             Reverse((self.now + micros(run_time), *index, organisation.into(), id.into()))
         }));
@@ -137,7 +135,7 @@ impl Emulator {
             book.file(site.agreements);
             truth.by_name.insert(name.clone(), index);
             truth.by_free.insert((site.cpus, index));
-            truth.sites.push(Site { name, capacity: site.cpus, book });
+            truth.sites.push(Site { name, supply: [Room::plain(site.cpus)], book });
             truth.capacity += u64::from(site.cpus);
         }
         truth.free = truth.capacity;
@@ -164,7 +162,7 @@ impl Emulator {
         let version = (1, truth.now);
         for (index, reporter) in reporters {
             news.extend(truth.change(*index, |site| {
-                reporter.report(&site.name, version, &site.book, site.capacity)
+                reporter.report(&site.name, version, &site.book, &site.supply)
             }));
         }
         drop(truth);
@@ -185,11 +183,12 @@ impl SiteService for Emulator {
             .by_name
             .get(site.as_str())
             .ok_or_else(|| Status::failed_precondition("no such site"))?;
-        let outcome = truth.change(index, |site| site.book.start(site.capacity, &id, job));
+        let outcome = truth
+            .change(index, |site| site.book.submit(&site.supply, Submission::at_once(&id, job)));
         if outcome == Ok(true) && !truth.started.insert(id) {
             truth.started_twice += 1;
         }
-        Ok(Response::new(wire::write_start(outcome)))
+        Ok(Response::new(wire::write_start(outcome, None)))
     }
 
     async fn watch_capacity(
@@ -199,8 +198,7 @@ impl SiteService for Emulator {
         let request = request.into_inner();
         let interval = Duration::try_from_secs_f64(request.interval_seconds.max(0.001))
             .unwrap_or(Duration::MAX);
-        let reporter =
-            Reporter::with_heartbeat_of_at_least(micros(SHORTEST_HEARTBEAT * self.speedup));
+        let reporter = Reporter::emulated(micros(SHORTEST_HEARTBEAT * self.speedup));
         let truth = self.truth();
         let known = request
             .sites

@@ -1,14 +1,15 @@
-//! Real brokers, registries and gRPC clients over an emulated grid.
+//! Real brokers, registries and gRPC clients over a grid of emulated sites, or real ones.
 
 mod client;
 mod emulator;
 mod jobs;
 mod layout;
+mod real;
+mod sites;
 mod stage;
 mod tally;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -18,14 +19,18 @@ use sublet_results::{BrokerRun, Failover, GridRun};
 use sublet_scenario::{Grid, Scenario, TracedJob, format_seconds, limits};
 use tokio::task::JoinSet;
 
-use self::{client::Shared, emulator::Emulator, jobs::Load, stage::Stage, tally::Tally};
-use crate::processes::Processes;
-use crate::{Error, Progress};
+use self::{
+    client::Shared, emulator::Emulator, jobs::Load, real::RealSites, sites::Sites, stage::Stage,
+    tally::Tally,
+};
+use crate::processes::{MOST_SITES, Processes};
+use crate::{Error, Launch, Progress};
 
 const USUAL_DURATION: f64 = 3600.0;
 const USUAL_ADVICE_DURATION: f64 = 10.0;
 /// The speed-up is chosen to send about this many jobs in a real second.
 const USUAL_PACE: f64 = 1500.0;
+const USUAL_PACE_AT_REAL_SITES: f64 = 200.0;
 const MOST_JOBS: f64 = 2e7;
 const LONGEST_RUN: f64 = 30.0 * 86_400.0;
 const STEP: Duration = Duration::from_millis(10);
@@ -33,8 +38,9 @@ const STEP: Duration = Duration::from_millis(10);
 /// Times are model seconds.
 #[derive(Debug, Clone)]
 pub struct Options {
-    /// The `sublet` binary.
-    pub program: PathBuf,
+    pub launch: Launch,
+    /// Each site is a daemon of its own, which borrows and lends.
+    pub real_sites: bool,
     pub trace: Option<Vec<TracedJob>>,
     pub duration: Option<f64>,
     pub speedup: Option<f64>,
@@ -61,17 +67,23 @@ fn plan(grid: &Grid, sites: &[layout::Site<'_>], options: &Options) -> Result<(L
             Load { duration, count: 0.0, ..jobs::made_up(grid, sites, f64::INFINITY, options.seed) }
         }
     };
+    let pace = if options.real_sites { USUAL_PACE_AT_REAL_SITES } else { USUAL_PACE };
     let usual = match options.advice_only {
         true => 1.0,
         // A small load still gets a few real seconds, so that brokers have time to exchange.
-        false => (load.duration / (load.count / USUAL_PACE).max(5.0))
+        false => (load.duration / (load.count / pace).max(5.0))
             .round()
             .clamp(1.0, *limits::SPEEDUP.end()),
     };
     let speedup = options.speedup.unwrap_or(usual);
     let kills = options.kill_broker.into_iter().chain(options.kill_registry);
     let longest_service = options.service_time.unwrap_or(0.0) * load.count.max(grid.clients.into());
-    let fault = if sites.iter().all(|site| site.agreements.is_empty()) {
+    let fault = if options.real_sites && grid.sites.is_some_and(|count| count as usize > MOST_SITES)
+    {
+        format!(
+            "one machine is asked to run at most {MOST_SITES} real sites; add --set grid.sites=10"
+        )
+    } else if sites.iter().all(|site| site.agreements.is_empty()) {
         "no site has an agreement, so none would take a job; \
          add, say, [[agreement]] with to = \"*\" and kind = \"unlimited\""
             .into()
@@ -118,9 +130,18 @@ async fn measure(
     let sites = layout::sites(scenario, &grid, options.seed);
     let (load, speedup) = plan(&grid, &sites, options)?;
     progress(Progress::Starting);
-    let (emulator, names) =
-        (Emulator::new(&sites, speedup), sites.iter().map(|site| site.name.clone()).collect());
-    let stage = Stage::set(processes, &emulator, names, options, grid.brokers).await?;
+    let mut stage = Stage::with_registries(processes, options).await?;
+    let (takers, hosts) = if options.real_sites {
+        let real =
+            RealSites::start(processes, options, scenario, &sites, &stage.registries, speedup)
+                .await?;
+        (real.takers, Sites::Real(real.into()))
+    } else {
+        let emulator = Emulator::new(&sites, speedup);
+        stage.serve(&emulator, sites.iter().map(|site| site.name.clone()).collect()).await?;
+        (sites.len(), Sites::Emulated(emulator))
+    };
+    stage.add_brokers(processes, options, speedup, grid.brokers, takers).await?;
     // All arrive at once.
     let arrive = async |_| {
         let client = sublet_client::Grid::new(&stage.registries, options.clients.clone())?;
@@ -130,10 +151,11 @@ async fn measure(
     let mut spread = BTreeMap::<String, u32>::new();
     clients.iter().for_each(|(broker, _)| *spread.entry(broker.clone()).or_default() += 1);
 
-    let (before, planned, began) =
-        (stage.statuses().await, load.duration / speedup, emulator.begin());
+    let (before, planned, began) = (stage.statuses().await, load.duration / speedup, hosts.begin());
     let shared = Arc::new(Shared {
-        emulator,
+        sites: hosts,
+        began,
+        speedup,
         tally: Tally::new(load.duration, load.unusable).into(),
         advice_until: options.advice_only.then(|| began + Duration::from_secs_f64(planned)),
         killed: OnceLock::new(),
@@ -160,8 +182,8 @@ async fn measure(
     let seconds = began.elapsed().as_secs_f64();
     let after = stage.statuses().await;
 
-    let (tally, truth, duration) =
-        (shared.tally.lock(), shared.emulator.truth(), seconds * speedup);
+    let [capacity, started, started_twice] = shared.sites.totals().await?;
+    let (tally, duration) = (shared.tally.lock(), seconds * speedup);
     let brokers =
         stage.brokers.iter().zip(before.iter().zip(&after)).map(|((name, _), (before, after))| {
             let rate = |counter: fn(&v1::GetBrokerStatusResponse) -> u64| {
@@ -175,7 +197,7 @@ async fn measure(
             };
             (name.clone(), run)
         });
-    let [all, handled] = [false, true].map(|only| tally.requests(only, duration, truth.capacity));
+    let [all, handled] = [false, true].map(|only| tally.requests(only, duration, capacity));
     // Brokers with a service time are meant to hold their clients up.
     let late = (options.service_time.is_none() && seconds > 1.05 * planned + 0.1).then(|| {
         format!("the run took {seconds:.1} s, not {planned:.1}, so jobs came more slowly than planned; lower --speedup")
@@ -185,8 +207,8 @@ async fn measure(
         placed: tally.placed,
         redirected: tally.redirected,
         unplaced: tally.unplaced.clone(),
-        started_twice: truth.started_twice,
-        lost: tally.lost + (truth.started.len() as u64).saturating_sub(tally.started()),
+        started_twice,
+        lost: tally.lost + started.abs_diff(tally.started()),
         accuracy: all.accuracy,
         accepted_at_first_try: tally.accepted_at_first_try().filter(|_| !options.advice_only),
         refused_needlessly: tally.refused_needlessly().filter(|_| !options.advice_only),
@@ -204,7 +226,8 @@ async fn measure(
             worst_ms: tally.failovers.iter().max().map_or(0.0, |wait| wait.as_secs_f64() * 1e3),
         }),
         sites: sites.len(),
-        cpus: truth.capacity,
+        real_sites: options.real_sites,
+        cpus: capacity,
         duration,
         speedup,
         interval: options.interval.max(sublet_brokering::SHORTEST_INTERVAL * speedup),

@@ -1,4 +1,4 @@
-//! Bringing a grid up: the emulator in this process, and registries and brokers as children.
+//! Bringing a grid up: any emulator in this process, and registries and brokers as children.
 
 use std::time::{Duration, Instant};
 
@@ -25,7 +25,7 @@ const REGISTER_EVERY: Duration = Duration::from_secs(5);
 pub(super) struct Stage {
     pub registries: Vec<Address>,
     pub brokers: Vec<(String, Broker)>,
-    _tasks: JoinSet<()>,
+    tasks: JoinSet<()>,
 }
 
 async fn register(registry: &Registry, sites: &[String], address: &str) {
@@ -47,41 +47,51 @@ async fn register(registry: &Registry, sites: &[String], address: &str) {
 }
 
 impl Stage {
-    /// Returns once every broker knows every site and every other broker.
-    pub async fn set(
+    pub async fn with_registries(
         processes: &mut Processes,
-        emulator: &Emulator,
-        sites: Vec<String>,
         options: &Options,
-        brokers: u32,
     ) -> Result<Self, Error> {
+        let mut registries = Vec::new();
+        for name in (1..=REGISTRIES).map(|number| format!("registry-{number}")) {
+            registries.push(
+                processes.spawn(&options.launch.program, &name, vec!["registry".into()]).await?,
+            );
+        }
+        Ok(Self { registries, brokers: Vec::new(), tasks: JoinSet::new() })
+    }
+
+    pub async fn serve(&mut self, emulator: &Emulator, sites: Vec<String>) -> Result<(), Error> {
         let broken =
             |error: std::io::Error| Error::Broken(format!("cannot listen on loopback: {error}"));
         let incoming =
             TcpIncoming::bind(([127, 0, 0, 1], 0).into()).map_err(broken)?.with_nodelay(Some(true));
-        let (address, mut tasks) =
-            (incoming.local_addr().map_err(broken)?.to_string(), JoinSet::new());
+        let address = incoming.local_addr().map_err(broken)?.to_string();
         let server = Server::builder()
             .serve_with_incoming(SiteServiceServer::new(emulator.clone()), incoming);
-        tasks.spawn(async { _ = server.await });
-
-        let (mut registries, count) = (Vec::new(), sites.len());
-        for number in 1..=REGISTRIES {
-            let listening = processes
-                .spawn(&options.program, &format!("registry-{number}"), vec!["registry".into()])
-                .await?;
+        self.tasks.spawn(async { _ = server.await });
+        for listening in &self.registries {
             let (registry, sites, address) =
-                (Registry::connect(&listening, None).await?, sites.clone(), address.clone());
+                (Registry::connect(listening, None).await?, sites.clone(), address.clone());
             register(&registry, &sites, &address).await;
-            tasks.spawn(async move {
+            self.tasks.spawn(async move {
                 loop {
                     sleep(REGISTER_EVERY).await;
                     register(&registry, &sites, &address).await;
                 }
             });
-            registries.push(listening);
         }
-        let mut stage = Self { registries, brokers: Vec::new(), _tasks: tasks };
+        Ok(())
+    }
+
+    /// Returns once every broker knows the `count` sites that take jobs, and every other broker.
+    pub async fn add_brokers(
+        &mut self,
+        processes: &mut Processes,
+        options: &Options,
+        speedup: f64,
+        brokers: u32,
+        count: usize,
+    ) -> Result<(), Error> {
         for number in 1..=brokers {
             let name = format!("broker-{number:0digits$}", digits = brokers.to_string().len());
             let mut arguments = vec![
@@ -90,18 +100,21 @@ impl Stage {
                 format!("--interval={}", options.interval),
                 format!("--connectivity={}", options.connectivity),
                 format!("--selector={}", options.selector),
-                format!("--speedup={}", emulator.speedup),
+                format!("--speedup={speedup}"),
             ];
             arguments.extend(options.direct.then(|| "--direct".into()));
-            arguments
-                .extend(stage.registries.iter().map(|address| format!("--registry={address}")));
+            arguments.extend(self.registries.iter().map(|address| format!("--registry={address}")));
             let address = processes
-                .spawn(&options.program, &name, arguments.into_iter().map(Into::into).collect())
+                .spawn(
+                    &options.launch.program,
+                    &name,
+                    arguments.into_iter().map(Into::into).collect(),
+                )
                 .await?;
-            stage.brokers.push((name, Broker::connect(&address, None).await?));
+            self.brokers.push((name, Broker::connect(&address, None).await?));
         }
         let deadline = Instant::now() + STARTING;
-        while !stage.is_ready(count).await? {
+        while !self.is_ready(count).await? {
             if Instant::now() > deadline {
                 return Err(Error::Broken(format!(
                     "after {STARTING:?}, not every broker knows every site"
@@ -109,7 +122,7 @@ impl Stage {
             }
             sleep(Duration::from_millis(50)).await;
         }
-        Ok(stage)
+        Ok(())
     }
 
     async fn is_ready(&self, sites: usize) -> Result<bool, Error> {

@@ -1,6 +1,7 @@
 //! One live run: the load, the network and the faults go in, and an observation comes out.
 
 mod batch;
+mod brokered;
 mod faults;
 mod listen;
 mod pace;
@@ -73,10 +74,17 @@ pub(crate) async fn run(
         try_join_all((0..federation.sites.len()).map(|site| listen::listen(&run, site)));
     let playing = async {
         let jobs = try_join_all((0..federation.sites.len()).map(|site| batch::play(&run, site)));
-        let load = async { tokio::try_join!(play::play(&run), jobs, saboteur.inflict(&outages)) };
+        let load = async {
+            tokio::try_join!(
+                play::play(&run),
+                jobs,
+                brokered::play(&run),
+                saboteur.inflict(&outages)
+            )
+        };
         run.showing(progress, load).await
     };
-    let (played, jobs, outages) = tokio::select! {
+    let (played, jobs, brokered, outages) = tokio::select! {
         biased;
         Err(error) = listening => return Err(error),
         done = playing => done?,
@@ -98,7 +106,7 @@ pub(crate) async fn run(
     Ok(Observation {
         books: played.books,
         work: played.work,
-        jobs: jobs.into_iter().flatten().collect(),
+        jobs: jobs.into_iter().flatten().chain(brokered).collect(),
         decisions,
         breach: breach
             .map(|error| format!("the federation did not come to rest after its faults: {error}")),

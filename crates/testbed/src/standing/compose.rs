@@ -48,6 +48,7 @@ impl Testbed {
             services: &self.services,
             settings: &self.settings,
             observes: self.observes,
+            is_brokered: self.is_brokered,
         };
         let daemon = |service: &Service| {
             let how = if service.role == Role::Dashboard {

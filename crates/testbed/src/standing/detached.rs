@@ -30,6 +30,7 @@ impl Testbed {
             services: &self.services,
             settings: &self.settings,
             observes: self.observes,
+            is_brokered: self.is_brokered,
         })
     }
 

@@ -48,6 +48,9 @@ pub struct Testbed {
     pub project: String,
     pub processes: bool,
     pub observes: bool,
+    /// A validation would send its brokers jobs.
+    #[serde(default)]
+    is_brokered: bool,
     /// The registry comes first.
     pub services: Vec<Service>,
     /// As given to `--set`.
@@ -87,6 +90,7 @@ impl Testbed {
             project: format!("sublet-{}-{:08x}", name.to_string_lossy(), place.0 as u32),
             processes: options.processes,
             observes: services::observes(scenario),
+            is_brokered: scenario.has_brokered_jobs(),
             services: services::plan(
                 scenario,
                 options.brokers.unwrap_or_else(|| services::usual_brokers(scenario)),

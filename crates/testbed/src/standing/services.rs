@@ -27,6 +27,7 @@ pub(super) struct Setting<'a> {
     pub services: &'a [Service],
     pub settings: &'a [String],
     pub observes: bool,
+    pub is_brokered: bool,
 }
 
 pub(super) fn label(text: &str) -> String {
@@ -134,6 +135,10 @@ impl Service {
                 format!("--advertise={}", known_as(self)),
             ]);
         }
+        all.extend(
+            (self.role == Role::Broker && setting.is_brokered)
+                .then(crate::processes::quickest_interval),
+        );
         if self.has_data() {
             all.extend([format!("--data={}/{}", setting.data, self.label), "--testbed".into()]);
         }

@@ -77,6 +77,7 @@ fn obstacle(scenario: &Scenario, roster: &Roster<'_>) -> Option<String> {
             all.iter().any(|it| it.node_cpus != all[0].node_cpus),
             "needs the same `per_node` at every site",
         ),
+        (scenario.has_brokered_jobs(), "has no brokers; leave out --slurm"),
         (
             all.iter().any(|it| it.terms.order != QueueOrder::Submission),
             "has no fair share; leave out `order`",

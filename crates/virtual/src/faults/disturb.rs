@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use rand::RngExt;
-use sublet_brokering::{Consumer, Request};
-use sublet_ledger::{Command, Event, Hook, HookOutcome, Name, QueueReport, StepReport, Target};
+use sublet_brokering::{Consumer, Ending, Request, Submission};
+use sublet_ledger::{
+    Command, Event, Hook, HookOutcome, JobEvent, Name, QueueReport, StepReport, Target,
+};
 use sublet_market::{Bundle, Order};
 use sublet_scenario::Workload;
 
@@ -129,14 +131,13 @@ impl Storm {
         } else if let Some(consumer) =
             Consumer::parse(ORGANISATION).filter(|_| spec.jobs && dice.random_bool(0.6))
         {
-            let request = Request {
-                consumer,
-                cpus: dice.random_range(1..=2),
-                time_limit: dice.random_range(1..8_000_000),
-            };
-            world.submit(site, Event::StartJob { id: id.into(), request });
+            let request =
+                Request::new(consumer, dice.random_range(1..=2), dice.random_range(1..8_000_000));
+            let new = Submission::at_once(&id, request);
+            world.submit(site, Event::Job(JobEvent::Submit { new, attempt: None }));
         } else if spec.jobs && dice.random() {
-            world.command(site, Command::FinishJob { organisation: ORGANISATION.into(), id });
+            let key = (ORGANISATION.into(), id.into());
+            world.submit(site, Event::Job(JobEvent::End { key, ending: Ending::Finished }));
         } else {
             let (nodes, busy) = (dice.random_range(0..=4), busy.into_iter().collect());
             world.command(site, Command::SetDemand { workload, nodes, busy });

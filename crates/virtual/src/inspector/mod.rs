@@ -53,7 +53,8 @@ impl Inspector {
         output: &Output,
     ) {
         if output.sync {
-            let promises = &self.promises[&site];
+            let promises = self.promises.entry(site).or_default();
+            promises.follow_book(ledger.book());
             let fault = policy::bad_loan(ledger, config, output, promises)
                 .or_else(|| policy::bad_job(ledger, output))
                 .or_else(|| policy::bad_placement(ledger));

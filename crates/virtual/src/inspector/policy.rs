@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use sublet_ledger::{Config, Ledger, LentLease, Node, Output, Reply};
+use sublet_ledger::{Config, Ledger, LentLease, Node, Output};
 use sublet_market::Holding;
 use sublet_scenario::{Facts, PeerFacts, SiteFacts, WorkloadFacts};
 
@@ -71,16 +71,20 @@ pub(super) fn bad_loan(
     (sold <= Some(&facts.workload.held)).then(|| format!("unsold: {node} is lent with no ticket"))
 }
 
-/// A job starts only if the nodes that its site has not lent, or has borrowed, can hold every job.
+/// A job starts only if the nodes that its site has not lent, and the borrowed ones that it can use, hold every running job.
 pub(super) fn bad_job(ledger: &Ledger, output: &Output) -> Option<String> {
-    output.reply.as_ref().filter(|reply| **reply == Ok(Reply::Job(Ok(true))))?;
-    let workload = ledger.workloads().find(|workload| workload.spec.jobs)?;
-    let cpus = ledger.config().site.pool(&workload.pool)?.node_cpus();
-    let own = ledger.nodes().filter(|node| node.pool == workload.pool && node.in_service());
-    let own =
-        own.filter(|node| node.holder.as_ref().is_none_or(|holder| holder.site == *ledger.name()));
-    let nodes = own.count() as u32 + workload.borrowed;
-    (ledger.book().used() > nodes * cpus)
+    output.decisions.iter().find(|decision| decision.action == "start-job")?;
+    let cpus_of = |workload: &sublet_ledger::Workload| {
+        let own = ledger.nodes().filter(|node| node.pool == workload.pool && node.in_service());
+        let own = own
+            .filter(|node| node.holder.as_ref().is_none_or(|holder| holder.site == *ledger.name()));
+        let borrowed = ledger.borrowed().filter(|lease| lease.workload == workload.rank.workload);
+        let nodes = own.count() + borrowed.filter(|lease| lease.is_usable(ledger.now())).count();
+        Some(nodes as u32 * ledger.config().site.pool(&workload.pool)?.node_cpus())
+    };
+    let cpus: u32 =
+        ledger.workloads().filter(|workload| workload.spec.jobs).filter_map(cpus_of).sum();
+    (ledger.book().running() > cpus)
         .then(|| format!("overbooked: {} has too many jobs", ledger.name()))
 }
 

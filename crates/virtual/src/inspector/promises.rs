@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sublet_ledger::{Ledger, Name, Reply, Workload};
+use sublet_brokering::{Book, Ending, JobKey, Phase};
+use sublet_ledger::{JobReply, Ledger, Name, Reply, Workload};
 use sublet_market::{Holding, Ticket};
 
 use super::Inspector;
@@ -12,7 +13,11 @@ use crate::Origin;
 pub(super) struct Promises {
     /// By workload: the last acknowledged demand, then any sent since.
     demands: BTreeMap<String, (Option<u32>, Vec<u32>)>,
-    started_jobs: BTreeSet<Name>,
+    started_jobs: BTreeSet<JobKey>,
+    /// Those whose site took them, and then had no nodes. They may come again.
+    given_up_jobs: BTreeSet<JobKey>,
+    /// The version of the book that has been searched for those.
+    book_version: u64,
     /// By workload, the nodes that its quorum avoided when the site stopped with everything stored.
     avoided: BTreeMap<Name, Vec<String>>,
     /// The most that the market has ever told it was sold.
@@ -22,6 +27,12 @@ pub(super) struct Promises {
 impl Promises {
     pub fn demand_sent(&mut self, workload: &str, nodes: u32) {
         self.demands.entry(workload.to_owned()).or_default().1.push(nodes);
+    }
+
+    pub fn follow_book(&mut self, book: &Book) {
+        let changed = book.jobs_since(std::mem::replace(&mut self.book_version, book.version()));
+        let given_up = changed.filter(|(.., job)| job.phase == Phase::Ended(Ending::Refused));
+        self.given_up_jobs.extend(given_up.map(|(_, key, _)| key.clone()));
     }
 
     pub fn tickets_told(&mut self, tickets: &[Ticket]) {
@@ -51,9 +62,10 @@ impl Inspector {
                 sent.remove(0);
                 *acknowledged = reply.map_or(*acknowledged, |_| Some(nodes));
             }
-            Origin::Job(id) if reply == Some(Reply::Job(Ok(true))) => {
-                let is_first = promises.started_jobs.insert(id.clone());
-                self.require(is_first, || format!("job twice: {id} has started again"));
+            Origin::Job(key) if reply == Some(Reply::Job(Ok(JobReply::Submitted(true)))) => {
+                let is_first = promises.started_jobs.insert(key.clone())
+                    || promises.given_up_jobs.contains(&key);
+                self.require(is_first, || format!("job twice: {} has started again", key.1));
             }
             _ => {}
         }
@@ -67,6 +79,9 @@ impl Inspector {
     }
 
     pub(crate) fn reopened(&mut self, site: usize, ledger: &Ledger) {
+        let promises = self.promises.entry(site).or_default();
+        promises.book_version = 0;
+        promises.follow_book(ledger.book());
         for workload in ledger.workloads() {
             let (promises, name) =
                 (self.promises.entry(site).or_default(), &workload.rank.workload);

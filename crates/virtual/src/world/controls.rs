@@ -1,6 +1,6 @@
 //! What can be done to a world, and read from it. Sites are known by name, and must be in the scenario.
 
-use sublet_ledger::{Command, Config, Event, Ledger, Micros, Name};
+use sublet_ledger::{Command, Config, Event, JobEvent, Ledger, Micros, Name};
 use sublet_scenario::Scenario;
 
 use super::{Backup, Origin, World};
@@ -151,7 +151,7 @@ impl World {
             Event::Command(Command::SetDemand { workload, nodes, .. }) => {
                 Origin::Demand(workload.clone(), *nodes)
             }
-            Event::StartJob { id, .. } => Origin::Job(id.clone()),
+            Event::Job(JobEvent::Submit { new, .. }) => Origin::Job(new.key()),
             _ => Origin::Nobody,
         };
         if self.sites[self.index(site)].paused_until <= self.now {

@@ -58,7 +58,7 @@ pub struct News {
 pub enum Origin {
     Nobody,
     Demand(String, u32),
-    Job(Name),
+    Job(sublet_brokering::JobKey),
     Peer { site: usize, life: u64, sent: Micros },
 }
 

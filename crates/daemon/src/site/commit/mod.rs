@@ -34,6 +34,7 @@ pub(super) struct Stepped {
     pub flush: bool,
     pub audit_entries: u32,
     pub is_news: bool,
+    pub has_job_news: bool,
     pub respond: Option<Respond>,
     pub _place: Option<OwnedSemaphorePermit>,
 }
@@ -41,13 +42,14 @@ pub(super) struct Stepped {
 impl Stepped {
     pub fn new(ledger: &Ledger, output: Output, caller: Caller) -> Self {
         let (time, audit_entries) = (ledger.now(), ledger.config().site.daemon.audit_entries);
-        let is_news = output.is_news();
+        let (is_news, has_job_news) = (output.is_news(), output.has_job_news());
         Self {
             output,
             time,
             caller,
             flush: false,
             is_news,
+            has_job_news,
             audit_entries,
             respond: None,
             _place: None,
@@ -140,6 +142,9 @@ impl Committer {
         }
         if step.is_news {
             self.engine.changes.send_replace(());
+        }
+        if step.has_job_news {
+            self.engine.job_changes.send_replace(());
         }
         if !step.output.decisions.is_empty() {
             let _span = tracing::info_span!("event", %trace).entered();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use sublet_ledger::{BorrowedLease, Command, Config, Ledger, Name, Need, Node};
+use sublet_ledger::{BorrowedLease, Command, Config, JobEvent, Ledger, Name, Need, Node, Sighting};
 use sublet_managers::{Assessment, Borrowed, Outcome, Queue, Scope, Survey};
 use sublet_scenario::GuestJobs;
 use tokio::time::{Instant, timeout_at};
@@ -93,7 +93,31 @@ impl Surveyor {
         if self.site.options.observe_only {
             return outcome;
         }
+        if scope.workloads.iter().any(|name| self.takes_jobs(name)) {
+            outcome = outcome.and(self.follow_brokered().await);
+        }
         outcome.and(self.match_leases(&survey, [&before, &after]).await)
+    }
+
+    fn takes_jobs(&self, workload: &str) -> bool {
+        self.config.site.workload(workload).is_some_and(|workload| workload.jobs)
+    }
+
+    /// A job of several parts, such as an array, has ended when they all have.
+    async fn follow_brokered(&self) -> Outcome<()> {
+        let mut found = BTreeMap::new();
+        for job in self.cluster.manager.brokered().await? {
+            let seen = if job.has_ended {
+                Sighting::Ended(job.submitted.saturating_mul(1_000_000))
+            } else {
+                Sighting::Alive
+            };
+            let known = found.entry((job.organisation.into(), job.id.into())).or_insert(seen);
+            *known = seen.max(*known);
+        }
+        let event = JobEvent::Surveyed { pool: self.cluster.pool.name.as_str().into(), found };
+        let told = self.site.tell_of_job(Caller::nobody(Trace::new()), event, |_| ()).await;
+        told.map(drop).map_err(|status| status.message().to_owned())
     }
 
     /// A node that is with a guest is recalled first, since no hook could bring it home while it was down.
@@ -218,7 +242,8 @@ impl Surveyor {
             };
             let Assessment { mut need, work, offers } = queue.assess();
             let told = self.told.entry(workload).or_default();
-            let is_answered = need.home <= told.home;
+            let takes_jobs = self.config.site.workload(name).is_some_and(|workload| workload.jobs);
+            let is_answered = need.home <= told.home || takes_jobs;
             if !is_answered {
                 need.blocks.clone_from(&told.blocks);
             }
@@ -226,8 +251,21 @@ impl Surveyor {
             let owned = |node: &str| {
                 leases.get(node).cloned().unwrap_or_else(|| (self.site.name.clone(), node.into()))
             };
-            let work = work.into_iter().map(|(node, work)| (owned(node), work)).collect();
-            self.obey(Command::SetNeed { workload: name.clone(), need, work }).await?;
+            let work: BTreeMap<_, _> =
+                work.into_iter().map(|(node, work)| (owned(node), work)).collect();
+            // Brokers' jobs set their own demand, but must keep the nodes that they are on.
+            let named = |(owner, node): &(Name, Name)| {
+                if *owner == self.site.name { node.to_string() } else { format!("{owner}/{node}") }
+            };
+            let command = match takes_jobs {
+                true => Command::SetDemand {
+                    workload: name.clone(),
+                    nodes: work.len() as u32,
+                    busy: work.keys().map(named).collect(),
+                },
+                false => Command::SetNeed { workload: name.clone(), need, work },
+            };
+            self.obey(command).await?;
             if is_answered && self.site.options.observe_only {
                 return Ok(());
             } else if is_answered {

@@ -65,6 +65,8 @@ pub(super) struct Engine {
     pub clock: Clock,
     /// Marked whenever a node, a lease or a demand has changed.
     pub changes: watch::Sender<()>,
+    /// Likewise, for a job.
+    pub job_changes: watch::Sender<()>,
 }
 
 pub(super) struct Inbox {
@@ -110,6 +112,7 @@ impl Engine {
                 reads,
                 clock: clock.clone(),
                 changes: watch::Sender::new(()),
+                job_changes: watch::Sender::new(()),
             },
             Inbox { jobs, clock },
         )

@@ -36,6 +36,12 @@ pub(in crate::site) fn read(ledger: &Ledger) -> Gauges {
         [(vec![], awaited)],
     );
 
+    let (book, jobs) = (ledger.book(), |count: u32| [(vec![], count.into())]);
+    if ledger.takes_jobs() {
+        all.gauge("job_cpus", "CPUs that brokers' jobs hold", jobs(book.used()));
+        all.gauge("waiting_jobs", "Waiting jobs that the site stores", jobs(book.backlog().jobs));
+    }
+
     let label = |workload: &Workload| vec![("workload", workload.spec.name.clone())];
     let workloads = |nodes: fn(&Workload) -> u32| {
         ledger.workloads().map(move |own| (label(own), nodes(own).into()))

@@ -4,19 +4,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use sublet_brokering::{Reporter, SHORTEST_INTERVAL};
+use sublet_brokering::{Ending, Refusal, Reporter, SHORTEST_INTERVAL, Submission};
 use sublet_client::internal as wire;
-use sublet_ledger::{Command, Event, Ledger, Reply};
+use sublet_ledger::{Command, Ledger};
 use sublet_proto::{message, v1};
+use sublet_scenario::limits;
+use tokio::time::{Instant, timeout_at};
 use tonic::codegen::BoxStream;
 use tonic::{Code, Request, Response, Status};
 
-use super::watch;
+use crate::server::jobs::{undecided, watcher};
 use crate::server::{self, Access, Caller, Outcome, call_error, invalid_field};
-use crate::site::Site;
 use crate::site::engine::stopped;
+use crate::site::{Site, wall_micros};
 
 const LONGEST_INTERVAL: f64 = 3600.0;
+/// Well inside a call's deadline.
+const LONGEST_BORROWING: Duration = Duration::from_secs(20);
 
 impl Site {
     /// A broker's view may be older than a change of address.
@@ -29,18 +33,40 @@ impl Site {
     }
 
     pub(super) async fn start_job(
-        &self,
+        self: &Arc<Self>,
         request: Request<v1::StartJobRequest>,
     ) -> Outcome<v1::StartJobResponse> {
-        let (caller, v1::StartJobRequest { site, id, job, .. }) = Caller::of(request)?;
+        let (caller, v1::StartJobRequest { site, id, job, at_once, wait_seconds, .. }) =
+            Caller::of(request)?;
         self.must_be(&site)?;
-        let (id, request) =
-            (server::name("id", id)?.into(), wire::read_job(job).map_err(invalid_field)?);
-        caller.must_have(Access::Run(request.consumer.organisation()), &self.name)?;
-        match self.engine.submit(caller, Event::StartJob { id, request }, |_| ()).await?.reply {
-            Some(Reply::Job(outcome)) => Ok(Response::new(wire::write_start(outcome))),
-            _ => Err(stopped()),
+        let new = Submission {
+            id: server::name("id", id)?.into(),
+            request: wire::read_job(job).map_err(invalid_field)?,
+            wait: wire::read_wait(wait_seconds).map_err(invalid_field)?,
+            submitted: wall_micros(),
+        };
+        caller.must_have(Access::Run(new.request.consumer.organisation()), &self.name)?;
+        let (key, may_wait, mut changes) =
+            (new.key(), new.wait > 0, self.engine.job_changes.subscribe());
+        // In a task, so that a caller who hangs up leaves no claim behind.
+        let committed = tokio::spawn(self.clone().commit(caller, new)).await;
+        let (mut outcome, mut status) = committed.map_err(|_| stopped())??;
+        let deadline = Instant::now() + LONGEST_BORROWING;
+        let is_in = |status: &Option<v1::JobStatus>, states: &[&str]| {
+            status.as_ref().is_some_and(|status| states.contains(&&*status.state))
+        };
+        while outcome.is_ok() && !(at_once || may_wait) && is_in(&status, &["starting"]) {
+            if timeout_at(deadline, changes.changed()).await.is_err() {
+                return Err(undecided(
+                    "nodes are still being borrowed for the job; repeat the call",
+                ));
+            }
+            status = self.engine.read(self.status_of(&key)).await?;
         }
+        if outcome.is_ok() && !may_wait && is_in(&status, &["waiting", "moved"]) {
+            outcome = Err(Refusal::Waiting);
+        }
+        Ok(Response::new(wire::write_start(outcome, status)))
     }
 
     pub(super) async fn finish_job(
@@ -50,9 +76,15 @@ impl Site {
         let (caller, v1::FinishJobRequest { site, id, consumer, .. }) = Caller::of(request)?;
         self.must_be(&site)?;
         let organisation =
-            wire::read_consumer(&consumer).map_err(invalid_field)?.organisation().to_owned();
-        caller.must_have(Access::Run(&organisation), &self.name)?;
-        self.obey(caller, Command::FinishJob { organisation, id }).await
+            wire::read_consumer(&consumer).map_err(invalid_field)?.organisation().into();
+        let key =
+            (organisation, id.chars().take(2 * limits::NAME_BYTES).collect::<String>().into());
+        let status = self.end_job(caller, key, Ending::Finished).await?;
+        if status.state == "moved" {
+            let message = format!("{} has gone to {}; finish it there", status.id, status.site);
+            return Err(call_error(Code::NotFound, "UNKNOWN_NAME", message));
+        }
+        Ok(Response::new(v1::FinishJobResponse::default()))
     }
 
     pub(super) async fn set_agreement(
@@ -80,7 +112,7 @@ impl Site {
         caller.must_have(Access::Survey, &self.name)?;
         let consumer = server::consumer_if_any(&request.consumer)?;
         let list = move |ledger: &Ledger| {
-            let state = ledger.book().state(ledger.job_capacity());
+            let state = ledger.book().state(ledger.book().load_on(&ledger.job_supply()).capacity());
             Some(wire::write_agreements(&ledger.site().name, state, consumer.as_ref()))
         };
         Ok(Response::new(message!(v1::ListAgreementsResponse {
@@ -96,7 +128,8 @@ impl Site {
         caller.must_have(Access::Survey, &self.name)?;
         // NaN comes out as the shortest.
         let interval = LONGEST_INTERVAL.min(SHORTEST_INTERVAL.max(request.interval_seconds));
-        let state = (self.engine.clone(), Reporter::default(), Duration::ZERO, watch::place(self)?);
+        let state =
+            (self.engine.clone(), Reporter::new(1.0), Duration::ZERO, watcher(&self.watchers)?);
         let replies =
             stream::unfold(state, move |(engine, mut reporter, mut pause, place)| async move {
                 loop {
@@ -106,9 +139,10 @@ impl Site {
                     ))
                     .await;
                     let report = move |ledger: &Ledger| {
-                        let (site, capacity) = (ledger.site(), ledger.job_capacity());
+                        let (site, supply) = (ledger.site(), ledger.job_supply());
+                        reporter.set_speedup(site.speedup);
                         let version = (site.incarnation, ledger.now());
-                        (reporter.report(&site.name, version, ledger.book(), capacity), reporter)
+                        (reporter.report(&site.name, version, ledger.book(), &supply), reporter)
                     };
                     let news;
                     (news, reporter) = engine.read(report).await.ok()?;

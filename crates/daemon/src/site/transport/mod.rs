@@ -1,6 +1,9 @@
 //! What a site says and hears over the network: its services, its calls to others, and its metrics.
 
+pub(super) mod claim_service;
+pub(super) mod claims;
 pub(super) mod gauges;
+pub(super) mod job_service;
 mod jobs;
 pub(super) mod links;
 pub(super) mod membership;

@@ -5,20 +5,11 @@ use std::time::Instant;
 
 use futures_util::{Stream, StreamExt, stream};
 use sublet_ledger::Ledger;
-use tokio::sync::OwnedSemaphorePermit;
-use tonic::{Code, Status};
+use tonic::Status;
 
-use crate::server::call_error;
+use crate::server::jobs::watcher;
+use crate::site::Site;
 use crate::site::engine::stopped;
-use crate::site::{MOST_WATCHERS, Site};
-
-/// To be held for as long as a stream is open.
-pub(super) fn place(site: &Site) -> Result<OwnedSemaphorePermit, Status> {
-    site.watchers.clone().try_acquire_owned().map_err(|_| {
-        let message = format!("{MOST_WATCHERS} streams are open, which is the limit; close some");
-        call_error(Code::ResourceExhausted, "TOO_MANY_STREAMS", message)
-    })
-}
 
 /// Gives `view` now, and again whenever it differs.
 pub(super) fn watch<T, V>(
@@ -29,7 +20,7 @@ where
     T: Clone + PartialEq + Send + 'static,
     V: Fn(&Ledger) -> T + Clone + Send + Sync + 'static,
 {
-    let place = place(site)?;
+    let place = watcher(&site.watchers)?;
     let mut changes = site.engine.changes.subscribe();
     changes.mark_changed();
     let state = (site.engine.clone(), view, changes, None, Instant::now(), place);

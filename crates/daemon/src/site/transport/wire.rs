@@ -218,6 +218,7 @@ impl Wire for Offer {
                 .map(|(workload, most)| (workload.to_string(), *most))
                 .collect(),
             only_sells: self.only_sells,
+            most_lendable: self.most_lendable,
         })
     }
 
@@ -240,6 +241,7 @@ impl Wire for Offer {
             lent_seconds: form.lent_node_seconds,
             machine: attributes(form.machine)?.into(),
             only_sells: form.only_sells,
+            most_lendable: form.most_lendable.max(form.lendable),
             most_for: (at_most("most_for", Vec::from_iter(form.most_for), BATCH)?.into_iter())
                 .map(|(workload, most)| Ok((name("most_for", workload)?, most)))
                 .collect::<Result<_, Status>>()?,

@@ -3,7 +3,7 @@
 use sublet_batch::Cluster;
 use sublet_policy::{Block, fit_blocks};
 
-use super::HandOvers;
+use super::{Brokers, HandOvers};
 use crate::simulate::run::Run;
 use crate::simulate::{Micros, micros};
 
@@ -20,7 +20,11 @@ impl<'a> Run<'a> {
     pub fn start_jobs(&mut self, origin: Micros, keeps_every_run: bool) {
         for (index, (nodes, counts)) in self.nodes.iter_mut().zip(&self.counts).enumerate() {
             nodes.jobs = HandOvers::new(counts.pool, origin, keeps_every_run).map(Box::new);
-            self.job_pools.extend(nodes.jobs.is_some().then_some(index));
+            self.brokers
+                .extend(Brokers::new(counts.pool, origin, keeps_every_run).map(|it| (index, it)));
+            self.job_pools.extend(
+                (nodes.jobs.is_some() || self.brokers.contains_key(&index)).then_some(index),
+            );
         }
     }
 
@@ -33,7 +37,11 @@ impl<'a> Run<'a> {
 
     /// With its pool.
     pub(in crate::simulate) fn next_job_event(&self) -> Option<(Micros, usize)> {
-        let next = |pool: &usize| Some((self.nodes[*pool].jobs.as_ref()?.next_event()?, *pool));
+        let next = |pool: &usize| {
+            let of_clusters = self.nodes[*pool].jobs.as_ref().and_then(|jobs| jobs.next_event());
+            let of_brokers = self.brokers.get(pool).and_then(Brokers::next_event);
+            Some((of_clusters.into_iter().chain(of_brokers).min()?, *pool))
+        };
         self.job_pools.iter().filter_map(next).min()
     }
 

@@ -1,5 +1,6 @@
 //! A scenario with queues of jobs. It is played once, and each job is followed to its end.
 
+mod brokers;
 mod hand_overs;
 mod instant;
 
@@ -8,6 +9,7 @@ use std::collections::BTreeMap;
 use sublet_batch::Record;
 use sublet_policy::Seed;
 
+pub(super) use self::brokers::Brokers;
 pub(super) use self::hand_overs::HandOvers;
 pub(super) use self::instant::Scratch;
 use super::load::Event;
@@ -31,7 +33,7 @@ pub(super) fn patience(federation: &Federation<'_>) -> Micros {
         .pools
         .iter()
         .flat_map(|pool| &pool.workloads)
-        .flat_map(|workload| &workload.jobs);
+        .flat_map(|workload| workload.log());
     let longest = |jobs: &sublet_batch::Jobs<'_>| {
         let at_home = jobs.all.iter().map(|job| job.run_time).max().unwrap_or(0);
         (at_home as f64 * jobs.terms.guest_jobs.slowdown.max(1.0)) as Micros
@@ -47,7 +49,8 @@ impl Run<'_> {
         mut load: impl FnMut(Micros) -> Option<(Micros, Event)>,
     ) {
         let (mut finished, mut since) = (0, self.meter.now);
-        while !self.clusters().all(|cluster| cluster.is_done())
+        while !(self.clusters().all(|cluster| cluster.is_done())
+            && self.logs().all(|logs| logs.is_done()))
             && self.meter.now - since < patience
             && self.events < 2 * MOST_EVENTS
         {
@@ -56,7 +59,11 @@ impl Run<'_> {
                 self.apply(time, event);
             }
             self.advance(until);
-            let now_finished = self.clusters().map(|cluster| cluster.finished()).sum();
+            let now_finished = self
+                .clusters()
+                .map(|cluster| cluster.finished())
+                .chain(self.logs().map(|logs| logs.finished()))
+                .sum();
             since = if std::mem::replace(&mut finished, now_finished) == now_finished {
                 since
             } else {
@@ -67,7 +74,9 @@ impl Run<'_> {
 
     /// By a workload's place in the scenario.
     pub(super) fn take_records(&mut self) -> BTreeMap<usize, Record> {
-        let mut records = BTreeMap::new();
+        let brokers = std::mem::take(&mut self.brokers).into_values();
+        let mut records: BTreeMap<_, _> =
+            brokers.flat_map(|it| it.replay.logs.into_records()).collect();
         for (nodes, counts) in self.nodes.iter_mut().zip(&self.counts) {
             let clusters = nodes.jobs.take().into_iter().flat_map(|jobs| jobs.clusters);
             let own = counts.pool.workloads.iter().zip(clusters);
@@ -84,9 +93,8 @@ pub(super) fn played<'a>(
     records: &'a BTreeMap<usize, Record>,
 ) -> Vec<Played<'a>> {
     let workloads = federation.pools.iter().flat_map(|pool| &pool.workloads);
-    let mut all: Vec<_> = workloads
-        .filter_map(|own| Some((own.id, own.jobs.as_ref()?, records.get(&own.id)?)))
-        .collect();
+    let mut all: Vec<_> =
+        workloads.filter_map(|own| Some((own.id, own.log()?, records.get(&own.id)?))).collect();
     all.sort_by_key(|(id, ..)| *id);
     all.into_iter().map(|(_, jobs, record)| Played { jobs, record }).collect()
 }

@@ -1,0 +1,163 @@
+//! One instant in a pool whose jobs go to brokers: jobs end, borrowed nodes come, and waiting jobs are sent.
+//!
+//! Each site's book is the one that its daemon keeps. To the nodes, its jobs are a demand like any other.
+
+use std::collections::VecDeque;
+
+use sublet_brokering::{Book, Ending, Logs, Nodes, Replay, Room};
+use sublet_policy::{self as policy, PoolView};
+use sublet_scenario::units::Name;
+
+use crate::counts::Counts;
+use crate::federation::Pool;
+use crate::simulate::load::Event;
+use crate::simulate::run::Run;
+use crate::simulate::{Micros, micros};
+
+/// A workload with `jobs = true`.
+struct Taker {
+    workload: usize,
+    pool: Name,
+    book: Book,
+    /// The nodes that it had borrowed when last looked at, and when the newest of them will be usable.
+    borrowed: u32,
+    coming: VecDeque<Micros>,
+}
+
+pub(in crate::simulate) struct Brokers<'a> {
+    pub replay: Replay<'a>,
+    /// In order of site.
+    takers: Vec<Taker>,
+}
+
+impl<'a> Brokers<'a> {
+    /// `None` if no workload of the pool sends a log to brokers. The logs begin at `origin`.
+    pub fn new(pool: &'a Pool<'a>, origin: Micros, keeps_every_run: bool) -> Option<Self> {
+        let logs = pool.workloads.iter().filter_map(|own| Some((own.id, own.brokered.as_ref()?)));
+        let scenario = logs.clone().next()?.1.layout.scenario;
+        let taker = |(workload, own): (usize, &crate::federation::Workload<'_>)| {
+            let mut book = Book::default();
+            book.file(&scenario.sites[pool.sites[own.home].id].agreements);
+            Taker {
+                workload,
+                pool: own.spec.pool.as_str().into(),
+                book,
+                borrowed: 0,
+                coming: VecDeque::new(),
+            }
+        };
+        let mut takers: Vec<_> =
+            pool.workloads.iter().enumerate().filter(|(_, own)| own.spec.jobs).map(taker).collect();
+        takers.sort_by_key(|taker| pool.workloads[taker.workload].home);
+        Some(Self {
+            replay: Replay::new(Logs::new(logs, origin, keeps_every_run), scenario),
+            takers,
+        })
+    }
+
+    pub fn next_event(&self) -> Option<Micros> {
+        let arrivals = self.takers.iter().filter_map(|taker| taker.coming.front().copied());
+        let given_up = self.takers.iter().filter(|taker| taker.book.has_starting());
+        arrivals
+            .chain(given_up.filter_map(|taker| taker.book.next_wake()))
+            .chain(self.replay.next_event())
+            .min()
+    }
+}
+
+impl Taker {
+    /// A workload gives back the nodes that are still being set up first.
+    fn follow_nodes(&mut self, counts: &Counts<'_>, now: Micros) {
+        let (borrowed, costs) =
+            (counts.borrowed[self.workload], &counts.pool.workloads[self.workload].spec.costs);
+        let coming = (self.coming.len() as u32 + borrowed).saturating_sub(self.borrowed);
+        self.coming.resize(coming as usize, now + micros(costs.move_time(true, false)));
+        while self.coming.pop_front_if(|ready| *ready <= now).is_some() {}
+        self.borrowed = borrowed;
+    }
+
+    fn supply(&self, counts: &Counts<'_>) -> [Room; 1] {
+        let (own, view) =
+            (&counts.pool.workloads[self.workload], counts.home_view(self.workload, &()));
+        let (home, supply) = (&counts.pool.sites[own.home], counts.supply[own.home]);
+        let at_home = |nodes: u32| if own.fits(own.home) { nodes } else { 0 };
+        let most = |lender: usize| {
+            policy::most_lendable(
+                &counts.pool.sites[lender].pool.policy,
+                counts.supply[lender].up,
+                home.name,
+            )
+        };
+        let nodes = Nodes {
+            at_home: counts.holding(self.workload, own.home) + at_home(supply.idle),
+            usable: self.borrowed - self.coming.len() as u32,
+            coming: self.coming.len() as u32,
+            borrowable: policy::borrowable(&view, self.workload),
+            own: at_home(supply.up),
+            most_borrowable: policy::most_borrowable(
+                &home.pool.policy,
+                own.borrower(),
+                view.lenders(self.workload).map(most).sum(),
+            ),
+        };
+        [Room::of(home.pool, self.pool.clone(), nodes)]
+    }
+}
+
+impl<'a> Run<'a> {
+    pub fn logs(&self) -> impl Iterator<Item = &Logs<'a>> {
+        self.brokers.values().map(|brokers| &brokers.replay.logs)
+    }
+
+    pub(in crate::simulate) fn run_brokers(&mut self, pool: usize) {
+        let Some(mut brokers) = self.brokers.remove(&pool) else { return };
+        let (Brokers { replay, takers }, now) = (&mut brokers, self.meter.now);
+        for taker in takers.iter_mut() {
+            taker.book.advance(now);
+        }
+        for (site, key) in replay.advance(now) {
+            _ = takers[site].book.end(&key, Ending::Finished);
+        }
+        loop {
+            self.follow_books(pool, takers);
+            takers.iter().enumerate().for_each(|(site, taker)| replay.follow(site, &taker.book));
+            if !replay.has_waiting() {
+                break;
+            }
+            let supplies =
+                Vec::from_iter(takers.iter().map(|taker| taker.supply(&self.counts[pool])));
+            let outlooks =
+                takers.iter().zip(&supplies).map(|(taker, supply)| taker.book.outlook(supply));
+            let Some((site, new)) = replay.send(&mut Vec::from_iter(outlooks)) else { break };
+            _ = takers[site].book.submit(&supplies[site], new);
+        }
+        self.brokers.insert(pool, brokers);
+    }
+
+    /// Until each demand is what its book needs, and each starting job still waits for nodes.
+    fn follow_books(&mut self, pool: usize, takers: &mut [Taker]) {
+        loop {
+            for taker in takers.iter_mut() {
+                taker.book.take_changes();
+                let home = self.counts[pool].pool.workloads[taker.workload].home;
+                let nodes =
+                    taker.book.used().div_ceil(self.counts[pool].pool.sites[home].pool.node_cpus());
+                if self
+                    .take_effect(Event::Demand { pool, workload: taker.workload, nodes })
+                    .is_some()
+                {
+                    self.settle_nodes(pool);
+                }
+            }
+            let mut has_changed = false;
+            for taker in takers.iter_mut() {
+                taker.follow_nodes(&self.counts[pool], self.meter.now);
+                has_changed |= taker.book.has_starting()
+                    && !taker.book.follow_supply(&taker.supply(&self.counts[pool])).is_empty();
+            }
+            if !has_changed {
+                return;
+            }
+        }
+    }
+}

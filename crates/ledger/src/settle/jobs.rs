@@ -1,0 +1,76 @@
+//! The nodes that brokers' jobs run on: what a site can offer them, and what they make it ask for.
+
+use sublet_brokering::{Nodes, Room};
+use sublet_policy::{self as policy, PoolView};
+use sublet_scenario::limits;
+
+use crate::{Ledger, Name, Workload};
+
+impl Ledger {
+    /// Each pool that takes jobs.
+    pub fn job_supply(&self) -> Vec<Room> {
+        self.rooms(|workload| self.nodes_for_jobs(workload))
+    }
+
+    fn rooms(&self, nodes: impl Fn(&Workload) -> Nodes) -> Vec<Room> {
+        let room = |name: &Name| {
+            let workload = &self.demand.workloads()[name];
+            Room::of(&self.pools[&workload.pool].spec, workload.pool.clone(), nodes(workload))
+        };
+        self.jobs.workloads().iter().map(room).collect()
+    }
+
+    fn nodes_for_jobs(&self, workload: &Workload) -> Nodes {
+        let (view, rank, site) = (self.view(&workload.pool), &workload.rank, self.site());
+        if view.may_trade().is_err() || (site.observing && !site.driven) {
+            return Nodes::default();
+        }
+        let at_home = |nodes: u32| if workload.fits_home { nodes } else { 0 };
+        let held = self.borrower.of(&rank.workload).held.iter();
+        let usable =
+            held.filter(|(_, id)| self.borrower.leases()[id].is_usable(self.now())).count() as u32;
+        let lendable =
+            view.lenders(rank).map(|lender| lender.most_lendable()).fold(0, u32::saturating_add);
+        // A node that looks idle may be busy, and any demand would be met at home first.
+        let is_known = self.demand.is_known(&self.context, &workload.pool).is_ok();
+        Nodes {
+            at_home: workload.local + if is_known { at_home(view.supply().idle) } else { 0 },
+            usable,
+            coming: workload.borrowed - usable + view.coming_to(rank),
+            borrowable: if is_known { policy::borrowable(&view, rank) } else { 0 },
+            own: at_home(view.supply().up),
+            most_borrowable: policy::most_borrowable(
+                &view.pool.spec.policy,
+                view.borrower(rank),
+                lendable,
+            ),
+        }
+    }
+
+    /// Timers may just have changed what is idle.
+    pub(crate) fn settled_supply(&mut self) -> Vec<Room> {
+        self.settle();
+        self.job_supply()
+    }
+
+    /// Asks for the nodes that the site's jobs need.
+    pub(crate) fn follow_jobs(&mut self) {
+        self.jobs.store_changes(&mut self.context);
+        let rooms = self.book().rooms(&self.rooms(|_| Nodes::default()));
+        for (name, room) in self.jobs.workloads().to_vec().iter().zip(rooms) {
+            let report = &self.demand.workloads()[name].report;
+            let nodes = room.demand().max(report.floor).min(limits::DEMAND);
+            if report.nodes != Some(nodes) {
+                self.set_demand(name, nodes);
+            }
+        }
+    }
+
+    /// Says whether any has started, or has been given up.
+    pub(super) fn follow_starting_jobs(&mut self) -> bool {
+        self.book().has_starting() && {
+            let supply = self.job_supply();
+            self.jobs.follow_supply(&mut self.context, &supply)
+        }
+    }
+}
