@@ -5,20 +5,21 @@ import sys
 from importlib.metadata import requires
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.metadata.plugin.interface import MetadataHookInterface
 
 
 class Dependencies(MetadataHookInterface):
-    def update(self, metadata):
+    def update(self, metadata: dict[str, Any]) -> None:
         # Generated code refuses a runtime older than its generator, so ask for what that asks for.
-        needs = requires("grpcio-tools")
+        needs = requires("grpcio-tools") or []
         metadata["dependencies"] = [it for it in needs if it.startswith(("grpcio", "protobuf"))]
 
 
-class Generate(BuildHookInterface):
-    def initialize(self, version, build_data):
+class Generate(BuildHookInterface):  # type: ignore[type-arg]  # Its parameters differ by version.
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         proto = Path(self.root).parent / "proto"
         files = sorted(proto.glob("sublet/v1/*.proto"))
         if not files:
@@ -31,5 +32,5 @@ class Generate(BuildHookInterface):
         (package / "__init__.py").touch()
         build_data["force_include"][str(package)] = "sublet/v1"
 
-    def finalize(self, version, build_data, artifact_path):
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self.out.cleanup()

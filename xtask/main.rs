@@ -1,6 +1,7 @@
 //! `cargo xtask bench NAME`: sublet and a peer in turn, on this machine.
 //! `cargo xtask faults`: a long run of the fault simulation.
 //! `cargo xtask slurm`: the long tests beside real Slurm.
+//! `cargo xtask storm`: 100,000 jobs, while daemons are killed.
 //! `cargo xtask starts LOG --cpus N`: each job's start, against AccaSim.
 //! `cargo xtask example-logs`: makes up the logs of `scenarios/jobs` again.
 //! `cargo xtask validate FILE...`: many validations, none of which should fail.
@@ -10,6 +11,7 @@ mod evaluators;
 mod jobs;
 mod lab;
 mod logs;
+mod queue;
 mod validations;
 
 use std::collections::BTreeMap;
@@ -38,6 +40,8 @@ enum Name {
     Lease,
     /// A broker's placements against an empty call
     Place,
+    /// A broker with 100,000 waiting jobs, and the refusal of one more, with no peer
+    Queue,
     /// Memory, disk, delay and idle CPU, with no peer
     Footprint,
 }
@@ -76,6 +80,8 @@ enum Task {
     },
     /// Kill each part of a loan at each step, and count 100,000 waiting jobs, on real Slurm
     Slurm,
+    /// Send 100,000 jobs twice to two brokers each, while brokers, the registry and sites are killed
+    Storm,
     /// Count the jobs of an SWF log that start when AccaSim starts them
     Starts {
         log: std::path::PathBuf,
@@ -102,6 +108,7 @@ async fn main() -> Result<()> {
         Task::Slurm => lab::cargo(
             "test --workspace --test outside -- lending:: --ignored --nocapture --test-threads=1",
         ),
+        Task::Storm => lab::cargo("test --release --test product -- storm:: --ignored --nocapture"),
         Task::Starts { log, cpus } => jobs::starts(&log, cpus),
         Task::ExampleLogs => logs::EXAMPLE.iter().try_for_each(|(site, made_up)| {
             Ok(std::fs::write(format!("scenarios/jobs/{site}.swf"), made_up.log())?)
@@ -130,6 +137,7 @@ async fn bench(name: Name, rounds: u8, json: bool) -> Result<()> {
             Name::Jobs => jobs::replay(&lab)?,
             Name::Lease => daemons::lease(&lab).await?,
             Name::Place => daemons::place(&lab).await?,
+            Name::Queue => queue::fill(&lab).await?,
             Name::Footprint => daemons::footprint(&lab).await?,
         });
     }

@@ -1,6 +1,9 @@
 //! Testbeds under Docker.
 
-use crate::lab::{CONTENDED, Lab, eventually};
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
+use crate::lab::{CONTENDED, Lab, Standing, eventually};
 use crate::read;
 
 #[test]
@@ -49,6 +52,8 @@ fn containers_pass_validation_and_lose_nothing_when_each_is_killed() {
     assert_eq!(state(), before);
     eventually("brokers advise again", || lab.run(&place).code == Some(0));
 
+    drive_with_python(&lab, &testbed);
+
     let project = testbed.project();
     let remains = || {
         lab.sh(&format!("(docker ps -a; docker volume ls; docker network ls; docker images) | grep -c {project} || true"))
@@ -56,4 +61,29 @@ fn containers_pass_validation_and_lose_nothing_when_each_is_killed() {
     assert_eq!(remains(), "15");
     lab.json("testbed down");
     assert_eq!(remains(), "0");
+}
+
+/// The package, as pip installs it in a fresh environment.
+fn drive_with_python(lab: &Lab, testbed: &Standing<'_>) {
+    // The lab's own HOME would hide pip's settings.
+    let home = std::env::var("HOME").unwrap();
+    lab.sh(&format!(
+        "export HOME={home}; python3 -m venv fresh; fresh/bin/pip install -q $PROJECT/python"
+    ));
+    testbed.tell("east", "demand shop 0");
+    testbed.tell("north", "demand search 0");
+    let (python, registry) = (
+        "SUBLET_TLS=.sublet/sublet/certs/operator fresh/bin/python -B $PROJECT/python",
+        testbed.address("registry"),
+    );
+    assert!(read("python/example.py").lines().count() <= 10);
+    assert!(["north", "west"].contains(&&*lab.sh(&format!("{python}/example.py {registry}"))));
+
+    let line = format!("{python}/tests/drive.py {registry} {} shop", testbed.address("east"));
+    let mut driver = lab.shell(&line).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut said = BufReader::new(driver.stdout.take().unwrap()).lines().map(Result::unwrap);
+    lab.json(&format!("testbed break {}", said.next().unwrap()));
+    writeln!(driver.stdin.take().unwrap()).unwrap();
+    assert_eq!(said.next().as_deref(), Some("ok"));
+    assert!(driver.wait().unwrap().success());
 }

@@ -174,3 +174,45 @@ fn a_lease_stands_while_each_daemon_is_upgraded_in_place() {
         }
     }
 }
+
+/// East has room for two jobs, and for a third if it borrows.
+const JOBS: &str = "costs = { local_move = 0, remote_move = 0.2 }
+agreement = [{ to = 'cms', kind = 'unlimited' }]
+site = [
+    { name = 'east', nodes = 2, workload = [{ name = 'grid', jobs = true }] },
+    { name = 'west', nodes = 1 },
+]";
+
+#[test]
+fn a_releases_client_places_jobs_at_todays_daemons_and_todays_client_at_a_releases() {
+    for released in released_programs() {
+        for [client, broker, east, west] in [
+            [&released, SUBLET, SUBLET, SUBLET],
+            [SUBLET, &released, &released, &released],
+            [SUBLET, SUBLET, SUBLET, &released],
+        ] {
+            let lab = Lab::new(JOBS);
+            let serve = |program: &str, words: &str| {
+                let command =
+                    lab.command(program, &format!("serve {words} --listen 127.0.0.1:0 --json"));
+                lab.launch(command, words).unwrap()
+            };
+            let registry = serve(broker, "registry");
+            let at = format!("--registry {}", registry.address);
+            let site =
+                |program, name| serve(program, &format!("site --name {name} --data {name} {at}"));
+            let (sites, _broker) =
+                ([site(west, "west"), site(east, "east")], serve(broker, &format!("broker {at}")));
+            let ask = |words: &str| lab.command(client, words).output().unwrap().status.success();
+            let jobs = if east == SUBLET { 3 } else { 2 };
+            for id in 0..jobs {
+                eventually("it starts", || {
+                    ask(&format!("place --org cms --cpus 1 --start {id} {at}"))
+                });
+            }
+            assert!(!ask(&format!("place --org cms --cpus 1 --start one-more {at}")));
+            assert_eq!(lab.status(&sites[1])["workloads"]["east/grid"]["demand"], jobs);
+            assert!(ask(&format!("finish --org cms 0 --site {}", sites[1].address)));
+        }
+    }
+}

@@ -15,6 +15,7 @@ mod limits;
 mod market;
 mod outages;
 mod planning;
+mod queue;
 mod recovery;
 mod security;
 mod sizing;

@@ -28,6 +28,7 @@ fn a_kept_folder_of_format_1_opens_whole() {
     let lab = lab_with_format_1();
     let west = lab.site("west", "");
     let status = lab.status(&west);
+    assert_eq!(lab.read("west/format"), "2\n");
     assert_eq!(column(&status["nodes"], "state"), ["held", "held", "drained", "down"]);
     assert_eq!(column(&status["nodes"], "holder")[..2], ["west/mail", "east/shop"]);
     assert_eq!(column(&status["nodes"], "token"), [1, 2, 0, 0]);
@@ -58,12 +59,12 @@ fn a_kept_backup_of_format_1_restores() {
 #[test]
 fn a_newer_format_is_refused_untouched() {
     let lab = lab_with_format_1();
-    lab.write("west/format", "2\n");
+    lab.write("west/format", "3\n");
     let before = fs::read(lab.path("west/db")).unwrap();
-    lab.fails(SERVE_WEST, 2, &["has format 2", "newer sublet"]);
+    lab.fails(SERVE_WEST, 2, &["has format 3", "newer sublet"]);
     assert_eq!(fs::read(lab.path("west/db")).unwrap(), before);
-    lab.write("newer", "{\"sublet_backup_format\":2,\"records\":0}\n");
-    lab.fails("restore newer --data other", 2, &["has format 2"]);
+    lab.write("newer", "{\"sublet_backup_format\":3,\"records\":0}\n");
+    lab.fails("restore newer --data other", 2, &["has format 3"]);
 }
 
 #[test]

@@ -90,6 +90,8 @@ pub enum Refusal {
     NoAgreement(Name),
     #[error("{}", fullness(*free, *capacity, *borrowable))]
     Full { free: u32, capacity: u32, borrowable: u32 },
+    #[error("it would have to borrow {0} CPUs")]
+    Borrow(u32),
     #[error("it can never have more than {0} CPUs for one job")]
     Size(u32),
     #[error("it takes jobs in no pool{}{}", pool.as_ref().map_or(String::new(), |pool| format!(" named {pool}")), if *gpus { " with GPUs" } else { "" })]
@@ -138,6 +140,7 @@ impl Refusal {
             Self::IdTaken => "id",
             Self::Ended => "ended",
             Self::TooMany(..) => "limit",
+            Self::Borrow(_) => "borrow",
             Self::Size(_) => "size",
             Self::Machine { .. } => "machine",
             Self::Elsewhere(_) => "elsewhere",

@@ -19,8 +19,8 @@ mod view;
 
 pub use admission::{Account, Agreements, Consumer, Refusal, Standing, State, Usage, Use};
 pub use book::{
-    Absence, Book, Claim, Contest, Ending, Entry, Job, JobKey, LONGEST_WAIT, Phase, Slot,
-    Submission, Tally,
+    Absence, Book, Claim, Contest, Ending, Entry, Job, JobKey, LONGEST_NOTE, LONGEST_WAIT, Phase,
+    Slot, Submission, Tally,
 };
 pub use directory::{BrokerEntry, Directory};
 pub use gossip::{Origin, Rumour};

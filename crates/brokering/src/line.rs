@@ -47,6 +47,8 @@ impl Waiting {
     }
 }
 
+const MOST_PASSED_OVER: usize = 100;
+
 type Place = (u64, Name);
 
 #[derive(Debug, Clone, Default)]
@@ -118,44 +120,49 @@ impl Line {
         }
     }
 
-    fn turn(&self, organisation: &Name) -> Option<(u64, Place, Name)> {
+    /// A job that no site could take any more does not hold up those behind it.
+    fn turn(&self, organisation: &Name, sites: &[Outlook<'_>]) -> Option<(u64, Place, Name)> {
         let lane = self.lanes.get(organisation)?;
-        Some((
-            lane.served.max(self.served),
-            lane.jobs.first_key_value()?.0.clone(),
-            organisation.clone(),
-        ))
+        let has_hope =
+            |job: &Waiting| sites.iter().any(|site| site.could_ever_fit(&job.request).is_ok());
+        let (place, _) = lane.jobs.iter().take(MOST_PASSED_OVER).find(|(_, job)| has_hope(job))?;
+        Some((lane.served.max(self.served), place.clone(), organisation.clone()))
     }
 
     /// Sends up to `most` jobs, and counts them in `sites`. Each stays until it is removed or put back.
     pub fn pass(&mut self, sites: &mut [Outlook<'_>], most: usize) -> Vec<Dispatch> {
+        let has_room = |sites: &[Outlook<'_>]| sites.iter().any(is_open);
+        if !has_room(sites) {
+            return Vec::new();
+        }
         self.lanes
             .retain(|_, lane| lane.served > self.served || lane.jobs.len() + lane.sent.len() > 0);
-        let mut turns: BTreeSet<_> = self.lanes.keys().filter_map(|name| self.turn(name)).collect();
-        let (mut sent, mut open) = (Vec::new(), Vec::from_iter(0..sites.len()));
+        let mut turns: BTreeSet<_> =
+            self.lanes.keys().filter_map(|name| self.turn(name, sites)).collect();
+        let mut sent = Vec::new();
         while sent.len() < most
+            && has_room(sites)
             && let Some((turn, place, organisation)) = turns.pop_first()
+            && let Some(lane) = self.lanes.get_mut(&organisation)
         {
-            open.retain(|site| {
-                sites[*site].rooms.iter().any(|room| room.lacking(1) <= room.borrowable)
-            });
-            let Some(lane) = self.lanes.get_mut(&organisation).filter(|_| !open.is_empty()) else {
-                break;
-            };
             let job = &lane.jobs[&place];
-            let Some((site, fit)) = best(sites, &open, &job.request) else {
-                keep_room(sites, &mut open, &job.request);
+            let Some((site, fit)) = best(sites, &job.request) else {
+                keep_room(sites, &job.request);
                 continue;
             };
             count_sent(sites, site, &fit);
             let job = job.clone();
             lane.sent.extend(lane.jobs.remove_entry(&place));
             (self.served, lane.served) = (turn, turn + u64::from(fit.cpus));
-            turns.extend(self.turn(&organisation));
             sent.push(Dispatch { job, site, fit });
+            turns.extend((sent.len() < most).then(|| self.turn(&organisation, sites)).flatten());
         }
         sent
     }
+}
+
+fn is_open(site: &Outlook<'_>) -> bool {
+    site.rooms.iter().any(|room| room.lacking(1) <= room.borrowable)
 }
 
 pub(crate) fn count_sent(sites: &mut [Outlook<'_>], site: usize, fit: &Fit) {
@@ -166,25 +173,24 @@ pub(crate) fn count_sent(sites: &mut [Outlook<'_>], site: usize, fit: &Fit) {
 }
 
 /// Where least must be borrowed, then where most is free, and then the first.
-fn best(sites: &[Outlook<'_>], open: &[usize], job: &Request) -> Option<(usize, Fit)> {
-    let fits = open.iter().filter_map(|site| Some((*site, sites[*site].fit(job).ok()?)));
+fn best(sites: &[Outlook<'_>], job: &Request) -> Option<(usize, Fit)> {
+    let open = sites.iter().enumerate().filter(|(_, site)| is_open(site));
+    let fits = open.filter_map(|(place, site)| Some((place, site.fit(job).ok()?)));
     fits.min_by_key(|(site, fit)| (fit.borrows, Reverse(sum(&sites[*site].rooms, Room::free))))
 }
 
-/// Keeps for a wide job the site that is nearest to holding it, or narrow ones would pass it for ever.
-fn keep_room(sites: &mut [Outlook<'_>], open: &mut Vec<usize>, job: &Request) {
-    let saved = |site: &usize| {
-        let outlook = &sites[*site];
-        let (_, room, _) = outlook.suited(job).max_by_key(|(_, room, _)| room.free())?;
+/// Keeps for a wide job the pool that is nearest to holding it, or narrow ones would pass it for ever.
+fn keep_room(sites: &mut [Outlook<'_>], job: &Request) {
+    let saved = |(place, site): (usize, &Outlook<'_>)| {
+        let (index, room, _) = site.suited(job).max_by_key(|(_, room, _)| room.free())?;
         let is_only_full = || {
-            matches!(outlook.fit(job), Err(Refusal::Full { .. }))
-                && outlook.could_ever_fit(job).is_ok()
+            matches!(site.fit(job), Err(Refusal::Full { .. })) && site.could_ever_fit(job).is_ok()
         };
-        (room.free() > 0 && is_only_full())
-            .then(|| (room.free(), Reverse(*site), room.pool.clone()))
+        (room.free() > 0 && is_only_full()).then(|| (room.free(), Reverse(place), index))
     };
-    if let Some((free, Reverse(site), pool)) = open.iter().filter_map(saved).max() {
-        open.retain(|other| *other != site);
+    if let Some((free, Reverse(site), room)) = sites.iter().enumerate().filter_map(saved).max() {
+        let pool = sites[site].rooms[room].pool.clone();
+        sites[site].close(room);
         withhold(sites, site, &pool, free);
     }
 }

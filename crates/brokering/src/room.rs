@@ -218,6 +218,12 @@ impl Outlook<'_> {
         })
     }
 
+    /// Makes a pool look full.
+    pub(crate) fn close(&mut self, room: usize) {
+        let room = &mut self.rooms.to_mut()[room];
+        (room.used, room.borrowable) = (room.used.max(room.capacity), 0);
+    }
+
     /// Counts a job that has been sent here.
     pub(crate) fn count(&mut self, fit: &Fit) {
         let room = &mut self.rooms.to_mut()[fit.room];

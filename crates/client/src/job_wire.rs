@@ -166,3 +166,14 @@ pub fn add_refusal(
 pub fn place_of(status: &v1::JobStatus) -> v1::Candidate {
     message!(v1::Candidate { site: status.site.clone(), address: status.address.clone() })
 }
+
+/// Whether a broker advised a site for the CPUs that it has free. If they are gone, another may still have some.
+pub fn was_said_free(site: &v1::Candidate) -> bool {
+    site.borrow_cpus == 0 && site.free_cpus > 0
+}
+
+/// The same site, once it is known to have none.
+pub fn as_borrower(mut site: v1::Candidate) -> v1::Candidate {
+    site.free_cpus = 0;
+    site
+}

@@ -74,7 +74,7 @@ pub fn placement(
 }
 
 fn job_table(jobs: &[v1::JobStatus]) -> Table {
-    let time = |seconds: f64| (seconds >= 0.5).then(|| format_seconds(seconds.round()));
+    let time = |seconds: f64| format_seconds(seconds.round());
     let rows = jobs.iter().map(|status| {
         let job = status.job.clone().unwrap_or_default();
         let has_site = !matches!(&*status.state, "waiting" | "expired" | "refused");
@@ -89,8 +89,8 @@ fn job_table(jobs: &[v1::JobStatus]) -> Table {
             Some(status.counted_cpus).filter(|cpus| *cpus > job.cpus),
             status.borrowed.then_some("yes"),
             time(status.waited_seconds),
-            time(status.ran_seconds),
-            status.seconds_left.and_then(time)
+            (status.ran_seconds > 0.0).then(|| time(status.ran_seconds)),
+            status.seconds_left.map(time)
         ]
     });
     let header = [

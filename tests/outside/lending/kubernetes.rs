@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::loopback;
 use crate::free_ports;
 use crate::kubernetes::start_api_server;
-use crate::lab::{Daemon, Lab};
+use crate::lab::{Daemon, Lab, eventually};
 
 const SCENARIO: &str = r#"
 policy.reclaim = "always"
@@ -164,4 +164,19 @@ fn a_scheduler_binds_a_pod_to_a_borrowed_node_which_then_comes_home() {
     west.await_bound("own", "w1");
     assert_eq!(lab.read("steps"), "stop\njoin\nleave\nstart\n");
     east.lab.await_output("kubectl get nodes,pods -o name", "node/e1\npod/full");
+
+    // A pod that carries a job's id finishes that job.
+    let at = format!("--site {} --tls certs/operator.east", daemons[0].address);
+    east.end("full");
+    lab.take_jobs("_web", &at);
+    eventually("it has its node", || {
+        lab.run(&format!("place --org cms --cpus 1 --start run-1 {at}")).code == Some(0)
+    });
+    east.lab.sh("kubectl run tagged --image none --labels sublet/workload=grid,sublet/org=cms,sublet/job=run-1");
+    east.await_bound("tagged", "e1");
+    lab.await_job("run-1", &at, "running");
+    east.lab.sh(
+        r#"kubectl patch pod tagged --subresource status -p '{"status":{"phase":"Succeeded"}}'"#,
+    );
+    lab.await_job("run-1", &at, "finished");
 }

@@ -1,5 +1,6 @@
 //! Machines that move between two real clusters, by their sites' drivers and their agents.
 
+mod brokered;
 mod demand;
 mod kubernetes;
 mod outages;
@@ -20,6 +21,24 @@ impl Lab {
     fn daemon(&self, line: &str) -> Daemon {
         let started = self.launch(self.shell(&format!("exec {line} --json")), "");
         started.unwrap_or_else(|| panic!("{line}: {}", self.read("daemons.log")))
+    }
+
+    /// Gives the site of this workload another, `grid`, for brokers' jobs. `at` names that site as its operator.
+    fn take_jobs(&self, workload: &str, at: &str) {
+        let own = format!("workload = [{{ name = \"{workload}\" }}");
+        let more = format!(
+            "agreement = [{{ to = '*', kind = 'unlimited' }}]\n{own}, {{ name = 'grid', jobs = true }}"
+        );
+        self.write("sublet.toml", &self.read("sublet.toml").replacen(&own, &more, 1));
+        self.json(&format!("reload {at}"));
+    }
+
+    #[track_caller]
+    fn await_job(&self, id: &str, at: &str, state: &str) {
+        self.await_output(
+            &format!("$SUBLET job get --org cms {id} {at} --json | jq -r .job.state"),
+            state,
+        );
     }
 
     /// With the daemons' log in its failure.

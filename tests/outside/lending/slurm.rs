@@ -173,7 +173,8 @@ impl<'a> Pair<'a> {
         lab.write("step", STEP);
         lab.write("job", JOB);
         lab.sh("chmod +x step; $SUBLET certs; touch clashes finished");
-        let borrowing = "\nPartitionName=batch Nodes=e1 Default=YES\nNodeSet=batch.west Feature=batch.west\nPartitionName=batch.west Nodes=batch.west";
+        let borrowing = "\nPartitionName=batch Nodes=e1 Default=YES\nNodeSet=batch.west Feature=batch.west\nPartitionName=batch.west Nodes=batch.west\
+            \nPartitionName=grid Nodes=e1\nNodeSet=grid.west Feature=grid.west\nPartitionName=grid.west Nodes=grid.west";
         let clusters = [
             Cluster::start(lab, "east", HOSTS[0], borrowing),
             Cluster::start(

@@ -91,11 +91,16 @@ fn jobs(transcript: &mut Transcript<'_>, at_east: &str, registry: &str) {
     });
     transcript.show(&format!("{place} --list 2 {registry}"));
     transcript.show(&format!("{place} {registry}"));
-    transcript.show(&format!("{place} --start first {at_east}"));
+    transcript.show_measured(&format!("{place} --start first {at_east}"));
+    transcript.show_measured(&format!("job get --org physics first {registry}"));
+    transcript.show_measured(&format!("job list {registry}"));
+    transcript.show_first_line(&format!("job watch {registry}"));
+    transcript.show_measured(&format!("job statement {registry}"));
     transcript.show(&format!("agreement set biology --epoch 20%/30d --burst 40%/1h {at_east}"));
     transcript.show(&format!("agreement list {at_east}"));
     transcript.show(&format!("agreement list physics {at_east}"));
     transcript.show(&format!("agreement withdraw biology {at_east}"));
+    transcript.show_measured(&format!("job cancel --org physics first {registry}"));
     transcript.show(&format!("finish --org physics first {at_east}"));
 }
 

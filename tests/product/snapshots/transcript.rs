@@ -58,13 +58,27 @@ impl Transcript<'_> {
         }
     }
 
-    /// Starts a daemon, and keeps the line that announces it.
+    /// Runs a command that goes on until it is ended.
     #[track_caller]
-    pub fn serve(&mut self, words: &str) -> Daemon {
-        let words = self.in_this_format(&format!("serve {words} --listen 127.0.0.1:0 --log error"));
+    pub fn show_first_line(&mut self, words: &str) {
+        let (_child, words, line) = self.start(words);
+        self.keep(&words, &line, Figures::Measured);
+    }
+
+    /// Gives the command as it was run, and its first line.
+    fn start(&self, words: &str) -> (Daemon, String, String) {
+        let words = self.in_this_format(words);
         let child = self.lab.command(SUBLET, &words).stdout(Stdio::piped()).spawn().unwrap();
         let (mut daemon, mut line) = (Daemon::from(child), String::new());
         BufReader::new(daemon.child.stdout.take().unwrap()).read_line(&mut line).unwrap();
+        (daemon, words, line)
+    }
+
+    /// Starts a daemon, and keeps the line that announces it.
+    #[track_caller]
+    pub fn serve(&mut self, words: &str) -> Daemon {
+        let (mut daemon, words, line) =
+            self.start(&format!("serve {words} --listen 127.0.0.1:0 --log error"));
         daemon.address = redact::ADDRESS.find(&line).expect(&words).as_str().to_owned();
         self.keep(&words, &line, Figures::Repeatable);
         daemon

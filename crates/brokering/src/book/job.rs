@@ -18,6 +18,9 @@ pub(super) const REMEMBERED: Micros = 3_600_000_000;
 /// How long a job holds CPUs at a site while the nodes that it borrows are set up.
 pub(super) const LONGEST_START: Micros = 1_800_000_000;
 
+/// What others keep of a job lapses after this long, unless its site reminds them.
+pub const LONGEST_NOTE: Micros = 72 * REMEMBERED;
+
 /// Its organisation, and its id.
 pub type JobKey = (Name, Name);
 
@@ -165,12 +168,12 @@ impl Job {
         .map(|end| end.saturating_sub(now))
     }
 
-    /// For how much longer its id must be remembered, at the most.
+    /// For how much longer its id is to be noted.
     pub fn horizon(&self, now: Micros) -> Micros {
         let left = self.until.saturating_sub(now);
         match self.phase {
             Phase::Ended(_) | Phase::Moved(_) => left,
-            Phase::Running => left + REMEMBERED,
+            Phase::Running => (left + REMEMBERED).min(LONGEST_NOTE),
             _ => self.request.horizon(self.course.deadline.unwrap_or(0).saturating_sub(now)),
         }
     }
@@ -183,8 +186,8 @@ impl Job {
 }
 
 impl Request {
-    /// For how long the id of a job that may wait this long must be remembered, at the most.
+    /// For how long the id of a job that may wait this long is to be noted.
     pub fn horizon(&self, wait: Micros) -> Micros {
-        wait + LONGEST_START + self.time_limit + REMEMBERED
+        (wait + LONGEST_START + self.time_limit + REMEMBERED).min(LONGEST_NOTE)
     }
 }

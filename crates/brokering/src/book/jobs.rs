@@ -25,6 +25,8 @@ pub struct Submission {
     pub wait: Micros,
     /// Since 1970.
     pub submitted: u64,
+    /// No node may be borrowed for it.
+    pub only_free: bool,
 }
 
 /// Why a job cannot be ended here.
@@ -38,7 +40,7 @@ pub enum Absence {
 impl Submission {
     /// One that may not wait, from a caller that has no calendar.
     pub fn at_once(id: &str, request: Request) -> Self {
-        Self { id: id.into(), request, wait: 0, submitted: 1 }
+        Self { id: id.into(), request, wait: 0, submitted: 1, only_free: false }
     }
 
     pub fn key(&self) -> JobKey {
@@ -96,7 +98,13 @@ impl Book {
         new: &Submission,
     ) -> Result<Option<Fit>, Refusal> {
         if new.wait == 0 {
-            return self.fit(supply, &new.request).map(Some);
+            return match self.fit(supply, &new.request)? {
+                Fit { borrows: lacking @ 1.., .. } if new.only_free => {
+                    self.version += 1;
+                    Err(Refusal::Borrow(lacking))
+                }
+                fit => Ok(Some(fit)),
+            };
         }
         self.outlook(supply).could_ever_fit(&new.request)?;
         match self.totals.waiting.get(new.request.consumer.organisation()) {
@@ -141,10 +149,9 @@ impl Book {
     }
 
     fn run(&mut self, supply: &[Room], room: usize, key: &JobKey) {
-        let (mut job, running) =
-            (self.jobs[key].clone(), self.totals.in_room(supply, room).running);
-        let at_home = supply[room].capacity - supply[room].borrowed;
-        job.course.on_borrowed = supply[room].borrowed > 0 && running + job.place().1 > at_home;
+        let (mut job, Room { capacity, borrowed, .. }) = (self.jobs[key].clone(), &supply[room]);
+        let at_home = self.totals.in_room(supply, room).at_home + job.place().1;
+        job.course.on_borrowed = *borrowed > 0 && at_home > capacity - borrowed;
         (job.phase, job.until) = (Phase::Running, self.now + job.request.time_limit);
         job.course.started = Some(self.now);
         self.tally(&key.0).jobs += 1;
@@ -195,9 +202,10 @@ impl Book {
     /// Says whether more happened than that it was forgotten.
     pub(super) fn run_out(&mut self, key: &JobKey) -> bool {
         let Some(job) = self.jobs.get(key).cloned() else { return false };
-        match job.phase.clone() {
+        match job.phase {
             Phase::Waiting => self.close(key, job, Ending::Expired),
-            Phase::Taking(from) => self.point_to(key, job, from),
+            // Only its giver can say whose it is.
+            Phase::Taking(_) => self.put(key, Some(Job { until: self.now + REMEMBERED, ..job })),
             Phase::Starting => self.give_up(key),
             Phase::Running => self.close(key, job, Ending::TimedOut),
             Phase::Moved(_) | Phase::Ended(_) => self.put(key, None),
@@ -244,6 +252,20 @@ impl Book {
             job.course.in_cluster = true;
             self.put(key, Some(job));
         }
+    }
+
+    /// A backup's waiting jobs may have run elsewhere since, so each must be sent, and claimed, again.
+    pub fn expire_unstarted(&mut self) {
+        let is_open =
+            |job: &Job| matches!(job.phase, Phase::Waiting | Phase::Taking(_) | Phase::Starting);
+        let open = self
+            .jobs
+            .iter()
+            .filter(|(_, job)| is_open(job))
+            .map(|(key, job)| (key.clone(), job.clone()));
+        Vec::from_iter(open)
+            .into_iter()
+            .for_each(|(key, job)| self.close(&key, job, Ending::Expired));
     }
 
     /// For a testbed to start from: no job, and nothing spent.

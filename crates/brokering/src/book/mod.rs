@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use self::agreements::{Published, Spending};
 use self::claims::Note;
 pub use self::claims::{Claim, Contest};
-pub use self::job::{Ending, Job, JobKey, Phase};
+pub use self::job::{Ending, Job, JobKey, LONGEST_NOTE, Phase};
 pub use self::jobs::{Absence, LONGEST_WAIT, Submission};
 pub use self::totals::Tally;
 use self::totals::Totals;

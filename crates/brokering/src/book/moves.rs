@@ -32,11 +32,17 @@ impl Book {
     pub fn begin_taking(&mut self, supply: &[Room], order: &Waiting) -> Result<(), Refusal> {
         let key = order.key();
         self.version += 1;
-        match self.jobs.get(&key) {
-            Some(job) if job.stay() > order.stay() => return Ok(()),
-            _ if !self.is_new(&key, &order.request)? => return Ok(()),
-            _ => self.fit(supply, &order.request)?,
+        // A record that leads to where the job is now must not give way to an old order.
+        let is_later = |job: &Job| match job.phase {
+            Phase::Ended(_) if job.course.submitted != order.submitted => false,
+            _ => job.stay() > order.stay(),
         };
+        if self.being_taken(&key).is_some_and(|known| known.stay() == order.stay()) {
+            return Ok(());
+        } else if self.jobs.get(&key).is_some_and(is_later) || !self.is_new(&key, &order.request)? {
+            return Err(Refusal::IdTaken);
+        }
+        self.fit(supply, &order.request)?;
         let (phase, until) = (Phase::Taking(order.site.clone()), self.now + order.left);
         self.put(&key, Some(Job::new(order.request.clone(), phase, until, self.course_of(order))));
         Ok(())
@@ -71,8 +77,9 @@ impl Book {
         self.named_by(order).is_some_and(|job| job.phase == Phase::Moved(taker.clone()))
     }
 
-    pub(super) fn point_to(&mut self, key: &JobKey, job: Job, site: Name) {
-        let until = self.now + job.horizon(self.now);
+    fn point_to(&mut self, key: &JobKey, job: Job, site: Name) {
+        let until = self.now
+            + job.request.horizon(job.course.deadline.unwrap_or(0).saturating_sub(self.now));
         self.put(key, Some(Job { phase: Phase::Moved(site), until, ..job }));
     }
 
@@ -89,8 +96,8 @@ impl Book {
         let course = Course { dispatches, from: Some(from), ..self.course_of(answer) };
         let job = Job::new(job.request, Phase::Waiting, self.now + answer.left, course);
         match self.fit(supply, &job.request) {
-            Ok(fit) => self.admit(supply, &key, job, fit),
-            Err(_) => self.put(&key, Some(job)),
+            Ok(fit) if answer.left > 0 => self.admit(supply, &key, job, fit),
+            _ => self.put(&key, Some(job)),
         }
     }
 }

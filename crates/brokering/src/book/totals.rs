@@ -26,6 +26,8 @@ pub(super) struct Cpus {
     /// With those of starting jobs.
     pub used: u32,
     pub running: u32,
+    /// Those of the running jobs that did not start on borrowed ones.
+    pub at_home: u32,
 }
 
 /// CPUs, and the sum of those times an instant of each job.
@@ -75,6 +77,7 @@ impl Totals {
         own.fold(Cpus::default(), |sum, (_, cpus)| Cpus {
             used: sum.used + cpus.used,
             running: sum.running + cpus.running,
+            at_home: sum.at_home + cpus.at_home,
         })
     }
 
@@ -101,8 +104,10 @@ impl Totals {
         }
         let pool = self.pools.entry(pool).or_default();
         pool.used = pool.used.wrapping_add_signed(cpus);
-        pool.running =
-            pool.running.wrapping_add_signed(cpus * i32::from(job.phase == Phase::Running));
+        let running = cpus * i32::from(job.phase == Phase::Running);
+        pool.running = pool.running.wrapping_add_signed(running);
+        pool.at_home =
+            pool.at_home.wrapping_add_signed(running * i32::from(!job.course.on_borrowed));
     }
 
     fn count_running(&mut self, key: &JobKey, job: &Job, by: i32, cpus: i32) {

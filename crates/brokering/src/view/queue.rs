@@ -25,8 +25,9 @@ impl Site {
             Ok(_) => return Some(0.0),
             Err(Refusal::Epoch { .. }) => return None,
             Err(Refusal::Full { .. }) => {
-                let lacking =
-                    outlook.suited(job).map(|(_, room, cpus)| room.lacking(cpus) - room.borrowable);
+                let lacking = outlook
+                    .suited(job)
+                    .map(|(_, room, cpus)| room.lacking(cpus).saturating_sub(room.borrowable));
                 f64::from(lacking.min()?) / f64::from(load.used().max(1))
             }
             Err(_) => 1.0,
@@ -112,6 +113,7 @@ impl View {
         now: Micros,
         line: &mut Line,
         unheard: impl Iterator<Item = (&'a Name, &'a Fit)>,
+        is_open: impl Fn(&Name) -> bool,
         most: usize,
     ) -> Vec<(Name, Name, Dispatch)> {
         self.lapse(now);
@@ -122,6 +124,9 @@ impl View {
             if let Ok(site) = sites.binary_search_by_key(&site, |(name, _)| name) {
                 count_sent(&mut outlooks, site, fit);
             }
+        }
+        for (_, closed) in sites.iter().zip(&mut outlooks).filter(|((name, _), _)| !is_open(name)) {
+            (0..closed.rooms.len()).for_each(|room| closed.close(room));
         }
         let named = |sent: Dispatch| (sites[sent.site].0.clone(), sites[sent.site].1.clone(), sent);
         line.pass(&mut outlooks, most).into_iter().map(named).collect()

@@ -2,6 +2,8 @@
 
 mod agreements;
 mod discovery;
+mod once;
+mod queue;
 mod views;
 
 use sublet_brokering::{Book, Consumer, Ending, Refusal, Request, Room, Submission};

@@ -5,7 +5,7 @@ use tonic::Code;
 
 use super::queue::until_decided;
 use super::{Grid, Placement};
-use crate::job_wire::{add_refusal, is_pending, keeps_id, place_of};
+use crate::job_wire::{add_refusal, as_borrower, is_pending, keeps_id, place_of, was_said_free};
 use crate::{Error, v1};
 
 /// Sites that may refuse one job before it is given up.
@@ -53,10 +53,18 @@ impl Grid {
         job: &v1::Job,
     ) -> Result<Placement, Error> {
         let (mut avoid, mut refusals) = (Vec::new(), Vec::new());
-        while let Some(site) = placement.site.take() {
+        // A site that turned out to have to borrow is asked again if no other is left.
+        let mut borrower = None;
+        while let Some(site) = placement.site.take().or_else(|| borrower.take()) {
             let v1::StartJobResponse { refusal, status, .. } = self.commit(&site, id, job).await?;
             let Some(refusal) = refusal else {
-                return Ok(Placement { site: Some(site), status, ..placement });
+                return Ok(Placement {
+                    site: Some(site),
+                    status,
+                    refusals: Vec::new(),
+                    prospect: None,
+                    ..placement
+                });
             };
             let is_final = matches!(&*refusal.rule, "id" | "waiting");
             avoid.push(site.site.clone());
@@ -67,8 +75,13 @@ impl Grid {
                 }
                 status => placement.status = status.filter(|_| is_final),
             }
-            add_refusal(&mut refusals, &site.site, refusal);
-            if avoid.len() < MOST_SITES && !is_final {
+            match refusal.rule == "borrow" {
+                true => borrower = Some(as_borrower(site)),
+                false => add_refusal(&mut refusals, &site.site, refusal),
+            }
+            if is_final {
+                break;
+            } else if avoid.len() < MOST_SITES {
                 placement = self.place(job, &avoid).await?;
             }
         }
@@ -86,7 +99,7 @@ impl Grid {
         id: &str,
         job: &v1::Job,
     ) -> Result<Option<v1::Reason>, Error> {
-        Ok(self.commit(site, id, job).await?.refusal)
+        Ok(self.commit(&as_borrower(site.clone()), id, job).await?.refusal)
     }
 
     /// The job has started unless the reply has a refusal.
@@ -138,6 +151,7 @@ impl Grid {
                 id: id.into(),
                 job: Some(job.clone()),
                 at_once: true,
+                only_free: was_said_free(site),
             });
             let outcome = match self.site(site).await {
                 Ok(daemon) => daemon.call(async |mut grpc| grpc.start_job(request).await).await,

@@ -7,8 +7,8 @@ use sublet_client::Error;
 use sublet_client::internal as wire;
 use sublet_proto::{message, v1};
 use sublet_scenario::units::{Name, seconds};
-use tokio::time::{Instant, timeout_at};
-use tonic::Status;
+use tokio::time::{Instant, timeout, timeout_at};
+use tonic::{Code, Status};
 
 use super::Broker;
 use super::service::written;
@@ -19,6 +19,7 @@ const MOST_SITES: usize = 20;
 /// For one site, and for all together. A lookup may follow, inside the call's deadline.
 const PATIENCE: Duration = Duration::from_secs(7);
 const COMMITTING: Duration = Duration::from_secs(12);
+const LOOKING: Duration = Duration::from_secs(1);
 /// In the whole federation, so that the leading broker can hold them all.
 const MOST_WAITING: u64 = 250_000;
 
@@ -29,6 +30,8 @@ struct Tries {
     refusals: Vec<v1::Shortfall>,
     /// Why the job may have been taken, or could be in a moment.
     doubt: Option<String>,
+    /// A site that turned out to have to borrow. It is asked again if no other is left.
+    borrower: Option<v1::Candidate>,
 }
 
 fn candidate((site, address): (Name, Name)) -> v1::Candidate {
@@ -64,8 +67,9 @@ impl Broker {
                         .find(|it| !tries.avoid.contains(&it.site));
                 }
                 Err(refusals) => {
-                    tries.doubt =
+                    let silent =
                         view.silent_site(&new.request).map(|site| format!("no word from {site}"));
+                    tries.doubt = tries.doubt.take().or(silent);
                     written(Err(refusals)).1
                 }
             },
@@ -84,6 +88,7 @@ impl Broker {
             id: new.id.to_string(),
             job: Some(wire::write_job(&new.request)),
             at_once: true,
+            only_free: wire::was_said_free(site),
             wait_seconds: seconds(new.wait),
         });
         self.sites
@@ -115,7 +120,10 @@ impl Broker {
             Tries { avoid: if new.wait == 0 { avoid } else { Vec::new() }, ..Tries::default() };
         let (deadline, mut named) = (Instant::now() + COMMITTING, None);
         for _ in (0..MOST_SITES).take_while(|_| Instant::now() < deadline) {
-            let Some(site) = named.take().or_else(|| self.next_site(new, selector, &mut tries))
+            let Some(site) = named
+                .take()
+                .or_else(|| self.next_site(new, selector, &mut tries))
+                .or_else(|| tries.borrower.take())
             else {
                 break;
             };
@@ -154,12 +162,18 @@ impl Broker {
                         first_release_status(new, &site, reply.ended),
                     ));
                 }
+                (None, Some(refusal)) if refusal.rule == "borrow" => {
+                    tries.borrower = Some(wire::as_borrower(site))
+                }
                 (None, Some(refusal)) => {
                     let is_final =
                         refusal.rule == "id" || (new.wait > 0 && refusal.rule == "limit");
-                    if is_final || refusal.rule == "unconfirmed" {
-                        tries.doubt =
-                            (!is_final).then(|| format!("{}: {}", site.site, refusal.detail));
+                    match &*refusal.rule {
+                        "id" => tries.doubt = None,
+                        "unconfirmed" => {
+                            tries.doubt = Some(format!("{}: {}", site.site, refusal.detail))
+                        }
+                        _ => {}
                     }
                     wire::add_refusal(&mut tries.refusals, &site.site, refusal);
                     if is_final {
@@ -172,7 +186,20 @@ impl Broker {
         let is_this = |known: &v1::JobStatus| {
             wire::keeps_id(known) && known.job == Some(wire::write_job(&new.request))
         };
-        match (self.find(&new.key(), "").await.ok().filter(is_this), tries.doubt) {
+        let found = timeout(LOOKING, self.find(&new.key(), "")).await;
+        let found = found
+            .unwrap_or_else(|_| Err(undecided("a site is slow to say whether it has the job")));
+        if let Some(silence) =
+            found.as_ref().err().filter(|status| status.code() == Code::Unavailable)
+        {
+            let detail = format!("if this is a repeat, it may be running: {}", silence.message());
+            tries.refusals.push(message!(v1::Shortfall {
+                rule: "unreachable".into(),
+                site: self.options.name.clone(),
+                detail
+            }));
+        }
+        match (found.ok().filter(is_this), tries.doubt) {
             (Some(known), _) => Ok(self.accepted(new, wire::place_of(&known), known)),
             (None, Some(doubt)) => Err(undecided(format!("{doubt}; the call is safe to repeat"))),
             (None, None) => {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sublet_client::Error;
+use sublet_client::internal::Connections;
 use sublet_proto::v1;
 use sublet_scenario::units::Name;
 use tokio::sync::mpsc;
@@ -22,6 +23,8 @@ type Told = (Name, Option<v1::WatchJobsResponse>);
 pub(super) struct Feed {
     broker: Arc<Broker>,
     request: v1::WatchJobsRequest,
+    /// Its own, since a stream that nobody reads holds up the rest of its connection.
+    sites: Arc<Connections>,
     /// By site, with its address.
     tasks: BTreeMap<Name, (Name, AbortOnDropHandle<()>)>,
     sender: mpsc::Sender<Told>,
@@ -31,7 +34,8 @@ pub(super) struct Feed {
 impl Feed {
     pub fn new(broker: Arc<Broker>, request: v1::WatchJobsRequest) -> Self {
         let (sender, receiver) = mpsc::channel(BUFFERED);
-        Self { broker, request, tasks: BTreeMap::new(), sender, receiver }
+        let sites = Connections::new(broker.tls.clone()).into();
+        Self { broker, request, sites, tasks: BTreeMap::new(), sender, receiver }
     }
 
     /// Follows the sites that keep jobs now, or none. Gives those that it has dropped, and those that are new.
@@ -45,10 +49,10 @@ impl Feed {
         for (site, address) in wanted {
             self.tasks.entry(site.clone()).or_insert_with(|| {
                 new.push(site.clone());
-                let (broker, request, sender) =
-                    (self.broker.clone(), self.request.clone(), self.sender.clone());
+                let (sites, request, sender) =
+                    (self.sites.clone(), self.request.clone(), self.sender.clone());
                 let task =
-                    tokio::spawn(follow(broker, site.clone(), address.clone(), request, sender));
+                    tokio::spawn(follow(sites, site.clone(), address.clone(), request, sender));
                 (address.clone(), AbortOnDropHandle::new(task))
             });
         }
@@ -66,7 +70,7 @@ impl Feed {
 }
 
 async fn follow(
-    broker: Arc<Broker>,
+    sites: Arc<Connections>,
     site: Name,
     address: Name,
     request: v1::WatchJobsRequest,
@@ -74,7 +78,7 @@ async fn follow(
 ) {
     loop {
         let stream = async {
-            let (jobs, request) = (broker.sites.to(&site, &address)?.jobs(), request.clone());
+            let (jobs, request) = (sites.to(&site, &address)?.jobs(), request.clone());
             let mut replies = jobs.call(async |mut grpc| grpc.watch_jobs(request).await).await?;
             while let Some(reply) = replies.message().await.map_err(|status| jobs.error(status))? {
                 _ = sender.send((site.clone(), Some(reply))).await;

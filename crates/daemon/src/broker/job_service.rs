@@ -108,8 +108,9 @@ impl Broker {
         let (told, unreachable) = self.ask_all(get).await;
         let found = match told.into_iter().max_by_key(recency) {
             Some(status) if status.state == "moved" => self.chase(status.site, get).await?,
-            None => hinted?,
-            found => found,
+            Some(status) if wire::keeps_id(&status) => Some(status),
+            // An earlier try of the id says nothing of the one at a silent site.
+            earlier => hinted?.or(earlier),
         };
         found.ok_or_else(|| match unreachable.first_key_value() {
             Some((site, cause)) => undecided(format!("no word of the job from {site}: {cause}")),
@@ -161,8 +162,9 @@ impl JobService for Service {
         &self,
         request: Request<v1::WatchJobsRequest>,
     ) -> Outcome<BoxStream<v1::WatchJobsResponse>> {
-        let (caller, request) = Caller::of(request)?;
+        let (caller, mut request) = Caller::of(request)?;
         caller.must_ask_broker(inspect(consumer_if_any(&request.consumer)?.as_ref()))?;
+        request.for_leader = false;
         let state = (
             Feed::new(self.0.clone(), request),
             tokio::time::interval(REFRESH),

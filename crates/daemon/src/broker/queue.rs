@@ -18,6 +18,9 @@ const REVIEW_EVERY: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_secs(5);
 /// A job that a site has not been heard to take counts against it for this long.
 const UNHEARD_FOR: Duration = Duration::from_secs(1);
+/// A site that takes no job is passed over for a while, so that others get the chance.
+const FIRST_PAUSE: Duration = Duration::from_millis(4);
+const MOST_DOUBLINGS: u32 = 9;
 /// Jobs on their way at once, which is well within what a site serves at once, and those that loads may lack.
 const MOST_SENDING: usize = 64;
 const MOST_UNHEARD: usize = 4096;
@@ -39,13 +42,15 @@ struct Leader {
     sent: BTreeMap<u64, Sent>,
     sending: JoinSet<(u64, Option<v1::TakeJobResponse>)>,
     count: u64,
+    /// By site: how many jobs in a row it has not taken, and until when it is sent no more.
+    failures: BTreeMap<Name, (u32, Instant)>,
 }
 
 pub(super) async fn lead(broker: Arc<Broker>) {
-    let mut feed = Feed::new(broker.clone(), message!(v1::WatchJobsRequest { only_queued: true }));
-    let (line, loading, loaded, sent, sending) = Default::default();
+    let mut feed = Feed::new(broker.clone(), message!(v1::WatchJobsRequest { for_leader: true }));
+    let (line, loading, loaded, sent, sending, failures) = Default::default();
     let mut leader =
-        Leader { broker: broker.clone(), line, loading, loaded, sent, sending, count: 0 };
+        Leader { broker: broker.clone(), line, loading, loaded, sent, sending, failures, count: 0 };
     let mut reviews = interval(REVIEW_EVERY);
     reviews.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -69,6 +74,7 @@ pub(super) async fn lead(broker: Arc<Broker>) {
 
 impl Leader {
     fn lose(&mut self, site: &Name) {
+        self.failures.remove(site);
         if self.loading.remove(site) | self.loaded.remove(site) {
             self.line.forget_site(site);
         }
@@ -94,6 +100,12 @@ impl Leader {
         let Some(sent) = self.sent.get_mut(&number) else { return };
         if reply.is_none_or(|reply| reply.refused) {
             self.line.put_back(&sent.dispatch);
+            let (count, until) =
+                self.failures.entry(sent.site.clone()).or_insert((0, Instant::now()));
+            *count = count.saturating_add(u32::from(*until <= Instant::now()));
+            *until = Instant::now() + FIRST_PAUSE * (1 << (*count).min(MOST_DOUBLINGS));
+        } else {
+            self.failures.remove(&sent.site);
         }
         sent.answered =
             Some((Instant::now(), reply.map(|reply| (reply.incarnation, reply.sequence))));
@@ -119,8 +131,10 @@ impl Leader {
             return;
         }
         let unheard = self.sent.values().map(|sent| (&sent.site, &sent.dispatch.fit));
+        let is_open =
+            |site: &Name| self.failures.get(site).is_none_or(|(_, until)| *until <= Instant::now());
         for (site, address, dispatch) in
-            view.serve(self.broker.now(), &mut self.line, unheard, most)
+            view.serve(self.broker.now(), &mut self.line, unheard, is_open, most)
         {
             self.count += 1;
             let request =

@@ -130,6 +130,7 @@ impl BrokerService for Broker {
                 request: job,
                 wait,
                 submitted: 0,
+                only_free: false,
             };
             return self.commit(&new, selector, avoid).await.map(Response::new);
         } else if wait > 0 {

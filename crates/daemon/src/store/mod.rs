@@ -16,8 +16,9 @@ pub use backup::{back_up, restore, save_backup};
 use crate::Error;
 use crate::error::is_machine_fault;
 
-/// The version of the folder's layout and of the records in it.
-const FORMAT: u32 = 1;
+/// The version of the folder's layout and of the records in it. Format 2 gave jobs their phases, and
+/// added witnesses' notes and CPU-hours. Its readers take the records of format 1 as they are.
+const FORMAT: u32 = 2;
 const FORMAT_FILE: &str = "format";
 /// Locked while a daemon runs. It holds a count of commits that is never ahead of the database.
 const LOCK_FILE: &str = "lock";
@@ -201,13 +202,15 @@ fn is_vacant(names: &[String]) -> bool {
 
 fn check_format(folder: &Path) -> Result<(), Error> {
     let path = folder.join(FORMAT_FILE);
+    let mark = || write_durably(&path, |file| writeln!(file, "{FORMAT}"));
     if !path.exists() {
-        return write_durably(&path, |file| writeln!(file, "{FORMAT}"));
+        return mark();
     }
     let text = fs::read_to_string(&path).map_err(|error| Error::io_at(&path, &error, &error))?;
     let format =
         text.trim().parse().map_err(|_| damaged(folder, "its format file holds no number"))?;
-    accept_format(folder, format)
+    accept_format(folder, format)?;
+    if format < FORMAT { mark() } else { Ok(()) }
 }
 
 fn accept_format(path: &Path, format: u32) -> Result<(), Error> {

@@ -80,6 +80,10 @@ impl Jobs {
         }
     }
 
+    pub fn expire_unstarted(&mut self) {
+        self.book.expire_unstarted();
+    }
+
     pub fn reset(&mut self, context: &mut Context, site: &Site) {
         self.book.clear_jobs();
         self.configure(context, site);

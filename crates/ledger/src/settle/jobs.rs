@@ -22,15 +22,28 @@ impl Ledger {
 
     fn nodes_for_jobs(&self, workload: &Workload) -> Nodes {
         let (view, rank, site) = (self.view(&workload.pool), &workload.rank, self.site());
-        if view.may_trade().is_err() || (site.observing && !site.driven) {
+        if site.observing && !site.driven {
             return Nodes::default();
         }
         let at_home = |nodes: u32| if workload.fits_home { nodes } else { 0 };
+        let lendable =
+            view.lenders(rank).map(|lender| lender.most_lendable()).fold(0, u32::saturating_add);
+        // Nodes that are down or drained may come back, so a job may wait for them.
+        let ever = Nodes {
+            own: at_home(view.pool.spec.nodes.len() as u32),
+            most_borrowable: policy::most_borrowable(
+                &view.pool.spec.policy,
+                view.borrower(rank),
+                lendable,
+            ),
+            ..Nodes::default()
+        };
+        if view.may_trade().is_err() {
+            return ever;
+        }
         let held = self.borrower.of(&rank.workload).held.iter();
         let usable =
             held.filter(|(_, id)| self.borrower.leases()[id].is_usable(self.now())).count() as u32;
-        let lendable =
-            view.lenders(rank).map(|lender| lender.most_lendable()).fold(0, u32::saturating_add);
         // A node that looks idle may be busy, and any demand would be met at home first.
         let is_known = self.demand.is_known(&self.context, &workload.pool).is_ok();
         Nodes {
@@ -38,12 +51,7 @@ impl Ledger {
             usable,
             coming: workload.borrowed - usable + view.coming_to(rank),
             borrowable: if is_known { policy::borrowable(&view, rank) } else { 0 },
-            own: at_home(view.supply().up),
-            most_borrowable: policy::most_borrowable(
-                &view.pool.spec.policy,
-                view.borrower(rank),
-                lendable,
-            ),
+            ..ever
         }
     }
 

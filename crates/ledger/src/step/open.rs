@@ -80,6 +80,7 @@ impl Ledger {
         if stops_observing {
             ledger.start_over("the site stops observing", |pool, _| untouched(pool));
         } else if site.restored {
+            ledger.jobs.expire_unstarted();
             ledger.start_over("the site was restored from a backup", |_, old| {
                 old.after(Progress::Distrusted)
             });

@@ -19,18 +19,30 @@ const WORKLOAD: &str = "sublet/workload";
 /// Those by which it names the id and the organisation under which a broker placed it.
 pub(super) const JOB: &str = "sublet/job";
 const ORGANISATION: &str = "sublet/org";
+/// Seconds. Well above the six minutes after which, by Kubernetes' manual, a Job tries again at the latest.
+const LONGEST_BACK_OFF: i64 = 660;
 const IN_A_CPU: f64 = 1000.0;
 /// Labels that a lender's node can be expected to share.
 const PLATFORM: [&str; 2] = ["kubernetes.io/os", "kubernetes.io/arch"];
 
+fn unix_seconds() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64
+}
+
 pub(super) fn brokered(pod: &Pod) -> Option<Brokered> {
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
     let created = pod.metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second());
+    let conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let changed = conditions
+        .filter_map(|it| Some(it.last_transition_time.as_ref()?.0.as_second()))
+        .fold(created, i64::max);
+    let may_be_tried_again =
+        controller(pod).is_some() && unix_seconds() < changed + LONGEST_BACK_OFF;
     Some(Brokered {
         organisation: pod.labels().get(ORGANISATION)?.clone(),
         id: pod.labels().get(JOB)?.clone(),
         submitted: created.max(0) as u64,
-        has_ended: matches!(phase, Some("Succeeded" | "Failed")),
+        has_ended: phase == Some("Succeeded") || (phase == Some("Failed") && !may_be_tried_again),
     })
 }
 
@@ -109,7 +121,7 @@ impl<'a> Census<'a> {
             (node.name_any(), crate::NodeState { free_cpus, ..state(node) })
         });
         let survey = Survey { node_cpus, nodes: states.collect(), ..Survey::default() };
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
+        let now = unix_seconds();
         Self { scope, own, size, survey, overhead: BTreeMap::new(), waiting: Vec::new(), now }
     }
 

@@ -261,7 +261,15 @@ fn workload<'a>(
             quote(&demand)
         )))
     })?;
-    if demand.is_none() && table.get("quorum").is_none() && context.without_demand.is_none() {
+    let is_brokers = |demand: &crate::Demand| matches!(demand, crate::Demand::Trace(trace) if trace.batch.as_ref().is_some_and(|it| it.scheduler == crate::Scheduler::Brokers));
+    // The jobs that brokers send it are then its demand.
+    let is_sent_jobs = table.optional("jobs", Field::flag)? == Some(true)
+        && context.demands.values().any(is_brokers);
+    if demand.is_none()
+        && table.get("quorum").is_none()
+        && !is_sent_jobs
+        && context.without_demand.is_none()
+    {
         let message = "`demand` is missing, and a prediction needs it; name a [demand] table";
         context.without_demand = Some(table.error(message));
     }

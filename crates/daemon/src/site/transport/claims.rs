@@ -7,7 +7,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use sublet_brokering::{
-    Claim, Contest, Inquiry, JobKey, Phase, Refusal, Step, Submission, Version, Waiting, witnesses,
+    Claim, Contest, Inquiry, JobKey, LONGEST_NOTE, Phase, Refusal, Step, Submission, Version,
+    Waiting, witnesses,
 };
 use sublet_client::Error;
 use sublet_client::internal as wire;
@@ -220,7 +221,10 @@ impl Site {
             site.claims(async |mut grpc| grpc.release_job(request).await).await
         };
         let silent = || undecided(format!("no word from {}, which has the job", order.site));
-        let released = self.ask(&order.site, &giver, call).await.ok_or_else(silent)?.job;
+        let released = match giver.is_forgotten {
+            true => None,
+            false => self.ask(&order.site, &giver, call).await.ok_or_else(silent)?.job,
+        };
         let is_released = released.is_some();
         let answer = match wire::read_waiting(released) {
             Ok(told) => Waiting { waited: told.waited, left: told.left, ..order },
@@ -239,6 +243,8 @@ struct Reminders {
     version: u64,
     /// Jobs that last changed by this version are told again, whatever their state.
     again_until: u64,
+    /// When that must next be done, or notes would lapse.
+    due: Micros,
 }
 
 type Letters = BTreeMap<Name, (Peer, Vec<v1::JobNote>)>;
@@ -252,8 +258,9 @@ impl Reminders {
             .filter(|(_, peer)| peer.heard.is_some())
             .map(|(name, _)| name.clone())
             .collect();
-        if self.known != peers.len() || !heard.is_subset(&self.heard) {
-            (self.version, self.again_until) = (0, book.version());
+        if self.known != peers.len() || !heard.is_subset(&self.heard) || self.due <= ledger.now() {
+            (self.version, self.again_until, self.due) =
+                (0, book.version(), ledger.now() + LONGEST_NOTE / 12);
         }
         (self.known, self.heard) = (peers.len(), heard);
         let (mut letters, mut count) = (Letters::new(), 0);

@@ -149,10 +149,15 @@ impl JobService for Service {
         let ((caller, request), site) = (Caller::of(request)?, &self.0);
         let consumer = consumer_if_any(&request.consumer)?;
         caller.must_have(inspect(consumer.as_ref()), &site.name)?;
+        // No number of watchers may cut the leader off.
+        let places = match request.for_leader {
+            true => caller.must_be_broker(None).map(|()| &site.watchers)?,
+            false => &site.job_watchers,
+        };
         let watch = Watch {
             own: site.links.address.to_string(),
             consumer,
-            only_queued: request.only_queued,
+            only_queued: request.for_leader,
             version: 0,
         };
         let state = (
@@ -160,7 +165,7 @@ impl JobService for Service {
             site.engine.job_changes.subscribe(),
             watch,
             false,
-            watcher(&site.job_watchers)?,
+            watcher(places)?,
         );
         let replies = stream::unfold(
             state,

@@ -36,7 +36,7 @@ impl Site {
         self: &Arc<Self>,
         request: Request<v1::StartJobRequest>,
     ) -> Outcome<v1::StartJobResponse> {
-        let (caller, v1::StartJobRequest { site, id, job, at_once, wait_seconds, .. }) =
+        let (caller, v1::StartJobRequest { site, id, job, at_once, wait_seconds, only_free, .. }) =
             Caller::of(request)?;
         self.must_be(&site)?;
         let new = Submission {
@@ -44,8 +44,13 @@ impl Site {
             request: wire::read_job(job).map_err(invalid_field)?,
             wait: wire::read_wait(wait_seconds).map_err(invalid_field)?,
             submitted: wall_micros(),
+            only_free,
         };
         caller.must_have(Access::Run(new.request.consumer.organisation()), &self.name)?;
+        if new.wait > 0 {
+            // They keep the queue within its limit.
+            caller.must_be_broker(None)?;
+        }
         let (key, may_wait, mut changes) =
             (new.key(), new.wait > 0, self.engine.job_changes.subscribe());
         // In a task, so that a caller who hangs up leaves no claim behind.

@@ -93,7 +93,7 @@ impl Taker {
             usable: self.borrowed - self.coming.len() as u32,
             coming: self.coming.len() as u32,
             borrowable: policy::borrowable(&view, self.workload),
-            own: at_home(supply.up),
+            own: at_home(home.nodes),
             most_borrowable: policy::most_borrowable(
                 &home.pool.policy,
                 own.borrower(),
