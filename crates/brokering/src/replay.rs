@@ -110,7 +110,7 @@ impl<'a> Replay<'a> {
             return;
         }
         let phase =
-            |job: &Waiting| book.job(&job.key()).map(|job| (&job.phase, job.course.on_borrowed));
+            |job: &Waiting| book.job(&job.key()).map(|job| (&job.phase, job.course.borrowed > 0));
         let is_decided = |_: &Played, (at, job): &mut (usize, Waiting)| {
             *at == site && !matches!(phase(job), Some((Phase::Starting, _)))
         };

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 use sublet_batch::cpus_taken;
-use sublet_scenario::{Attribute, Pool, limits};
+use sublet_scenario::{Attribute, Pool};
 
 use crate::{Agreements, Consumer, Micros, Name, Refusal, Standing, State, Usage};
 
@@ -111,11 +111,6 @@ impl Room {
 
     pub fn free(&self) -> u32 {
         self.capacity.saturating_sub(self.used)
-    }
-
-    /// The nodes that its jobs need.
-    pub fn demand(&self) -> u32 {
-        self.used.div_ceil(self.machine.cpus).min(limits::DEMAND)
     }
 
     /// What a job counts as here, unless it cannot run here at all.

@@ -75,7 +75,7 @@ pub fn write_status(key: &JobKey, job: &Job, own: &str, now: Micros) -> v1::JobS
         site: if let Phase::Moved(site) = &job.phase { site.to_string() } else { own.into() },
         pool: pool.to_string(),
         counted_cpus,
-        borrowed: job.course.on_borrowed,
+        borrowed: job.course.borrowed > 0,
         submitted_micros: job.course.submitted,
         waited_seconds: seconds(job.waited(now)),
         ran_seconds: seconds(job.ran(now)),

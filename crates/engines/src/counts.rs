@@ -35,6 +35,8 @@ pub(crate) struct Counts<'a> {
     pub blocks: Vec<Vec<Block>>,
     /// The most that each has needed within its `linger`. Empty if none has that key.
     pub recent_peak: Vec<u32>,
+    /// Its borrowed nodes that run brokers' jobs. Empty unless the pool has some.
+    pub busy_borrowed: Vec<u32>,
     /// Indexed like `holding`: the count of all gains at each one's last. Empty unless a pool shares fairly.
     pub last_turns: Vec<u64>,
     pub turns: u64,
@@ -86,6 +88,13 @@ impl<'a> Counts<'a> {
             pool,
             job_demand: vec![0; queues],
             blocks: vec![Vec::new(); queues],
+            busy_borrowed: vec![
+                0;
+                sized(
+                    pool.workloads.iter().any(|it| it.brokered.is_some()),
+                    workloads
+                )
+            ],
             recent_peak: vec![0; sized(pool.lingers, workloads)],
             last_turns: vec![0; sized(pool.takes_turns, workloads * sites)],
             turns: 0,

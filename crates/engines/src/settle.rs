@@ -144,7 +144,7 @@ impl Counts<'_> {
         observer.lost(workload, site, None);
     }
 
-    /// The site at which it gives up a node. It never gives up a home node to keep a borrowed one.
+    /// The site at which it gives up a node. It gives up a home node to keep a borrowed one only if that has a job.
     #[inline]
     fn gives_back(&self, workload: usize) -> Option<usize> {
         let (home, demand) = (self.pool.workloads[workload].home, self.demand[workload]);
@@ -153,8 +153,14 @@ impl Counts<'_> {
                 && self.ready(workload, home) > 0)
                 .then_some(home)
         };
-        (self.held[workload] > demand && !self.lingers(workload))
-            .then(|| self.last_lender(workload).or_else(at_home))?
+        let are_all_busy = || self.busy_borrowed.get(workload) >= Some(&self.borrowed[workload]);
+        (self.held[workload] > demand && !self.lingers(workload)).then(|| {
+            are_all_busy()
+                .then(at_home)
+                .flatten()
+                .or_else(|| self.last_lender(workload))
+                .or_else(at_home)
+        })?
     }
 
     /// Its borrowed nodes that are still being set up.

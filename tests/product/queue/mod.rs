@@ -98,7 +98,9 @@ fn with_five_sites_full_a_job_runs_on_the_idle_nodes_of_a_sixth_and_they_go_back
     eventually("each site is full, and could borrow", || {
         column(&offered(16)["sites"], "borrow_cpus") == [16; 5]
     });
-    assert_eq!(offered(17)["prospect"]["waiting_could_help"], true);
+    eventually("no more is to be had now", || {
+        offered(17)["prospect"]["waiting_could_help"] == true
+    });
     assert_eq!(offered(27)["prospect"]["waiting_could_help"], false);
 
     let started = grid.ask("place --org cms --cpus 8 --start wide");
@@ -113,6 +115,9 @@ fn with_five_sites_full_a_job_runs_on_the_idle_nodes_of_a_sixth_and_they_go_back
             .filter(|it| !it.is_null())
             .count()
     };
+    assert_eq!(lent(), 8);
+    // The job cannot move to its site's own nodes, so it keeps the borrowed ones when those are freed.
+    (1..=5).for_each(|id| _ = grid.ask(&format!("finish --org cms fill-{id}")));
     assert_eq!(lent(), 8);
     grid.ask("finish --org cms wide");
     eventually("the nodes are back", || lent() == 0);

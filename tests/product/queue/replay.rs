@@ -45,7 +45,7 @@ fn a_prediction_borrows_for_jobs_and_keeps_to_the_agreements() {
     // The third waits 60 s for west's node, or 1,000 s alone. The fourth gets the first's CPU, and no agreement fits the fifth.
     let lab = with_log([[0, 1000, 1], [0, 2000, 1], [0, 3000, 1], [0, 500, 1], [10, 10, 3]]);
     let predicted = lab.json("predict --alone");
-    assert_eq!(figures(&predicted["jobs"]), [4.0, 1.0, (60.0 + 1060.0) / 4.0, 2.0]);
+    assert_eq!(figures(&predicted["jobs"]), [4.0, 1.0, (60.0 + 1000.0) / 4.0, 1.0]);
     assert_eq!(figures(&predicted["jobs_alone"]), [4.0, 1.0, (1000.0 + 2000.0) / 4.0, 0.0]);
     let shared =
         lab.json("predict --set site.north.agreement=[{to='cms',kind='fixed',share=0.34}]");

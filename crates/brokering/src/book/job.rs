@@ -80,7 +80,8 @@ pub struct Course {
     pub place: Option<(Name, u32)>,
     pub started: Option<Micros>,
     pub ended: Option<Micros>,
-    pub on_borrowed: bool,
+    /// Those of its CPUs that were borrowed ones when it started.
+    pub borrowed: u32,
     /// A driver has seen it in its cluster.
     pub in_cluster: bool,
 }

@@ -151,7 +151,8 @@ impl Book {
     fn run(&mut self, supply: &[Room], room: usize, key: &JobKey) {
         let (mut job, Room { capacity, borrowed, .. }) = (self.jobs[key].clone(), &supply[room]);
         let at_home = self.totals.in_room(supply, room).at_home + job.place().1;
-        job.course.on_borrowed = *borrowed > 0 && at_home > capacity - borrowed;
+        job.course.borrowed =
+            at_home.saturating_sub(capacity - borrowed).min(job.place().1).min(*borrowed);
         (job.phase, job.until) = (Phase::Running, self.now + job.request.time_limit);
         job.course.started = Some(self.now);
         self.tally(&key.0).jobs += 1;

@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use sublet_scenario::limits;
 
 use super::jobs::MOST_ACCOUNTS;
 use super::{Book, Job, JobKey, Phase, Slot};
@@ -26,7 +27,7 @@ pub(super) struct Cpus {
     /// With those of starting jobs.
     pub used: u32,
     pub running: u32,
-    /// Those of the running jobs that did not start on borrowed ones.
+    /// Those of the running ones that are the site's own.
     pub at_home: u32,
 }
 
@@ -104,10 +105,10 @@ impl Totals {
         }
         let pool = self.pools.entry(pool).or_default();
         pool.used = pool.used.wrapping_add_signed(cpus);
-        let running = cpus * i32::from(job.phase == Phase::Running);
-        pool.running = pool.running.wrapping_add_signed(running);
-        pool.at_home =
-            pool.at_home.wrapping_add_signed(running * i32::from(!job.course.on_borrowed));
+        if job.phase == Phase::Running {
+            pool.running = pool.running.wrapping_add_signed(cpus);
+            pool.at_home = pool.at_home.wrapping_add_signed(cpus - by * job.course.borrowed as i32);
+        }
     }
 
     fn count_running(&mut self, key: &JobKey, job: &Job, by: i32, cpus: i32) {
@@ -199,6 +200,16 @@ impl Book {
             ..room.clone()
         };
         supply.iter().enumerate().map(used).collect()
+    }
+
+    /// The nodes that the jobs of one pool need, and how many of the `borrowed` ones that it holds have a
+    /// job. A job cannot move, so those are kept even when there is room at home.
+    pub fn need(&self, supply: &[Room], room: usize, borrowed: u32) -> (u32, u32) {
+        let (cpus, nodes) = (self.totals.in_room(supply, room), |cpus: u32| {
+            cpus.div_ceil(supply[room].machine.cpus)
+        });
+        let busy = nodes(cpus.running - cpus.at_home).min(borrowed);
+        (nodes(cpus.used).max(busy + nodes(cpus.at_home)).min(limits::DEMAND), busy)
     }
 
     pub fn outlook(&self, supply: &[Room]) -> Outlook<'_> {

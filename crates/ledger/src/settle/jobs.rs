@@ -2,7 +2,6 @@
 
 use sublet_brokering::{Nodes, Room};
 use sublet_policy::{self as policy, PoolView};
-use sublet_scenario::limits;
 
 use crate::{Ledger, Name, Workload};
 
@@ -64,13 +63,32 @@ impl Ledger {
     /// Asks for the nodes that the site's jobs need.
     pub(crate) fn follow_jobs(&mut self) {
         self.jobs.store_changes(&mut self.context);
-        let rooms = self.book().rooms(&self.rooms(|_| Nodes::default()));
-        for (name, room) in self.jobs.workloads().to_vec().iter().zip(rooms) {
-            let report = &self.demand.workloads()[name].report;
-            let nodes = room.demand().max(report.floor).min(limits::DEMAND);
-            if report.nodes != Some(nodes) {
+        let rooms = self.rooms(|_| Nodes::default());
+        for (room, name) in self.jobs.workloads().to_vec().iter().enumerate() {
+            let Workload { report, borrowed, pool, .. } = &self.demand.workloads()[name];
+            let (needed, busy) = self.book().need(&rooms, room, *borrowed);
+            let (nodes, told, has_floor) =
+                (needed.max(report.floor), report.nodes, report.floor > 0);
+            if self.pools[pool].spec.hooks.driver.is_none() {
+                self.mark_busy_leases(name, busy, has_floor);
+            }
+            if told != Some(nodes) {
                 self.set_demand(name, nodes);
             }
+        }
+    }
+
+    /// With no driver to say which nodes have jobs, they are taken to be those that would be given up
+    /// last. Whoever set a floor may have named others.
+    fn mark_busy_leases(&mut self, name: &Name, busy: u32, has_floor: bool) {
+        let held = &self.borrower.of(name).held;
+        let marked = held.iter().take_while(|(is_empty, _)| !is_empty).count();
+        let more = (held.iter().skip(marked))
+            .filter(|(_, id)| self.borrower.leases()[id].is_usable(self.now()))
+            .take((busy as usize).saturating_sub(marked));
+        let fewer = held.iter().take(marked).skip(busy as usize).filter(|_| !has_floor);
+        for (is_empty, id) in more.chain(fewer).cloned().collect::<Vec<_>>() {
+            self.edit_borrowed(&id, |lease| lease.busy = is_empty);
         }
     }
 

@@ -120,7 +120,7 @@ struct Workload {
     quorum: Option<Quorum>,
     /// A command that prints its demand, which the daemon runs every `daemon.poll_every`.
     demand_command: Option<Command>,
-    /// Whether jobs that brokers send run on its nodes. A site has at most one such workload.
+    /// Whether jobs that brokers send run on its nodes. A pool has at most one such workload.
     #[schemars(extend("default" = false))]
     jobs: Option<bool>,
 }

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use sublet_brokering::{Contest, Waiting};
+use sublet_brokering::{Contest, LONGEST_NOTE, Waiting};
 use sublet_client::internal as wire;
-use sublet_ledger::{JobEvent, JobReply, Ledger, Name, micros};
+use sublet_ledger::{JobEvent, JobReply, Ledger, Name, micros, seconds};
 use sublet_proto::v1::claim_service_server::ClaimService;
 use sublet_proto::{message, v1};
-use sublet_scenario::limits;
 use tonic::{Code, Request, Response, Status};
 
 use super::claims::{NOTES_IN_A_CALL, Order, version};
@@ -31,7 +30,7 @@ impl ClaimService for Service {
         let (caller, request) = Caller::of(request)?;
         let peer = peer(&caller, request.site)?;
         let notes = at_most("notes", request.notes, NOTES_IN_A_CALL)?.into_iter().map(|note| {
-            let span = micros(note.seconds.max(0.0).min(2.0 * limits::LONGEST_TIME));
+            let span = micros(note.seconds.clamp(0.0, seconds(LONGEST_NOTE)));
             Ok((wire::read_key(&note.organisation, &note.id).map_err(invalid_field)?, span))
         });
         let notes = notes.collect::<Result<_, Status>>()?;

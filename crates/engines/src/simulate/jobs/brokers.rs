@@ -6,7 +6,6 @@ use std::collections::VecDeque;
 
 use sublet_brokering::{Book, Ending, Logs, Nodes, Replay, Room};
 use sublet_policy::{self as policy, PoolView};
-use sublet_scenario::units::Name;
 
 use crate::counts::Counts;
 use crate::federation::Pool;
@@ -17,7 +16,8 @@ use crate::simulate::{Micros, micros};
 /// A workload with `jobs = true`.
 struct Taker {
     workload: usize,
-    pool: Name,
+    /// Its pool, with no nodes.
+    empty: [Room; 1],
     book: Book,
     /// The nodes that it had borrowed when last looked at, and when the newest of them will be usable.
     borrowed: u32,
@@ -40,7 +40,11 @@ impl<'a> Brokers<'a> {
             book.file(&scenario.sites[pool.sites[own.home].id].agreements);
             Taker {
                 workload,
-                pool: own.spec.pool.as_str().into(),
+                empty: [Room::of(
+                    pool.sites[own.home].pool,
+                    own.spec.pool.as_str().into(),
+                    Nodes::default(),
+                )],
                 book,
                 borrowed: 0,
                 coming: VecDeque::new(),
@@ -100,7 +104,7 @@ impl Taker {
                 view.lenders(self.workload).map(most).sum(),
             ),
         };
-        [Room::of(home.pool, self.pool.clone(), nodes)]
+        [Room::of(home.pool, self.empty[0].pool.clone(), nodes)]
     }
 }
 
@@ -139,9 +143,10 @@ impl<'a> Run<'a> {
         loop {
             for taker in takers.iter_mut() {
                 taker.book.take_changes();
-                let home = self.counts[pool].pool.workloads[taker.workload].home;
-                let nodes =
-                    taker.book.used().div_ceil(self.counts[pool].pool.sites[home].pool.node_cpus());
+                let counts = &mut self.counts[pool];
+                let nodes;
+                (nodes, counts.busy_borrowed[taker.workload]) =
+                    taker.book.need(&taker.empty, 0, counts.borrowed[taker.workload]);
                 if self
                     .take_effect(Event::Demand { pool, workload: taker.workload, nodes })
                     .is_some()
