@@ -9,6 +9,8 @@ use crate::inquiry::precedence;
 use crate::{Micros, Name, Refusal, Room};
 
 const MOST_NOTES: usize = 3 * MOST_JOBS;
+/// Of one id, so that its note fits a record of the store.
+const MOST_CLAIMANTS: usize = 32;
 /// A note that is this little short of what is asked is not written again.
 const SLACK: Micros = 60_000_000;
 
@@ -94,6 +96,9 @@ impl Book {
             return Err(Refusal::TooMany(MOST_NOTES, "notes of other sites' jobs"));
         }
         note.retain(|_, until| *until > self.now);
+        if note.len() >= MOST_CLAIMANTS && !note.contains_key(site) {
+            return Err(Refusal::TooMany(MOST_CLAIMANTS, "claimants of this id"));
+        }
         let own =
             Some(own).filter(|_| self.claims.contains_key(key) || self.jobs.contains_key(key));
         let rivals = note.keys().filter(|other| *other != site).chain(own).cloned().collect();
