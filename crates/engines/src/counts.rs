@@ -8,6 +8,7 @@ use sublet_policy::{self as policy, Block, Supply, Utilisation, Willing};
 use sublet_scenario::{Facts, PeerFacts, Policy, SiteFacts, WorkloadFacts};
 
 use crate::federation::Pool;
+use crate::simulate::Micros;
 
 /// What one site has lent to another.
 #[derive(Debug, Clone, Copy, Default)]
@@ -25,6 +26,15 @@ pub(crate) struct Change {
     pub by: i32,
 }
 
+/// The nodes that one workload has borrowed for brokers' jobs.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct BorrowedForJobs {
+    /// When each is usable, and its lender, in that order. The last is given back first.
+    pub nodes: Vec<(Micros, usize)>,
+    /// How many of them run a job.
+    pub busy: u32,
+}
+
 pub(crate) struct Counts<'a> {
     pub pool: &'a Pool<'a>,
     /// For a queue of jobs, the home nodes that it wants and all that it has borrowed. So it is short
@@ -35,8 +45,8 @@ pub(crate) struct Counts<'a> {
     pub blocks: Vec<Vec<Block>>,
     /// The most that each has needed within its `linger`. Empty if none has that key.
     pub recent_peak: Vec<u32>,
-    /// Its borrowed nodes that run brokers' jobs. Empty unless the pool has some.
-    pub busy_borrowed: Vec<u32>,
+    /// Empty unless the pool has brokers' jobs.
+    pub for_jobs: Vec<BorrowedForJobs>,
     /// Indexed like `holding`: the count of all gains at each one's last. Empty unless a pool shares fairly.
     pub last_turns: Vec<u64>,
     pub turns: u64,
@@ -88,12 +98,9 @@ impl<'a> Counts<'a> {
             pool,
             job_demand: vec![0; queues],
             blocks: vec![Vec::new(); queues],
-            busy_borrowed: vec![
-                0;
-                sized(
-                    pool.workloads.iter().any(|it| it.brokered.is_some()),
-                    workloads
-                )
+            for_jobs: vec![
+                BorrowedForJobs::default();
+                sized(pool.workloads.iter().any(|it| it.brokered.is_some()), workloads)
             ],
             recent_peak: vec![0; sized(pool.lingers, workloads)],
             last_turns: vec![0; sized(pool.takes_turns, workloads * sites)],

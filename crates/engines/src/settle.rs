@@ -3,7 +3,7 @@
 use fixedbitset::FixedBitSet;
 use sublet_policy::{self as policy, Choice, HomeNode, PoolView};
 
-use crate::counts::{Change, Counts};
+use crate::counts::{BorrowedForJobs, Change, Counts};
 use crate::view::Avoidance;
 
 /// Follows a settling, and draws its lots.
@@ -141,6 +141,11 @@ impl Counts<'_> {
 
     fn lose(&mut self, workload: usize, site: usize, observer: &mut impl Observer) {
         self.record(Change { workload, site, by: -1 });
+        if let Some(own) = self.for_jobs.get_mut(workload)
+            && let Some(newest) = own.nodes.iter().rposition(|(_, lender)| *lender == site)
+        {
+            own.nodes.remove(newest);
+        }
         observer.lost(workload, site, None);
     }
 
@@ -153,7 +158,8 @@ impl Counts<'_> {
                 && self.ready(workload, home) > 0)
                 .then_some(home)
         };
-        let are_all_busy = || self.busy_borrowed.get(workload) >= Some(&self.borrowed[workload]);
+        let are_all_busy =
+            || self.for_jobs.get(workload).is_some_and(|own| own.busy >= self.borrowed[workload]);
         (self.held[workload] > demand && !self.lingers(workload)).then(|| {
             are_all_busy()
                 .then(at_home)
@@ -178,11 +184,14 @@ impl Counts<'_> {
     fn last_lender(&self, workload: usize) -> Option<usize> {
         let home = self.pool.workloads[workload].home;
         let sites = if self.borrowed[workload] > 0 { self.pool.sites.len() } else { 0 };
-        (0..sites).rfind(|site| {
+        let has_spare = |site: &usize| {
             *site != home
                 && self.ready(workload, *site) > 0
                 && self.holding(workload, *site) > self.bought(workload, *site)
-        })
+        };
+        let newest =
+            |own: &BorrowedForJobs| own.nodes.iter().map(|(_, site)| *site).rfind(has_spare);
+        self.for_jobs.get(workload).and_then(newest).or_else(|| (0..sites).rfind(has_spare))
     }
 
     fn take_home_node(

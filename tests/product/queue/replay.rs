@@ -56,6 +56,18 @@ fn a_prediction_borrows_for_jobs_and_keeps_to_the_agreements() {
 }
 
 #[test]
+fn the_node_that_goes_back_is_the_one_that_would_come_last() {
+    // Zed's node is asked for at 0 s and west's at 30 s. When a job ends at 40 s, the fourth needs only the first of them.
+    let lab = with_log([[0, 40, 1], [0, 900, 1], [0, 900, 1], [30, 900, 1]]);
+    let lenders = "[[site]]\nname = 'zed'\nnodes = 2\npolicy.max_lend = 1\n";
+    lab.write("sublet.toml", &format!("{SCENARIO}{lenders}"));
+    let run = lab.json("validate --virtual");
+    for side in ["predicted", "measured"] {
+        assert_eq!(run[side]["jobs"]["wait_mean"].as_f64(), Some((40.0 + 30.0) / 4.0), "{side}");
+    }
+}
+
+#[test]
 fn real_ledgers_and_real_brokers_give_the_predicted_waits() {
     let lab = with_log((0..24).map(|job| [job * 37, 600 + 131 * (job % 7), 1]));
     for how in ["--virtual", "--speedup 400"] {

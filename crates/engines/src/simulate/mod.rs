@@ -30,7 +30,7 @@ use crate::figures::{Costs, Usage};
 use crate::{Engine, Error, Intervals, Options, Prediction};
 
 /// Whole microseconds, so that events which should coincide do.
-type Micros = u64;
+pub(crate) type Micros = u64;
 
 const FEWEST_RUNS: usize = 32;
 const FEWEST_RUN_EVENTS: f64 = 5e3;

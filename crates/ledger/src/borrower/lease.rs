@@ -85,6 +85,8 @@ pub struct BorrowedLease {
     pub pool: Name,
     pub workload: Name,
     pub state: Borrowed,
+    /// When it was granted.
+    pub since: Micros,
     /// The best guess at when the owner's term ends.
     pub renew_at: Micros,
     pub stop_at: Micros,

@@ -150,6 +150,7 @@ impl Ledger {
                 attributes,
                 pool,
                 workload,
+                since: self.now(),
                 ..Default::default()
             };
             lease.set_term(term, sent, self.context.decided);

@@ -50,9 +50,17 @@ impl Ledger {
 
     /// The lease that it would give up, and whether that node is empty. What it has paid for, it keeps.
     fn last_lease(&self, workload: &Workload) -> Option<&(bool, LeaseId)> {
-        self.borrower.of(&workload.rank.workload).held.iter().rfind(|(_, id @ (lender, _))| {
+        let name = &workload.rank.workload;
+        let mut spare = self.borrower.of(name).held.iter().filter(|(_, id @ (lender, _))| {
             self.owed(workload, lender) < Some(0) && !self.is_moving_in(id)
-        })
+        });
+        match self.jobs.workloads().contains(name) {
+            // Jobs are waiting for the older of two nodes that are still being set up.
+            true => {
+                spare.max_by_key(|(is_empty, id)| (*is_empty, self.borrower.leases()[id].since))
+            }
+            false => spare.next_back(),
+        }
     }
 
     fn stuck_holding(&self, workload: &Name) -> Option<Holding> {

@@ -81,7 +81,8 @@ impl Ledger {
     /// With no driver to say which nodes have jobs, they are taken to be those that would be given up
     /// last. Whoever set a floor may have named others.
     fn mark_busy_leases(&mut self, name: &Name, busy: u32, has_floor: bool) {
-        let held = &self.borrower.of(name).held;
+        let mut held = Vec::from_iter(self.borrower.of(name).held.iter().cloned());
+        held.sort_by_key(|(is_empty, id)| (*is_empty, self.borrower.leases()[id].since));
         let marked = held.iter().take_while(|(is_empty, _)| !is_empty).count();
         let more = (held.iter().skip(marked))
             .filter(|(_, id)| self.borrower.leases()[id].is_usable(self.now()))

@@ -151,7 +151,7 @@ impl From<BorrowedLease> for Borrowed {
         let BorrowedLease {
             token, renew_at, stop_at, grace, notice, suspended, busy, state, ..
         } = lease;
-        let BorrowedLease { lender, node, address, attributes, pool, workload, .. } = lease;
+        let BorrowedLease { lender, node, address, attributes, pool, workload, since, .. } = lease;
         let (ready, leaving, attached) =
             (state.is_delivered(), state.given_up_at(), state == crate::Borrowed::Active);
         let attaching = state.needs_detaching();
@@ -163,6 +163,7 @@ impl From<BorrowedLease> for Borrowed {
             attributes,
             pool,
             workload,
+            since,
             renew_at,
             stop_at,
             grace,
@@ -189,7 +190,7 @@ impl From<Borrowed> for BorrowedLease {
             _ => Preparing,
         };
         let Borrowed { token, renew_at, stop_at, grace, notice, suspended, busy, .. } = stored;
-        let Borrowed { lender, node, address, attributes, pool, workload, .. } = stored;
+        let Borrowed { lender, node, address, attributes, pool, workload, since, .. } = stored;
         Self {
             lender,
             token,
@@ -199,6 +200,7 @@ impl From<Borrowed> for BorrowedLease {
             pool,
             workload,
             state,
+            since,
             renew_at,
             stop_at,
             grace,

@@ -165,6 +165,8 @@ pub struct Borrowed {
     pub attributes: Arc<BTreeMap<String, String>>,
     pub pool: Name,
     pub workload: Name,
+    #[serde(default)]
+    pub since: Micros,
     pub renew_at: Micros,
     pub stop_at: Micros,
     pub grace: Micros,

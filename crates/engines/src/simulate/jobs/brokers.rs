@@ -2,8 +2,6 @@
 //!
 //! Each site's book is the one that its daemon keeps. To the nodes, its jobs are a demand like any other.
 
-use std::collections::VecDeque;
-
 use sublet_brokering::{Book, Ending, Logs, Nodes, Replay, Room};
 use sublet_policy::{self as policy, PoolView};
 
@@ -19,9 +17,8 @@ struct Taker {
     /// Its pool, with no nodes.
     empty: [Room; 1],
     book: Book,
-    /// The nodes that it had borrowed when last looked at, and when the newest of them will be usable.
-    borrowed: u32,
-    coming: VecDeque<Micros>,
+    /// When each borrowed node that is still being set up will be usable, the soonest first.
+    coming: Vec<Micros>,
 }
 
 pub(in crate::simulate) struct Brokers<'a> {
@@ -46,8 +43,7 @@ impl<'a> Brokers<'a> {
                     Nodes::default(),
                 )],
                 book,
-                borrowed: 0,
-                coming: VecDeque::new(),
+                coming: Vec::new(),
             }
         };
         let mut takers: Vec<_> =
@@ -60,7 +56,7 @@ impl<'a> Brokers<'a> {
     }
 
     pub fn next_event(&self) -> Option<Micros> {
-        let arrivals = self.takers.iter().filter_map(|taker| taker.coming.front().copied());
+        let arrivals = self.takers.iter().filter_map(|taker| taker.coming.first().copied());
         let given_up = self.takers.iter().filter(|taker| taker.book.has_starting());
         arrivals
             .chain(given_up.filter_map(|taker| taker.book.next_wake()))
@@ -70,14 +66,22 @@ impl<'a> Brokers<'a> {
 }
 
 impl Taker {
-    /// A workload gives back the nodes that are still being set up first.
-    fn follow_nodes(&mut self, counts: &Counts<'_>, now: Micros) {
-        let (borrowed, costs) =
-            (counts.borrowed[self.workload], &counts.pool.workloads[self.workload].spec.costs);
-        let coming = (self.coming.len() as u32 + borrowed).saturating_sub(self.borrowed);
-        self.coming.resize(coming as usize, now + micros(costs.move_time(true, false)));
-        while self.coming.pop_front_if(|ready| *ready <= now).is_some() {}
-        self.borrowed = borrowed;
+    /// Dates the nodes that it has borrowed since it was last looked at, and drops those that it has lost.
+    fn follow_nodes(&mut self, counts: &mut Counts<'_>, now: Micros) {
+        let own = &counts.pool.workloads[self.workload];
+        let held = |site| if site == own.home { 0 } else { counts.holding(self.workload, site) };
+        let mut undated = Vec::from_iter((0..counts.pool.sites.len()).map(held));
+        let nodes = &mut counts.for_jobs[self.workload].nodes;
+        nodes.retain(|(_, site)| {
+            undated[*site].checked_sub(1).map(|less| undated[*site] = less).is_some()
+        });
+        let usable = now + micros(own.spec.costs.move_time(true, false));
+        for (site, new) in undated.into_iter().enumerate() {
+            nodes.extend(std::iter::repeat_n((usable, site), new as usize));
+        }
+        nodes.sort_unstable();
+        self.coming.clear();
+        self.coming.extend(nodes.iter().map(|(usable, _)| *usable).filter(|usable| *usable > now));
     }
 
     fn supply(&self, counts: &Counts<'_>) -> [Room; 1] {
@@ -94,7 +98,7 @@ impl Taker {
         };
         let nodes = Nodes {
             at_home: counts.holding(self.workload, own.home) + at_home(supply.idle),
-            usable: self.borrowed - self.coming.len() as u32,
+            usable: counts.borrowed[self.workload] - self.coming.len() as u32,
             coming: self.coming.len() as u32,
             borrowable: policy::borrowable(&view, self.workload),
             own: at_home(home.nodes),
@@ -145,7 +149,7 @@ impl<'a> Run<'a> {
                 taker.book.take_changes();
                 let counts = &mut self.counts[pool];
                 let nodes;
-                (nodes, counts.busy_borrowed[taker.workload]) =
+                (nodes, counts.for_jobs[taker.workload].busy) =
                     taker.book.need(&taker.empty, 0, counts.borrowed[taker.workload]);
                 if self
                     .take_effect(Event::Demand { pool, workload: taker.workload, nodes })
@@ -156,7 +160,7 @@ impl<'a> Run<'a> {
             }
             let mut has_changed = false;
             for taker in takers.iter_mut() {
-                taker.follow_nodes(&self.counts[pool], self.meter.now);
+                taker.follow_nodes(&mut self.counts[pool], self.meter.now);
                 has_changed |= taker.book.has_starting()
                     && !taker.book.follow_supply(&taker.supply(&self.counts[pool])).is_empty();
             }
