@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+const MISSED_POLLS: f64 = 10.0;
+const SHORTEST_STALE: f64 = 3.0;
+
 /// How a site's daemon runs. Times are real seconds, whatever the speed-up.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -20,6 +23,19 @@ pub struct Daemon {
     pub audit_entries: u32,
     /// The time between runs of a workload's `demand_command`.
     pub poll_every: f64,
+    /// The file says `stale_after = "none"`, so not even demand that is polled goes stale.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_never_stale: bool,
+}
+
+impl Daemon {
+    /// The age at which a report is too old to lend on, which depends on whether the daemon fetches it.
+    #[doc(hidden)]
+    pub fn stale_limit(&self, is_polled: bool) -> Option<f64> {
+        let usual = (MISSED_POLLS * self.poll_every).max(SHORTEST_STALE);
+        self.stale_after.or((is_polled && !self.is_never_stale).then_some(usual))
+    }
 }
 
 impl Default for Daemon {
@@ -31,6 +47,7 @@ impl Default for Daemon {
             parallel_hooks: 16,
             audit_entries: 100_000,
             poll_every: 30.0,
+            is_never_stale: false,
         }
     }
 }

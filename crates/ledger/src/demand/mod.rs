@@ -26,6 +26,8 @@ pub struct Workload {
     pub spec: Arc<sublet_scenario::Workload>,
     /// Whether the nodes of its home meet its needs.
     pub(crate) fits_home: bool,
+    /// A report of this age is too old to lend on.
+    stale_after: Option<f64>,
     pub report: Report,
     /// The nodes that it holds.
     pub local: u32,
@@ -98,8 +100,9 @@ pub(crate) struct Standing {
     pub locals: BTreeSet<Rank>,
     pub away: BTreeSet<Rank>,
     pub waiting: BTreeSet<Rank>,
-    /// Those that have not reported come first, and then the oldest report.
-    reports: BTreeSet<(bool, Option<Micros>, Name)>,
+    unreported: BTreeSet<Name>,
+    /// By when their reports are too old to lend on.
+    reports: BTreeSet<(Micros, Name)>,
 }
 
 impl Standing {
@@ -123,12 +126,16 @@ impl Standing {
             }
         }
         // The site counts its own jobs, so what it knows of them is never missing or old.
-        if !workload.spec.jobs {
-            mark(
-                &mut self.reports,
-                (report.nodes.is_some(), report.reported, rank.workload.clone()),
-                present,
-            );
+        match workload.stale_after {
+            _ if workload.spec.jobs => {}
+            _ if report.nodes.is_none() => {
+                mark(&mut self.unreported, rank.workload.clone(), present)
+            }
+            Some(limit) => {
+                let stale = report.reported.map_or(0, |reported| reported + micros(limit));
+                mark(&mut self.reports, (stale, rank.workload.clone()), present)
+            }
+            None => {}
         }
     }
 }
@@ -139,8 +146,6 @@ pub(crate) struct Demand {
     pools: BTreeMap<Name, Standing>,
     /// The workloads that have a quorum.
     quorums: Vec<Name>,
-    /// A report of this age is too old to lend on.
-    stale_after: Option<f64>,
 }
 
 impl Demand {
@@ -148,7 +153,7 @@ impl Demand {
     pub fn configure(&mut self, context: &mut Context, site: &Site, pools: &Pools) {
         let mut former = std::mem::take(self).workloads;
         self.pools = pools.keys().map(|name| (name.clone(), Standing::default())).collect();
-        self.stale_after = site.daemon.stale_after;
+
         for spec in &site.workloads {
             let (name, pool) = (Name::from(spec.name.as_str()), Name::from(spec.pool.as_str()));
             let kept = former
@@ -158,6 +163,9 @@ impl Demand {
             let mut workload = Workload {
                 rank: rank(spec.priority, context.site.name.clone(), name.clone()),
                 fits_home: spec.fits(&pools[&pool].spec) && spec.may_run_at(&site.name),
+                stale_after: site.daemon.stale_limit(
+                    spec.demand_command.is_some() || pools[&pool].spec.hooks.driver.is_some(),
+                ),
                 spec: Arc::new(spec.clone()),
                 pool,
                 report,
@@ -278,19 +286,19 @@ impl Demand {
         }
     }
 
-    /// When the oldest report of a pool is too old to lend on.
+    /// When the first report of a pool is too old to lend on.
     pub fn goes_stale(&self, context: &Context, pool: &Name) -> Option<Micros> {
-        let limit = self.stale_after.filter(|_| !context.site.driven)?;
-        let (_, reported, _) = self.pools[pool].reports.first()?;
-        Some(reported.map_or(0, |reported| reported + micros(limit)))
+        self.pools[pool].reports.first().filter(|_| !context.site.driven).map(|(stale, _)| *stale)
     }
 
     /// Whether a node that looks idle can be taken to be so.
     pub fn is_known(&self, context: &Context, pool: &Name) -> Result<(), Refusal> {
         let is_stale = self.goes_stale(context, pool).is_some_and(|stale| stale <= context.now);
-        match (self.pools[pool].reports.first(), self.stale_after) {
-            (Some((false, _, name)), _) => Err(Refusal::Unreported(name.clone())),
-            (Some((.., name)), Some(limit)) if is_stale => Err(Refusal::Stale(name.clone(), limit)),
+        match (self.pools[pool].unreported.first(), self.pools[pool].reports.first()) {
+            (Some(name), _) => Err(Refusal::Unreported(name.clone())),
+            (_, Some((_, name))) if is_stale => {
+                Err(Refusal::Stale(name.clone(), self.workloads[name].stale_after.unwrap_or(0.0)))
+            }
             _ => Ok(()),
         }
     }

@@ -52,6 +52,20 @@ fn a_pool_lends_nothing_while_a_report_is_stale() {
 }
 
 #[test]
+fn demand_that_is_polled_goes_stale_unless_the_file_says_never() {
+    let polled = "workload = [{ name = 'w', demand_command = ['true'] }]";
+    let never = format!("{polled}\ndaemon.stale_after = 'none'");
+    for (west, silence, borrowed) in
+        [(polled, 299.0, 1), (polled, 301.0, 0), (&never, 301.0, 1), ("", 301.0, 1)]
+    {
+        let mut world = federation([0, 0, 2], ["", "", west]);
+        world.run(silence);
+        world.demand(&[("east/w", 1)]);
+        assert_eq!(world.holding("east/w"), (0, borrowed), "{west} after {silence} s");
+    }
+}
+
+#[test]
 fn an_owner_caps_the_priority_that_a_peer_claims() {
     let east = "workload = [{ name = 'w', priority = 1000 }]";
     let west = "daemon.priority_caps = { east = 0 }\npolicy.reclaim = true";

@@ -27,6 +27,9 @@ pub(super) fn daemon(base: &Daemon, owner: &Field<'_>) -> Result<Daemon, Error> 
         Value::Text(text) if text.eq_ignore_ascii_case("none") => Ok(None),
         _ => field.seconds().map(Some),
     })?;
+    if table.get("stale_after").is_some() {
+        daemon.is_never_stale = daemon.stale_after.is_none();
+    }
     table.update("priority_caps", &mut daemon.priority_caps, |field| {
         let cap = |(site, cap): (&str, Field<'_>)| match is_name(site) {
             true => Ok((site.to_owned(), cap.count()?)),

@@ -12,8 +12,8 @@ pub(super) struct Daemon {
     /// How long after a term the owner waits for a silent borrower. The borrower stops halfway.
     #[schemars(extend("default" = "30s"))]
     grace: Option<Quantity>,
-    /// A pool lends nothing while one of its demand reports is older than this.
-    #[schemars(extend("default" = "none"))]
+    /// A pool lends nothing while one of its demand reports is older than this. Without it, only demand that
+    /// a driver or a demand_command polls goes stale, after ten times poll_every.
     stale_after: Option<OrNone<Quantity>>,
     /// The highest priority that a peer may claim, as { west = 2 }.
     priority_caps: Option<BTreeMap<String, Count>>,
