@@ -5,7 +5,15 @@ tests:
       - { series: 'sublet_short_nodes{workload="shop"}', values: 2x40 }
       - { series: 'sublet_short_nodes{workload="mail"}', values: 1x20 0 1x20 }
       - { series: 'sublet_hook_outage{pool="gpu",hook="check"}', values: _x10 1x5 }
+      - { series: 'sublet_certificate_expiry_timestamp_seconds{certificate="own",instance="east"}', values: 2592600x40 }
+      - { series: 'sublet_certificate_expiry_timestamp_seconds{certificate="ca",instance="east"}', values: 99999999x40 }
     alert_rule_test:
+      - { eval_time: 15m, alertname: SubletCertificateExpiring }
+      - eval_time: 25m
+        alertname: SubletCertificateExpiring
+        exp_alerts:
+          - exp_labels: { severity: warning, certificate: own, instance: east }
+            exp_annotations: { summary: A certificate (own) at east expires within 30 days. See sublet certs. }
       - { eval_time: 10m, alertname: SubletHookOutage }
       - eval_time: 12m
         alertname: SubletHookOutage

@@ -52,3 +52,8 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations: { summary: "The broker at {{ $labels.instance }} knows no site." }
+      - alert: SubletCertificateExpiring
+        expr: sublet_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        for: 10m
+        labels: { severity: warning }
+        annotations: { summary: "A certificate ({{ $labels.certificate }}) at {{ $labels.instance }} expires within 30 days. See sublet certs." }

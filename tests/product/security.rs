@@ -131,3 +131,62 @@ fn plain_text_is_for_loopback() {
     lab.fails("serve site --name east --data east --listen [::]:0", 2, &["--tls", "--insecure"]);
     lab.fails("serve registry --listen 127.0.0.1:0 --metrics 0.0.0.0:0", 2, &["--insecure"]);
 }
+
+#[test]
+fn a_revoked_site_is_cut_off_and_is_back_with_a_new_certificate_and_no_restart() {
+    let lab = Lab::new(PAIR);
+    let pair = secure_pair(&lab);
+    let hears_east = || {
+        lab.tell(&pair.west, "status --tls certs/reader.west")["peers"]["east"]["connected"] == true
+    };
+    eventually("they have met", hears_east);
+    // A copy of east's first certificate is about, and east has been given a second.
+    std::fs::create_dir(lab.path("stolen")).unwrap();
+    for file in ["ca.pem", "cert.pem", "key.pem"] {
+        lab.write(&format!("stolen/{file}"), &lab.read(&format!("certs/site.east/{file}")));
+    }
+    lab.json("certs site/east");
+    let thief = format!("status --registry {} --tls stolen", pair.registry.address);
+    let health = format!("health {} --tls stolen", pair.registry.address);
+    assert_eq!(lab.run(&health).code, Some(0));
+
+    lab.json("certs --revoke site/east");
+    eventually("the open connection is cut", || !hears_east());
+    eventually("the copy is refused", || lab.run(&health).code == Some(1));
+    lab.fails(&thief, 1, &["revoked"]);
+    lab.fails(
+        &format!("status --site {} --tls certs/reader.east", pair.east.address),
+        1,
+        &["has been revoked"],
+    );
+
+    lab.json("certs site/east");
+    eventually("it is heard again", hears_east);
+    lab.tell(&pair.west, "demand mail 0 --tls certs/manager.west");
+    lab.tell(&pair.east, "demand shop 2 --tls certs/manager.east");
+    eventually("it borrows", || {
+        lab.tell(&pair.east, "status --tls certs/reader.east")["workloads"]["east/shop"]["borrowed"]
+            == 1
+    });
+    assert_eq!(lab.run(&health).code, Some(1));
+    lab.fails("certs --revoke site/nowhere", 2, &["no certificate of site/nowhere"]);
+}
+
+#[test]
+fn a_daemon_tells_when_its_certificate_expires_and_keeps_it_if_the_next_is_bad() {
+    let lab = Lab::new(PAIR);
+    lab.json("certs registry operator --days 10");
+    let registry = lab.serve("registry --tls certs/registry --metrics 127.0.0.1:0");
+    let days_left = || {
+        let page = registry.metrics();
+        let line = page.lines().find(|line| line.contains("certificate=\"own\"")).unwrap();
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+        ((line.rsplit(' ').next().unwrap().parse::<f64>().unwrap() - now) / 86_400.0).round()
+    };
+    assert_eq!(days_left(), 10.0);
+    lab.write("certs/registry/key.pem", &lab.read("certs/operator/key.pem"));
+    eventually("it complains", || lab.read("daemons.log").contains("the old certificates stay"));
+    lab.json(&format!("health {} --tls certs/operator", registry.address));
+    lab.json("certs registry --days 400");
+    eventually("it has the new one", || days_left() == 400.0);
+}

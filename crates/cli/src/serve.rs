@@ -320,5 +320,21 @@ pub fn certs(args: Certs, output: Output) -> Result<(), Failure> {
     if let Some(file) = args.scenario() {
         identities.extend(sublet_daemon::identities_of(&Loader::new().for_daemon().load(file)?));
     }
-    output.files(sublet_daemon::issue_certificates(&args.out, &identities, &args.hosts, args.days)?)
+    let mut files = Vec::new();
+    if !args.revoke.is_empty() {
+        files.push(sublet_daemon::revoke_certificates(&args.out, &args.revoke)?);
+        crate::output::warn(&[
+            "each daemon refuses them only once revoked.txt is in its own folder of certificates"
+                .into(),
+        ]);
+    }
+    if !identities.is_empty() {
+        files.extend(sublet_daemon::issue_certificates(
+            &args.out,
+            &identities,
+            &args.hosts,
+            args.days,
+        )?);
+    }
+    output.files(files)
 }

@@ -1,14 +1,20 @@
 //! Where a daemon is, and how to dial it.
 
-use std::fmt;
+use std::pin::Pin;
 use std::str::FromStr;
 use std::time::Duration;
+use std::{fmt, io};
 
+use http::Uri;
 use http::uri::Authority;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
 use tonic::Status;
 use tonic::transport::{Channel, Endpoint};
+use tower::util::{ServiceFn, service_fn};
 
 use crate::error::root_cause;
+use crate::tls::Secured;
 use crate::{Error, Tls};
 
 /// Room for the status of a million nodes.
@@ -54,26 +60,70 @@ impl Address {
     }
 }
 
+/// How to reach one daemon.
+#[derive(Debug, Clone)]
+pub struct Dialler {
+    endpoint: Endpoint,
+    /// With the address, and the name that the server's certificate must carry.
+    tls: Option<(Tls, String, String)>,
+}
+
 /// Under TLS, the server's certificate must carry `server_name`.
 ///
 /// # Errors
-/// If the certificates cannot be used.
-pub fn endpoint(
-    address: &Address,
-    tls: Option<&Tls>,
-    server_name: &str,
-) -> Result<Endpoint, Error> {
-    let scheme = if tls.is_some() { "https" } else { "http" };
-    let endpoint = Endpoint::from_shared(format!("{scheme}://{}", address.dialled()))
-        .map_err(|_| Error::Address(address.to_string()))?
+/// If the address cannot be dialled.
+pub fn endpoint(address: &Address, tls: Option<&Tls>, server_name: &str) -> Result<Dialler, Error> {
+    let (dialled, scheme) = (address.dialled(), if tls.is_some() { "https" } else { "http" });
+    let uri = |scheme| {
+        format!("{scheme}://{dialled}")
+            .parse::<Uri>()
+            .map_err(|_| Error::Address(address.to_string()))
+    };
+    // tonic's own TLS would keep the certificates that it began with.
+    let endpoint = Endpoint::from(uri("http")?)
+        .origin(uri(scheme)?)
         .connect_timeout(CONNECT_TIMEOUT)
         .timeout(CALL_TIMEOUT)
         // Pings are what ends a stream whose other end has vanished.
         .http2_keep_alive_interval(Duration::from_secs(3))
         .keep_alive_timeout(Duration::from_secs(5));
-    match tls {
-        Some(tls) => tls.secure(endpoint, server_name),
-        None => Ok(endpoint),
+    Ok(Dialler { endpoint, tls: tls.map(|tls| (tls.clone(), dialled, server_name.into())) })
+}
+
+type Connecting = Pin<Box<dyn Future<Output = io::Result<TokioIo<Secured<TcpStream>>>> + Send>>;
+
+impl Dialler {
+    /// Sets the time between pings.
+    pub fn http2_keep_alive_interval(self, pause: Duration) -> Self {
+        Self { endpoint: self.endpoint.http2_keep_alive_interval(pause), ..self }
+    }
+
+    fn connector(&self) -> Option<ServiceFn<impl Fn(Uri) -> Connecting + Send + use<>>> {
+        let target = self.tls.clone()?;
+        Some(service_fn(move |_| -> Connecting {
+            let (tls, address, name) = target.clone();
+            Box::pin(async move {
+                let stream = TcpStream::connect(address).await?;
+                stream.set_nodelay(true)?;
+                Ok(TokioIo::new(tls.connect(&name, stream).await?))
+            })
+        }))
+    }
+
+    /// The channel connects again after each break.
+    pub async fn connect(&self) -> Result<Channel, tonic::transport::Error> {
+        match self.connector() {
+            Some(connector) => self.endpoint.connect_with_connector(connector).await,
+            None => self.endpoint.connect().await,
+        }
+    }
+
+    /// Likewise, from its first call.
+    pub fn connect_lazy(&self) -> Channel {
+        match self.connector() {
+            Some(connector) => self.endpoint.connect_with_connector_lazy(connector),
+            None => self.endpoint.connect_lazy(),
+        }
     }
 }
 
@@ -90,6 +140,7 @@ pub(crate) async fn dial(
                 "the daemon at {address} has no certificate for {name}; name another address, or use another role than {}",
                 tls.identity()
             ))),
+            (cause, _) if cause.contains("revoked") => Error::Refused(Status::permission_denied(format!("the daemon at {address} is not trusted: {cause}"))),
             (cause, _) => unreachable(cause),
         }),
         Err(_) => Err(unreachable(format!("no answer in {} s", CONNECT_TIMEOUT.as_secs()))),

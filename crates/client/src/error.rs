@@ -31,7 +31,7 @@ pub enum Error {
     /// No connection, or a broken one. A change may or may not have been made; it is safe to repeat.
     #[error(
         "cannot reach {address}: {cause}; check that the daemon runs there, \
-         and that both or neither of you use --tls, from one CA"
+         and that both or neither of you use --tls, from one CA and not revoked"
     )]
     #[non_exhaustive]
     Unreachable {

@@ -48,6 +48,6 @@ pub mod internal {
         ANY_SITE, BROKER, MARKET, REGISTRY, agent_name, identity_of, server_name,
     };
     pub use crate::job_wire::*;
-    pub use crate::tls::{FILES, server_config};
+    pub use crate::tls::{FILES, REVOKED, fingerprint_of, read_list};
     pub use crate::wire::*;
 }

@@ -1,8 +1,9 @@
 //! A federation's certificate authority.
 
-use std::fs::{self, OpenOptions};
+use std::collections::BTreeMap;
+use std::fs::{self, Permissions};
 use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -11,13 +12,17 @@ use rcgen::{
     KeyUsagePurpose, SanType,
 };
 use sublet_client::Identity;
-use sublet_client::internal::{ANY_SITE, BROKER, FILES, REGISTRY, agent_name, server_name};
+use sublet_client::internal::{
+    ANY_SITE, BROKER, FILES, REGISTRY, REVOKED, agent_name, fingerprint_of, read_list, server_name,
+};
 use sublet_scenario::Scenario;
 
 use crate::Error;
 
 const DAY: Duration = Duration::from_secs(86_400);
 const AUTHORITY_DAYS: u32 = 7300;
+/// The fingerprint of each certificate that the CA has made, and whose it is.
+const ISSUED: &str = "issued.txt";
 
 /// Everyone who takes part in a scenario's federation, but for brokers, which it does not name.
 pub fn identities_of(scenario: &Scenario) -> Vec<Identity> {
@@ -46,15 +51,83 @@ pub fn issue_certificates(
     }
     let (authority, issuer) = authority(out)?;
     let issue = |identity: &Identity| {
-        let folder = out.join(identity.to_string().replace('/', "."));
+        let folder = folder_of(out, identity);
         let [certificate, key] =
             sign(identity, hosts, days, &issuer).map_err(|error| Error::at(&folder, error))?;
         for (file, text) in FILES.into_iter().zip([&authority, &certificate, &key]) {
             write(&folder.join(file), text, file == FILES[2])?;
         }
+        add_to(
+            &out.join(ISSUED),
+            fingerprint_of(certificate.as_bytes()).map(|it| (it, identity.to_string())),
+        )?;
+        share_revoked(out, &folder)?;
         Ok(folder)
     };
     identities.iter().map(issue).collect()
+}
+
+fn folder_of(out: &Path, identity: &Identity) -> PathBuf {
+    out.join(identity.to_string().replace('/', "."))
+}
+
+/// By fingerprint, whose each is.
+fn listed(file: &Path) -> Result<BTreeMap<String, String>, Error> {
+    match fs::read_to_string(file) {
+        Err(_) if !file.exists() => Ok(BTreeMap::new()),
+        text => read_list(&text.map_err(|error| Error::at(file, error))?)
+            .map_err(|cause| Error::at(file, cause)),
+    }
+}
+
+fn add_to(file: &Path, entries: impl IntoIterator<Item = (String, String)>) -> Result<(), Error> {
+    let mut all = listed(file)?;
+    all.extend(entries);
+    write(
+        file,
+        &String::from_iter(
+            all.iter().map(|(fingerprint, whose)| format!("{fingerprint} {whose}\n")),
+        ),
+        false,
+    )
+}
+
+fn share_revoked(out: &Path, folder: &Path) -> Result<(), Error> {
+    let revoked = listed(&out.join(REVOKED))?;
+    if revoked.is_empty() { Ok(()) } else { add_to(&folder.join(REVOKED), revoked) }
+}
+
+/// Revokes every certificate that the CA in `out` has made for these identities, and puts the list in
+/// each folder there. Gives the CA's own list.
+pub fn revoke_certificates(out: &Path, identities: &[Identity]) -> Result<PathBuf, Error> {
+    let (issued, mut revoked) = (listed(&out.join(ISSUED))?, Vec::new());
+    for identity in identities {
+        // The first release kept no list of what it had made.
+        let present = fs::read(folder_of(out, identity).join(FILES[1]))
+            .ok()
+            .and_then(|pem| fingerprint_of(&pem));
+        let (whose, before) = (identity.to_string(), revoked.len());
+        let earlier = issued
+            .iter()
+            .filter(|(_, known)| **known == whose)
+            .map(|(fingerprint, _)| fingerprint.clone());
+        revoked.extend(earlier.chain(present).map(|fingerprint| (fingerprint, whose.clone())));
+        if revoked.len() == before {
+            return Err(Error::at(
+                out,
+                format!("has no certificate of {identity}; name the CA's folder with --out"),
+            ));
+        }
+    }
+    add_to(&out.join(REVOKED), revoked)?;
+    let folders = fs::read_dir(out)
+        .map_err(|error| Error::at(out, error))?
+        .flatten()
+        .map(|entry| entry.path());
+    folders
+        .filter(|folder| folder.join(FILES[1]).exists())
+        .try_for_each(|folder| share_revoked(out, &folder))?;
+    Ok(out.join(REVOKED))
 }
 
 fn authority(out: &Path) -> Result<(String, Issuer<'static, KeyPair>), Error> {
@@ -117,12 +190,16 @@ fn sign(
     Ok([params.signed_by(&pair, issuer)?.pem(), pair.serialize_pem()])
 }
 
+/// It appears whole, since a daemon may be reading it.
 fn write(path: &Path, text: &str, secret: bool) -> Result<(), Error> {
-    let mode = if secret { 0o600 } else { 0o644 };
-    fs::create_dir_all(path.parent().unwrap_or(path))
-        .and_then(|()| {
-            OpenOptions::new().write(true).create(true).truncate(true).mode(mode).open(path)
-        })
-        .and_then(|mut file| file.write_all(text.as_bytes()))
-        .map_err(|error| Error::at(path, error))
+    let (folder, mode) = (path.parent().unwrap_or(path), if secret { 0o600 } else { 0o644 });
+    let attempt = || {
+        fs::create_dir_all(folder)?;
+        let mut file = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(mode))
+            .tempfile_in(folder)?;
+        file.write_all(text.as_bytes())?;
+        std::io::Result::Ok(file.persist(path).map(drop)?)
+    };
+    attempt().map_err(|error| Error::at(path, error))
 }

@@ -21,7 +21,7 @@ mod supervisor;
 
 pub use agent::{AgentDaemon, AgentOptions};
 pub use broker::{BrokerOptions, serve_broker};
-pub use certs::{identities_of, issue_certificates};
+pub use certs::{identities_of, issue_certificates, revoke_certificates};
 pub use dashboard::Dashboard;
 pub use error::{Error, machine_fault_in};
 pub use machines::Machines;

@@ -250,6 +250,9 @@ pub struct Certs {
     /// [default, with no identities: sublet.toml]
     #[arg(long, value_name = "FILE")]
     pub scenario: Option<PathBuf>,
+    /// First revoke every certificate that this identity has had; may repeat
+    #[arg(long, value_name = "IDENTITY")]
+    pub revoke: Vec<Identity>,
     /// Where the authority is kept, with a folder for each identity
     #[arg(long, value_name = "DIR", default_value = "certs")]
     pub out: PathBuf,
@@ -264,6 +267,8 @@ pub struct Certs {
 
 impl Certs {
     pub fn scenario(&self) -> Option<PathBuf> {
-        self.scenario.clone().or_else(|| self.identities.is_empty().then(|| FILE.into()))
+        self.scenario
+            .clone()
+            .or_else(|| (self.identities.is_empty() && self.revoke.is_empty()).then(|| FILE.into()))
     }
 }

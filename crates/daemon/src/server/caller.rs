@@ -3,10 +3,10 @@
 use std::fmt;
 
 use sublet_client::Identity;
-use sublet_client::internal::identity_of;
 use tonic::{Code, Request, Status};
 
 use super::call_error;
+use super::connections::Peer;
 
 const TRACE_HEADER: &str = "traceparent";
 
@@ -75,14 +75,16 @@ impl Caller {
     }
 
     pub fn of<T>(request: Request<T>) -> Result<(Self, T), Status> {
-        let identity = request.peer_certs().map(|chain| {
-            chain.first().and_then(|certificate| identity_of(certificate)).ok_or_else(|| {
+        let identity = match request.extensions().get() {
+            Some(Peer::InPlainText) => None,
+            Some(Peer::Certified(Some(identity))) => Some(identity.clone()),
+            _ => {
                 let message = "the certificate names no role; make one with `sublet certs`";
-                call_error(Code::Unauthenticated, "NO_IDENTITY", message)
-            })
-        });
+                return Err(call_error(Code::Unauthenticated, "NO_IDENTITY", message));
+            }
+        };
         let trace = Trace::of(&request).unwrap_or_else(Trace::new);
-        Ok((Self { identity: identity.transpose()?, trace }, request.into_inner()))
+        Ok((Self { identity, trace }, request.into_inner()))
     }
 
     fn must(

@@ -1,4 +1,4 @@
-//! Accepting connections, up to a limit.
+//! Accepting connections, up to a limit, and learning who has made each.
 
 use std::io;
 use std::net::SocketAddr;
@@ -8,15 +8,17 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use axum::serve::Listener;
-use futures_util::Stream;
+use futures_util::{Stream, StreamExt, stream};
 use rustix::process::{Resource, getrlimit, setrlimit};
+use sublet_client::{Identity, Tls};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::Sleep;
-use tonic::transport::server::{Connected, TcpConnectInfo};
+use tokio::time::{Sleep, timeout};
+use tonic::transport::server::Connected;
 
 const MOST_CONNECTIONS: usize = 2048;
+const HANDSHAKE: Duration = Duration::from_secs(5);
 /// A client that says nothing for this long after connecting loses its place.
 const FIRST_WORD: Duration = Duration::from_secs(10);
 
@@ -47,10 +49,27 @@ impl LimitedListener {
         Self { listener, places: Semaphore::new(most).into() }
     }
 
-    pub fn into_stream(self) -> impl Stream<Item = io::Result<Connection>> {
-        futures_util::stream::unfold(self, async |mut listener| {
-            Some((Ok(listener.accept().await.0), listener))
-        })
+    /// A slow handshake holds up no other.
+    pub fn into_stream(self, tls: Option<Tls>) -> impl Stream<Item = io::Result<Accepted>> {
+        let all =
+            stream::unfold(self, async |mut listener| Some((listener.accept().await.0, listener)));
+        let greet = move |connection: Connection| {
+            let tls = tls.clone();
+            async move {
+                let Some(tls) = tls else {
+                    return Some(Accepted(Box::new(connection), Peer::InPlainText));
+                };
+                let secured = timeout(HANDSHAKE, tls.accept(connection)).await.ok()?;
+                let secured = secured
+                    .inspect_err(|error| tracing::debug!("a caller is refused: {error}"))
+                    .ok()?;
+                let peer = Peer::Certified(secured.identity.clone());
+                Some(Accepted(Box::new(secured), peer))
+            }
+        };
+        all.map(greet)
+            .buffer_unordered(MOST_CONNECTIONS)
+            .filter_map(|accepted| std::future::ready(accepted.map(Ok)))
     }
 }
 
@@ -72,14 +91,6 @@ impl Listener for LimitedListener {
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
         self.listener.local_addr()
-    }
-}
-
-impl Connected for Connection {
-    type ConnectInfo = TcpConnectInfo;
-
-    fn connect_info(&self) -> TcpConnectInfo {
-        self.stream.connect_info()
     }
 }
 
@@ -115,5 +126,56 @@ impl AsyncWrite for Connection {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
+
+/// Who is at the other end. Each request carries it.
+#[derive(Debug, Clone)]
+pub(crate) enum Peer {
+    InPlainText,
+    /// With the identity that its certificate names, if any.
+    Certified(Option<Identity>),
+}
+
+trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
+
+/// A connection that is ready for gRPC.
+pub(crate) struct Accepted(Box<dyn Duplex>, Peer);
+
+impl Connected for Accepted {
+    type ConnectInfo = Peer;
+
+    fn connect_info(&self) -> Peer {
+        self.1.clone()
+    }
+}
+
+impl AsyncRead for Accepted {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_read(cx, buffer)
+    }
+}
+
+impl AsyncWrite for Accepted {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(cx)
     }
 }

@@ -9,13 +9,12 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use sublet_client::Identity;
-use sublet_client::internal::identity_of;
 use tokio::sync::Semaphore;
 use tonic::body::Body;
-use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
 use tonic::{Code, Status};
 use tower::{Layer, Service};
 
+use super::connections::Peer;
 use super::{Metrics, call_error};
 
 /// Calls under way about leases, as many about claims, and as many again of every other kind.
@@ -90,11 +89,8 @@ where
 
 /// In plain text there is no telling.
 fn may_be_a_site(request: &http::Request<Body>) -> bool {
-    let chain = request.extensions().get().and_then(TlsConnectInfo::<TcpConnectInfo>::peer_certs);
-    chain.is_none_or(|chain| {
-        matches!(
-            chain.first().and_then(|certificate| identity_of(certificate)),
-            Some(Identity::Site(_))
-        )
-    })
+    matches!(
+        request.extensions().get(),
+        Some(Peer::InPlainText | Peer::Certified(Some(Identity::Site(_))))
+    )
 }

@@ -5,13 +5,15 @@ mod connections;
 mod guard;
 pub(crate) mod jobs;
 mod metrics;
+mod renewal;
 mod status;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sublet_client::internal::{root_cause, server_config};
+use futures_util::FutureExt;
+use sublet_client::internal::root_cause;
 use sublet_client::{Address, Identity, Tls};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -143,14 +145,12 @@ impl Listener {
             .add_service(reflection().build_v1().map_err(|error| halted(&error))?)
             .add_service(reflection().build_v1alpha().map_err(|error| halted(&error))?);
 
-        let mut server = Server::builder()
+        let server = Server::builder()
             .max_concurrent_streams(guard::STREAMS_PER_CONNECTION)
             .initial_connection_window_size(256 << 10)
             .http2_keepalive_interval(Some(Duration::from_secs(60)))
             .http2_keepalive_timeout(Some(Duration::from_secs(10)));
-        if let Some(tls) = &self.tls {
-            server = server.tls_config(server_config(tls)).map_err(|error| halted(&error))?;
-        }
+
         let grpc = server.layer(guard::layer(metrics.clone())).add_routes(routes);
         let stopping = async {
             stop.cancelled().await;
@@ -160,14 +160,22 @@ impl Listener {
             }
         };
         let grpc = grpc.serve_with_incoming_shutdown(
-            connections::LimitedListener::for_grpc(self.grpc).into_stream(),
+            connections::LimitedListener::for_grpc(self.grpc).into_stream(self.tls.clone()),
             stopping,
         );
         let cut_off = async {
             stop.cancelled().await;
             tokio::time::sleep(LAST_CALLS).await;
         };
+        let tls = self.tls.clone();
+        let gauges = move || {
+            gauges().map({
+                let tls = tls.clone();
+                move |all| renewal::with_expiries(all, tls.as_ref())
+            })
+        };
         tokio::select! {
+            Some(never) = renewal::follow(self.tls) => match never {},
             served = grpc => served.map_err(|error| halted(&error)),
             Some(Err(error)) = metrics::serve(self.metrics, metrics, gauges) => Err(halted(&error)),
             () = cut_off => Ok(()),
