@@ -28,6 +28,7 @@ mod document;
 #[expect(missing_docs, reason = "it is not offered")]
 mod driver;
 mod error;
+mod excerpt;
 #[expect(missing_docs, reason = "it is not offered")]
 mod experiment;
 #[expect(missing_docs, reason = "it is not offered")]
@@ -89,5 +90,5 @@ pub use {
     policy_keys::PolicyKey,
     rule::{Facts, PeerFacts, SiteFacts, WorkloadFacts},
     schema::json_schema,
-    trace::Shelf,
+    trace::{Shelf, typed_date},
 };

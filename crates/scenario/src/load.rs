@@ -117,8 +117,11 @@ impl Scenario {
                 _ = levels.bend(mean * own, Some(spread)).or_else(|| levels.bend(mean * own, None));
             }
         }
+        let outages: Vec<String> = self.outages().map(str::to_owned).collect();
         for recordings in self.recordings.iter_mut() {
-            for trace in recordings.traces.values_mut() {
+            for (_, trace) in
+                recordings.traces.iter_mut().filter(|(name, _)| !outages.contains(name))
+            {
                 trace.jobs.iter_mut().for_each(|jobs| jobs.stretch *= mean);
                 trace
                     .steps

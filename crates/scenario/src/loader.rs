@@ -99,6 +99,12 @@ impl Loader {
         crate::policy_keys::list(&self.document(text, path)?)
     }
 
+    /// What a replay needs of one site's part of a file, as TOML with no comment, command or address.
+    #[doc(hidden)]
+    pub fn excerpt(&self, text: &str, site: &str) -> Option<String> {
+        crate::excerpt::of(&crate::with_settings(text, &self.settings)?, site)
+    }
+
     fn document(&self, text: &str, path: &Path) -> Result<Item, Error> {
         let mut document = Item::parse(text, &path.display().to_string())?;
         self.settings.iter().try_for_each(|setting| document.set(setting))?;

@@ -79,6 +79,11 @@ impl Scenario {
             .fold(0.0, f64::max)
     }
 
+    /// The names of the recordings that count nodes which are down.
+    pub(crate) fn outages(&self) -> impl Iterator<Item = &str> {
+        self.sites.iter().flat_map(|site| &site.pools).filter_map(|pool| pool.down.as_deref())
+    }
+
     /// The same federation with no sharing.
     #[must_use]
     pub fn alone(&self) -> Self {
@@ -251,6 +256,9 @@ pub struct Pool {
     /// When its nodes are taken down on purpose.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub maintenance: Option<Maintenance>,
+    /// The name of a recording of how many of its nodes are down, from the last by name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub down: Option<String>,
     /// The share of its nodes that are never in service.
     #[serde(skip_serializing_if = "is_zero")]
     pub out_of_service: f64,

@@ -23,6 +23,10 @@ pub struct Daemon {
     pub audit_entries: u32,
     /// The time between runs of a workload's `demand_command`.
     pub poll_every: f64,
+    /// The most bytes that the site's history takes in its store.
+    pub history_size: u64,
+    /// The sites and identities that may read that history, beside the site's own and operators.
+    pub share_history: Vec<String>,
     /// The file says `stale_after = "none"`, so not even demand that is polled goes stale.
     #[doc(hidden)]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -47,6 +51,8 @@ impl Default for Daemon {
             parallel_hooks: 16,
             audit_entries: 100_000,
             poll_every: 30.0,
+            history_size: 512 << 20,
+            share_history: Vec::new(),
             is_never_stale: false,
         }
     }
@@ -85,7 +91,8 @@ pub struct Hooks {
 }
 
 impl Hooks {
-    pub(crate) fn has_commands(&self) -> bool {
+    #[doc(hidden)]
+    pub fn has_commands(&self) -> bool {
         let Self { release, assign, check, adopt, attach, detach, create, destroy, .. } = self;
         [release, assign, check, adopt, attach, detach, create, destroy]
             .into_iter()

@@ -40,7 +40,7 @@ fn with_alone(options: &Options, alone: bool) -> Options {
 }
 
 /// Of its recordings, the part from one share of their length to another.
-fn part(mut scenario: Scenario, from: f64, to: f64) -> Scenario {
+pub fn part(mut scenario: Scenario, from: f64, to: f64) -> Scenario {
     if let Some(recordings) = &mut scenario.recordings {
         let start = from * recordings.duration;
         for Recording { steps, jobs, .. } in recordings.traces.values_mut() {

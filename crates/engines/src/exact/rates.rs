@@ -97,6 +97,9 @@ impl<'a> Rates<'a> {
                     rate(failures.up, || format!("the time to failure at `{}`", site.name))?;
                 rates.repair = rate(failures.down, || format!("the time down at `{}`", site.name))?;
             }
+            if site.pool.down.is_some() {
+                return Err(format!("the nodes that are down at `{}` are a recording", site.name));
+            }
             if site.pool.maintenance.is_some() {
                 return Err(format!("maintenance at `{}` follows the clock", site.name));
             } else if site.pool.policy.remembers() {

@@ -78,6 +78,22 @@ enum Pattern<'a> {
         down: Sampler,
         first: Option<f64>,
     },
+    /// When a node went down and came back, by turns.
+    Outages(Vec<Micros>),
+}
+
+/// From how many of `nodes` are down, when each is, with the first to go first.
+fn outages(steps: &[(f64, u32)], nodes: usize) -> Vec<Vec<Micros>> {
+    let (mut all, mut before) = (Vec::new(), 0);
+    for &(time, count) in steps {
+        let down = nodes.min(count as usize);
+        all.resize_with(all.len().max(down), Vec::new);
+        all[down.min(before)..down.max(before)]
+            .iter_mut()
+            .for_each(|times| times.push(micros(time)));
+        before = down;
+    }
+    all
 }
 
 struct Source<'a> {
@@ -149,6 +165,15 @@ impl<'a> Sources<'a> {
                     site: index,
                     node,
                     up: false,
+                }));
+                let recordings = federation.scenario.recordings.as_ref();
+                let down = site.pool.down.as_ref().and_then(|name| recordings?.traces.get(name));
+                let outages = down.map(|down| outages(&down.steps, in_service)).unwrap_or_default();
+                nodes.extend((0..in_service).rev().zip(outages).map(|(node, times)| Source {
+                    first: Event::Node { pool, site: index, node, up: true },
+                    pattern: Pattern::Outages(times),
+                    seed,
+                    twin: 0,
                 }));
                 for (node, name) in site.pool.nodes.iter().enumerate().take(in_service) {
                     let failures = site.pool.failures.map(|failures| Pattern::Failures {
@@ -248,6 +273,10 @@ impl Cursor {
             Pattern::Steps(steps) => {
                 self.place += 1;
                 steps.get(self.place).map(|(time, nodes)| (micros(*time), *nodes))?
+            }
+            Pattern::Outages(times) => {
+                self.place += 1;
+                (*times.get(self.place - 1)?, 0)
             }
             Pattern::Failures { up, down, first } => {
                 let lasting =

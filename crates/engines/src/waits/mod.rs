@@ -61,6 +61,27 @@ pub struct WaitFigures {
     pub weeks: Weeks,
 }
 
+impl WaitFigures {
+    /// Of jobs that a cluster ran, each with its wait and its run time. `None` if there are none.
+    #[doc(hidden)]
+    pub fn of_log(jobs: &[[f64; 2]]) -> Option<Self> {
+        let (mut waits, count) =
+            (Vec::from_iter(jobs.iter().map(|[wait, _]| *wait)), jobs.len() as f64);
+        waits.sort_by(f64::total_cmp);
+        let ranked =
+            |share: f64| waits.get(((share * count).ceil() as usize).checked_sub(1)?).copied();
+        let slowdowns = jobs.iter().map(|[wait, ran]| ((wait + ran) / ran.max(SHORT_JOB)).max(1.0));
+        Some(Self {
+            count: jobs.len() as u64,
+            wait_mean: waits.iter().sum::<f64>() / count,
+            wait_p50: ranked(0.5)?,
+            wait_p95: ranked(0.95)?,
+            slowdown_mean: slowdowns.sum::<f64>() / count,
+            ..Self::default()
+        })
+    }
+}
+
 /// The finished jobs within a range of sizes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 #[non_exhaustive]

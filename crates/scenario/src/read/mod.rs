@@ -40,7 +40,9 @@ pub(crate) fn scenario(root: &Field<'_>, for_daemon: bool) -> Result<Scenario, E
         "economy",
         "experiment",
         "warm_up",
+        "period",
     ])?;
+    root.optional("period", period)?;
     let mut demands = BTreeMap::new();
     for (name, table) in root.optional("demand", Field::entries)?.unwrap_or_default() {
         demands.insert(name.to_owned(), demand::demand(&table)?);
@@ -153,6 +155,23 @@ pub(crate) fn load(table: &Field<'_>) -> Result<[f64; 2], Error> {
             })
         };
     Ok([factor("mean")?.unwrap_or(1.0), factor("variance")?.unwrap_or(1.0)])
+}
+
+/// The instants of the `period` table, in seconds since 1970.
+pub(crate) fn period(table: &Field<'_>) -> Result<(f64, f64), Error> {
+    table.allow_keys(&["from", "to"])?;
+    let instant = |key| {
+        let field = table.require(key, "\"2026-03-01\"")?;
+        let date = field.text().ok().and_then(|text| crate::trace::typed_date(&text));
+        date.ok_or_else(|| {
+            field.expected("a date such as \"2026-03-01\" or \"2026-03-01T12:00:00Z\"")
+        })
+    };
+    let (from, to) = (instant("from")?, instant("to")?);
+    let is_sound = (limits::SHORTEST_TIME..=limits::LONGEST_TIME).contains(&(to - from));
+    is_sound
+        .then_some((from, to))
+        .ok_or_else(|| table.error("`to` must be after `from`, by up to 100 years"))
 }
 
 fn undescribed_peer(

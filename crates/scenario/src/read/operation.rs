@@ -18,6 +18,8 @@ pub(super) fn daemon(base: &Daemon, owner: &Field<'_>) -> Result<Daemon, Error> 
         "parallel_hooks",
         "audit_entries",
         "poll_every",
+        "history_size",
+        "share_history",
     ])?;
     table.update("grace", &mut daemon.grace, |field| match field.seconds()? {
         grace if grace >= 0.1 => Ok(grace),
@@ -43,6 +45,19 @@ pub(super) fn daemon(base: &Daemon, owner: &Field<'_>) -> Result<Daemon, Error> 
     })?;
     table.update("audit_entries", &mut daemon.audit_entries, |f| f.count_up_to(10_000_000))?;
     table.update("poll_every", &mut daemon.poll_every, Field::seconds)?;
+    table.update("history_size", &mut daemon.history_size, |field| {
+        let size = field.text().ok().and_then(|text| text.parse::<bytesize::ByteSize>().ok());
+        let size = size.map(|size| size.as_u64()).or(field.count().ok().map(u64::from));
+        size.filter(|size| *size == 0 || (1 << 16..=4 << 30).contains(size))
+            .ok_or_else(|| field.expected("a size from \"64KiB\" to \"4GiB\", or 0 for no history"))
+    })?;
+    table.update("share_history", &mut daemon.share_history, |field| {
+        let named = |field: &Field<'_>| {
+            let text = field.text().ok().filter(|text| text.split('/').all(is_name));
+            text.ok_or_else(|| field.expected("a site's name, or an identity such as \"reader\""))
+        };
+        field.one_or_many().iter().map(named).collect()
+    })?;
     Ok(daemon)
 }
 

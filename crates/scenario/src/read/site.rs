@@ -12,7 +12,7 @@ use crate::{
 
 const DEFAULT_POOL: &str = "default";
 /// Keys of a pool, which a site may give for its own `nodes`.
-const POOL_KEYS: [&str; 13] = [
+const POOL_KEYS: [&str; 14] = [
     "name",
     "nodes",
     "machine",
@@ -26,6 +26,7 @@ const POOL_KEYS: [&str; 13] = [
     "maintenance",
     "elastic",
     "out_of_service",
+    "down",
 ];
 
 /// What sites need from the rest of the file, and what they leave to be checked against it.
@@ -72,6 +73,7 @@ pub(super) fn site<'a>(
         costs: costs::overlay(&context.costs, table, true, &mut context.lenders)?,
         out_of_service: table.optional("out_of_service", Field::share)?.unwrap_or(0.0),
         lendable: None,
+        down: None,
         elastic: false,
         addresses: BTreeMap::new(),
         hooks: operation::hooks(&Hooks::default(), table)?,
@@ -80,8 +82,10 @@ pub(super) fn site<'a>(
     let mut pools = Vec::new();
     if let Some(field) = size(table)? {
         let pool = Pool { nodes: nodes(&field, &name, &mut taken)?, ..shared.clone() };
-        pools.push(with_node_details(pool, table)?);
-    } else if let Some(field) = table.get("lendable").or(table.get("address")) {
+        pools.push(with_node_details(pool, table, context.demands)?);
+    } else if let Some(field) =
+        ["lendable", "address", "down"].iter().find_map(|key| table.get(key))
+    {
         return Err(field.error("this goes with `nodes`; move it into its [[site.pool]]"));
     }
     for (pool_name, table) in named_tables(table, "pool", "[[site.pool]]")? {
@@ -109,7 +113,7 @@ pub(super) fn site<'a>(
         pool.machine.extend(table.optional("machine", machine)?.unwrap_or_default());
         table.update("out_of_service", &mut pool.out_of_service, Field::share)?;
         table.update("failures", &mut pool.failures, |field| failures(field).map(Some))?;
-        pools.push(with_node_details(pool, &table)?);
+        pools.push(with_node_details(pool, &table, context.demands)?);
         if taken.len() > limits::NODES {
             return Err(table.error(format!("a scenario may have at most {} nodes", limits::NODES)));
         }
@@ -186,7 +190,18 @@ fn size<'a>(table: &Field<'a>) -> Result<Option<Field<'a>>, Error> {
 }
 
 /// Reads the keys that name a pool's own nodes.
-fn with_node_details(mut pool: Pool, table: &Field<'_>) -> Result<Pool, Error> {
+fn with_node_details(
+    mut pool: Pool,
+    table: &Field<'_>,
+    demands: &BTreeMap<String, Demand>,
+) -> Result<Pool, Error> {
+    pool.down = table.optional("down", |field| match demands.get_key_value(&field.text()?) {
+        _ if pool.failures.is_some() || pool.maintenance.is_some() => Err(field.error(
+            "a recording takes the place of `failures` and `maintenance`; remove one or the other",
+        )),
+        Some((name, Demand::Trace(trace))) if trace.batch.is_none() => Ok(name.clone()),
+        _ => Err(field.expected("the name of a [demand] table that has a `trace` of nodes")),
+    })?;
     if let Some(elastic) = table.get("elastic") {
         if pool.hooks.driver.is_some() {
             return Err(elastic

@@ -77,6 +77,8 @@ struct Scenario {
     site: Option<Vec<site::Site>>,
     /// How recordings that start at different instants line up.
     align_traces: Option<demand::Alignment>,
+    /// The time that the recordings are known to cover, whatever their first and last rows.
+    period: Option<Period>,
     /// The time at the start of a replay of jobs that is played, and not counted.
     #[schemars(extend("default" = 0))]
     warm_up: Option<values::Quantity>,
@@ -97,4 +99,13 @@ struct Scenario {
     economy: Option<market::Economy>,
     /// How `sublet validate` runs this file. Daemons and predictions do not read it.
     experiment: Option<experiment::Experiment>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+struct Period {
+    /// Its start, such as "2026-03-01" or "2026-03-01T12:00:00Z".
+    from: String,
+    /// Its end.
+    to: String,
 }

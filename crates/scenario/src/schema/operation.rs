@@ -26,6 +26,11 @@ pub(super) struct Daemon {
     /// The time between runs of a workload's `demand_command`.
     #[schemars(extend("default" = "30s"))]
     poll_every: Option<Quantity>,
+    /// The most room that the site's history takes on disk. The oldest goes first, and 0 keeps none.
+    #[schemars(extend("default" = "512MiB"))]
+    history_size: Option<Quantity>,
+    /// Who may read that history, beside the site's own roles and operators: sites, or identities such as "reader".
+    share_history: Option<OneOrMany<String>>,
 }
 
 /// Each hook is a line for `sh -c`, or a list of a program and its arguments.

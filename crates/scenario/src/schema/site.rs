@@ -47,6 +47,8 @@ struct Pool {
     failures: Option<Failures>,
     /// Regular windows out of service. Only predictions and `validate` use it.
     maintenance: Option<Maintenance>,
+    /// In place of those two: the name of a [demand] table whose recording says how many nodes are down.
+    down: Option<String>,
     /// The share of its nodes that are never in service. Only predictions and `validate` use it.
     #[schemars(extend("default" = 0))]
     out_of_service: Option<super::values::Percentage>,

@@ -85,7 +85,7 @@ fn from_changes(mut changes: Vec<(f64, f64)>) -> Series {
         // What is left of adding and taking away fractions must not need a node.
         points.push((time, if load < 1e-9 { 0.0 } else { load }));
     }
-    Series { points, warnings: Vec::new() }
+    Series { points, warnings: Vec::new(), gap: None }
 }
 
 /// Each is a start, an end and a load. Nobody waits in it, so it is demand and not use.

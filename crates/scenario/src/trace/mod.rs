@@ -16,6 +16,7 @@ pub use alone::Recorded;
 pub use arrivals::read_arrivals;
 use serde::Serialize;
 pub(crate) use table::{Record, records};
+pub use times::typed_date;
 pub(crate) use times::{plain_date, zone};
 
 use self::series::{Series, nodes_for};
@@ -116,8 +117,10 @@ pub(crate) fn attach(
     shelf: &Shelf,
 ) -> Result<(), Error> {
     let workloads = scenario.sites.iter().flat_map(|site| &site.workloads);
-    let used: BTreeSet<&str> =
-        workloads.filter_map(|workload| workload.demand.as_deref()).collect();
+    let used: BTreeSet<&str> = workloads
+        .filter_map(|workload| workload.demand.as_deref())
+        .chain(scenario.outages())
+        .collect();
     let mut loaded = Vec::new();
     for (name, table) in root.optional("demand", Field::entries)?.unwrap_or_default() {
         let (Some(Demand::Trace(trace)), true) = (scenario.demands.get(name), used.contains(name))
@@ -148,7 +151,9 @@ pub(crate) fn attach(
             None => Ok(()),
         };
     }
-    let (start, end) = shared_span(&loaded, scenario.align_traces)?;
+    let stated =
+        root.optional("period", |table| stated_span(table, &loaded, scenario.align_traces))?;
+    let (start, end) = stated.map_or_else(|| shared_span(&loaded, scenario.align_traces), Ok)?;
     // A date means one instant only if every file's own clock was moved alike.
     let origin = |one: &Loaded<'_>| one.offset - one.trace.shift;
     let clock = Some(origin(&loaded[0])).filter(|o| loaded.iter().all(|one| origin(one) == *o));
@@ -176,10 +181,13 @@ pub(crate) fn attach(
     let mut warnings: Vec<String> =
         loaded.iter().flat_map(|one| one.series.warnings.clone()).collect();
     warnings.dedup();
-    let curves = loaded.iter().filter(|one| one.log.is_none());
+    // Recordings that are known to be whole may be silent or flat for as long as they like.
+    let curves = loaded.iter().filter(|one| one.log.is_none() && stated.is_none());
+    warnings.extend(curves.clone().filter_map(|one| one.series.gap.clone()));
     warnings.extend(curves.flat_map(|one| flattening(one, scenario, &recordings)));
     let length = |one: &Loaded<'_>| one.series.end() - one.series.start();
-    let is_cut_short = |one: &&Loaded<'_>| one.log.is_some() && length(one) > 2.0 * shared;
+    let is_cut_short =
+        |one: &&Loaded<'_>| one.log.is_some() && stated.is_none() && length(one) > 2.0 * shared;
     warnings.extend(loaded.iter().find(is_cut_short).map(|one| {
         let [whole, shared] = [length(one), shared].map(format_seconds);
         format!("the log `{}` lasts {whole}, but the recordings have only {shared} in common, which is all that is played", one.name)
@@ -204,6 +212,31 @@ fn thin_start(recordings: &Recordings, warm_up: f64) -> Option<String> {
             )
         })
     })
+}
+
+fn stated_span(
+    table: &Field<'_>,
+    loaded: &[Loaded<'_>],
+    alignment: Option<Alignment>,
+) -> Result<(f64, f64), Error> {
+    if alignment == Some(Alignment::Start) {
+        return Err(
+            table.error("dates need the recordings' own clocks; remove align_traces = \"start\"")
+        );
+    }
+    let (from, to) = crate::read::period(table)?;
+    let is_outside = |one: &&Loaded<'_>| {
+        one.series.end() + one.offset <= from || one.series.start() + one.offset >= to
+    };
+    match loaded.iter().find(is_outside) {
+        Some(one) => Err(table.error(format!(
+            "`{}` has nothing in this period: it runs from {} to {}",
+            one.name,
+            utc(one.series.start()),
+            utc(one.series.end())
+        ))),
+        None => Ok((from, to)),
+    }
 }
 
 fn shared_span(loaded: &[Loaded<'_>], alignment: Option<Alignment>) -> Result<(f64, f64), Error> {
@@ -265,7 +298,7 @@ fn narrow(clock: Option<f64>, start: f64, end: f64, window: &Window) -> Result<(
 }
 
 fn cut(series: &Series, per_node: f64, offset: f64, start: f64, end: f64) -> Recording {
-    let mut steps: Vec<(f64, u32)> = Vec::new();
+    let mut steps: Vec<(f64, u32)> = vec![(0.0, 0)];
     for &(time, load) in series.points.iter().take_while(|(time, _)| time + offset < end) {
         let time = (time + offset - start).max(0.0);
         let nodes = nodes_for(load, per_node) as u32;

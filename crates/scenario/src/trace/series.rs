@@ -9,6 +9,8 @@ pub(super) struct Series {
     /// Seconds since the Unix epoch, and the load from then on. The last only marks the end.
     pub points: Vec<(f64, f64)>,
     pub warnings: Vec<String>,
+    /// A warning, if rows seem to be missing.
+    pub gap: Option<String>,
 }
 
 pub(super) fn nodes_for(load: f64, per_node: f64) -> f64 {
@@ -73,13 +75,13 @@ impl Series {
                 table.passed_over.len()
             ));
         }
-        warnings.extend(longest_gap(&points).map(|gap| {
+        let gap = longest_gap(&points).map(|gap| {
             format!(
                 "{file}: has gaps of up to {}; the value before each holds",
                 format_seconds(gap)
             )
-        }));
-        Ok(Self { points, warnings })
+        });
+        Ok(Self { points, warnings, gap })
     }
 
     pub fn start(&self) -> f64 {

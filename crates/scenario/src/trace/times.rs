@@ -100,7 +100,8 @@ fn resolve((civil, offset): Written, zone: &TimeZone) -> Result<f64, String> {
 }
 
 /// Reads a date that someone typed, in UTC unless it has an offset.
-pub(super) fn typed_date(text: &str) -> Option<f64> {
+/// Seconds since 1970. With no offset it is in UTC.
+pub fn typed_date(text: &str) -> Option<f64> {
     resolve(plain_date(text.trim())?, &TimeZone::UTC).ok()
 }
 

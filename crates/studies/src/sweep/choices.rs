@@ -28,6 +28,8 @@ pub(crate) fn is_circumstance(key: &str) -> bool {
         "costs",
         "penalty",
         "failures",
+        "down",
+        "period",
         "out_of_service",
         "method",
         "warm_up",

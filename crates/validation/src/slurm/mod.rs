@@ -64,6 +64,7 @@ fn obstacle(scenario: &Scenario, roster: &Roster<'_>) -> Option<String> {
     let all: Vec<&Jobs<'_>> = roster.workloads.iter().filter_map(|it| it.jobs.as_ref()).collect();
     let pools = || scenario.sites.iter().flat_map(|site| &site.pools);
     let obstacles = [
+        (scenario.has_brokered_jobs(), "has no brokers; leave out --slurm"),
         (all.is_empty(), "needs logs of jobs with a `scheduler`; see `sublet init --from`"),
         (
             !scenario.sites.iter().all(is_plain) || all.len() < scenario.sites.len(),
@@ -77,7 +78,6 @@ fn obstacle(scenario: &Scenario, roster: &Roster<'_>) -> Option<String> {
             all.iter().any(|it| it.node_cpus != all[0].node_cpus),
             "needs the same `per_node` at every site",
         ),
-        (scenario.has_brokered_jobs(), "has no brokers; leave out --slurm"),
         (
             all.iter().any(|it| it.terms.order != QueueOrder::Submission),
             "has no fair share; leave out `order`",
@@ -87,9 +87,13 @@ fn obstacle(scenario: &Scenario, roster: &Roster<'_>) -> Option<String> {
             "runs no job across sites; leave out `span_sites`",
         ),
         (
-            pools()
-                .any(|pool| pool.failures.is_some() || pool.maintenance.is_some() || pool.elastic),
-            "plays no `failures`, `maintenance` or `elastic`; leave them out",
+            pools().any(|pool| {
+                pool.failures.is_some()
+                    || pool.maintenance.is_some()
+                    || pool.down.is_some()
+                    || pool.elastic
+            }),
+            "plays no `failures`, `maintenance`, `down` or `elastic`; leave them out",
         ),
         (
             pools().any(|pool| pool.machine.contains_key("gpu")),
