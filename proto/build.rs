@@ -4,9 +4,11 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=sublet");
-    let files =
-        ["jobs", "site", "peer", "broker", "market", "registry", "testbed", "agent", "claim"]
-            .map(|name| format!("sublet/v1/{name}.proto"));
+    let files = [
+        "jobs", "site", "peer", "broker", "market", "registry", "testbed", "agent", "claim",
+        "history",
+    ]
+    .map(|name| format!("sublet/v1/{name}.proto"));
     let descriptors = protox::compile(files, ["."])?;
     let out = PathBuf::from(std::env::var("OUT_DIR")?);
     std::fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;

@@ -2,12 +2,15 @@
 //! `cargo xtask faults`: a long run of the fault simulation.
 //! `cargo xtask slurm`: the long tests beside real Slurm.
 //! `cargo xtask storm`: 100,000 jobs, while daemons are killed.
+//! `cargo xtask standby`: 100 faults of a site's leader and of etcd.
+//! `cargo xtask week`: a model week, reviewed and validated.
 //! `cargo xtask starts LOG --cpus N`: each job's start, against AccaSim.
 //! `cargo xtask example-logs`: makes up the logs of `scenarios/jobs` again.
 //! `cargo xtask validate FILE...`: many validations, none of which should fail.
 
 mod daemons;
 mod evaluators;
+mod history;
 mod jobs;
 mod lab;
 mod logs;
@@ -42,6 +45,8 @@ enum Name {
     Place,
     /// A broker with 100,000 waiting jobs, and the refusal of one more, with no peer
     Queue,
+    /// A year of one site's history on disk, and a review of a month of 20 sites, with no peer
+    History,
     /// Memory, disk, delay and idle CPU, with no peer
     Footprint,
 }
@@ -82,6 +87,10 @@ enum Task {
     Slurm,
     /// Send 100,000 jobs twice to two brokers each, while brokers, the registry and sites are killed
     Storm,
+    /// Kill, pause and cut a site's leader and the members of etcd, 100 times. It needs root
+    Standby,
+    /// Play model weeks, hold each review against its validation, and follow its advice
+    Week,
     /// Count the jobs of an SWF log that start when AccaSim starts them
     Starts {
         log: std::path::PathBuf,
@@ -109,6 +118,12 @@ async fn main() -> Result<()> {
             "test --workspace --test outside -- lending:: --ignored --nocapture --test-threads=1",
         ),
         Task::Storm => lab::cargo("test --release --test product -- storm:: --ignored --nocapture"),
+        Task::Standby => {
+            lab::cargo("test --workspace --test outside -- standby:: --ignored --nocapture")
+        }
+        Task::Week => {
+            lab::cargo("test --workspace --test product -- history:: --ignored --nocapture")
+        }
         Task::Starts { log, cpus } => jobs::starts(&log, cpus),
         Task::ExampleLogs => logs::EXAMPLE.iter().try_for_each(|(site, made_up)| {
             Ok(std::fs::write(format!("scenarios/jobs/{site}.swf"), made_up.log())?)
@@ -138,6 +153,7 @@ async fn bench(name: Name, rounds: u8, json: bool) -> Result<()> {
             Name::Lease => daemons::lease(&lab).await?,
             Name::Place => daemons::place(&lab).await?,
             Name::Queue => queue::fill(&lab).await?,
+            Name::History => history::keep_and_review(&lab)?,
             Name::Footprint => daemons::footprint(&lab).await?,
         });
     }

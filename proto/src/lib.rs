@@ -1,5 +1,7 @@
 //! sublet's gRPC interface: the `sublet.v1` package, compiled for tonic.
 
+mod sums;
+
 /// Messages, clients and servers.
 pub mod v1 {
     tonic::include_proto!("sublet.v1");
@@ -13,6 +15,7 @@ pub const FILES: &[(&str, &str)] = &[
     ("sublet/v1/agent.proto", include_str!("../sublet/v1/agent.proto")),
     ("sublet/v1/broker.proto", include_str!("../sublet/v1/broker.proto")),
     ("sublet/v1/claim.proto", include_str!("../sublet/v1/claim.proto")),
+    ("sublet/v1/history.proto", include_str!("../sublet/v1/history.proto")),
     ("sublet/v1/jobs.proto", include_str!("../sublet/v1/jobs.proto")),
     ("sublet/v1/market.proto", include_str!("../sublet/v1/market.proto")),
     ("sublet/v1/peer.proto", include_str!("../sublet/v1/peer.proto")),

@@ -122,6 +122,28 @@ fn a_browser_shows_names_as_text_and_keeps_the_page_current() {
 }
 
 #[test]
+fn a_dashboard_on_https_takes_only_a_readers_certificate() {
+    let lab = Lab::new(crate::lab::CONTENDED);
+    lab.json("certs dashboard reader reader/east org/cms");
+    let registry = lab.serve("registry");
+    let dashboard =
+        lab.serve(&format!("dashboard --registry {} --https certs/dashboard", registry.address));
+    let page = dashboard.address.replace("127.0.0.1", "https://localhost");
+    let status = |role: Option<&str>| {
+        let own = role
+            .map(|role| format!("--cert certs/{role}/cert.pem --key certs/{role}/key.pem"))
+            .unwrap_or_default();
+        lab.sh(&format!("curl -s --noproxy '*' -o /dev/null -w %{{http_code}} --cacert certs/ca.pem {own} {page} || true"))
+    };
+    assert_eq!(
+        [Some("reader"), Some("reader.east"), Some("org.cms"), None].map(status),
+        ["200", "403", "403", "000"]
+    );
+    lab.json("certs --revoke reader");
+    crate::lab::eventually("a revoked reader is refused", || status(Some("reader")) == "000");
+}
+
+#[test]
 fn each_deployment_file_passes_its_own_checker() {
     let lab = Lab::new("");
     lab.sh("cd $PROJECT/proto; buf lint");

@@ -9,6 +9,7 @@ pub mod lab;
 mod lending;
 mod releases;
 mod slurm;
+mod standby;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

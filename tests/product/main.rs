@@ -6,6 +6,7 @@ mod daemons;
 mod dashboard;
 mod formats;
 mod grid;
+mod history;
 mod hooks;
 mod jobs;
 #[path = "../lab.rs"]

@@ -84,3 +84,13 @@ impl From<sublet_testbed::Error> for Failure {
         }
     }
 }
+
+impl From<sublet_review::Error> for Failure {
+    fn from(error: sublet_review::Error) -> Self {
+        match error {
+            sublet_review::Error::Client(error) => error.into(),
+            sublet_review::Error::Input(_) => Self::input(error),
+            sublet_review::Error::Failed(_) => Self::failed(error),
+        }
+    }
+}

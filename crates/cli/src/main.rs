@@ -2,6 +2,7 @@
 
 mod args;
 mod failure;
+mod history;
 mod init;
 mod jobs;
 mod machines;
@@ -59,6 +60,8 @@ async fn run(command: Command, output: Output) -> Result<(), Failure> {
         Command::Trade(command) => market::run(command, output).await,
         Command::Jobs(command) => jobs::run(command, output).await,
         Command::Operate(command) => operate::run(command, output).await,
+        Command::Export(args) => history::export(args, output).await,
+        Command::Review(args) => history::review(args, output).await,
         Command::Certs(args) => serve::certs(args, output),
         Command::Proto { out } => {
             let write =

@@ -10,7 +10,7 @@ use sublet_report::{Report, market as report};
 
 use crate::args::{Artifacts, Market, MarketAddress, Trade};
 use crate::failure::Failure;
-use crate::operate::call;
+use crate::operate::{call, serving};
 use crate::output::{Output, warn};
 use crate::plan::{loader, predicting, stamped};
 
@@ -81,8 +81,12 @@ fn auction(
 }
 
 impl MarketAddress {
-    fn connect(&self) -> Result<sublet_client::Market, Failure> {
-        Ok(sublet_client::Market::connect_lazily(&self.market, self.certificates.load()?.as_ref())?)
+    async fn connect(&self) -> Result<sublet_client::Market, Failure> {
+        let tls = self.certificates.load()?;
+        Ok(sublet_client::Market::connect_lazily(
+            serving(&self.market, tls.as_ref()).await?,
+            tls.as_ref(),
+        )?)
     }
 }
 
@@ -106,7 +110,7 @@ async fn market(command: Market, output: Output) -> Result<(), Failure> {
                 .map(|(value, nodes)| message!(v1::Bundle { value, nodes }))
                 .collect();
             let reply = call!(
-                target.connect()?,
+                target.connect().await?,
                 place_bid,
                 message!(v1::PlaceBidRequest { account, id, workload, seconds, bundles })
             );
@@ -114,7 +118,7 @@ async fn market(command: Market, output: Output) -> Result<(), Failure> {
         }
         Market::Cancel { target, account, id } => {
             let reply = call!(
-                target.connect()?,
+                target.connect().await?,
                 cancel_bid,
                 message!(v1::CancelBidRequest { account, id })
             );
@@ -122,14 +126,14 @@ async fn market(command: Market, output: Output) -> Result<(), Failure> {
         }
         Market::Bids { target, account } => {
             let reply = call!(
-                target.connect()?,
+                target.connect().await?,
                 list_bids,
                 message!(v1::ListBidsRequest { account: account.unwrap_or_default() })
             );
             output.show(&reply, || report::bids(&reply.bids))
         }
         Market::Status(target) => {
-            let (state, report) = overview(&target.connect()?).await?;
+            let (state, report) = overview(&target.connect().await?).await?;
             output.show(&state, || &report)
         }
     }

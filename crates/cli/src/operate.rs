@@ -19,8 +19,29 @@ const SITES_ASKED_AT_ONCE: usize = 64;
 
 impl SiteAddress {
     pub async fn connect(&self) -> Result<Site, Failure> {
-        Ok(Site::connect(&self.site, self.certificates.load()?.as_ref()).await?)
+        let tls = self.certificates.load()?;
+        Ok(Site::connect(serving(&self.site, tls.as_ref()).await?, tls.as_ref()).await?)
     }
+}
+
+/// Of daemons that stand by for each other, the first to serve. If none does, one that can say why.
+pub async fn serving<'a>(
+    daemons: &'a [Address],
+    tls: Option<&Tls>,
+) -> Result<&'a Address, Failure> {
+    let mut fallback = daemons.first().ok_or_else(|| Failure::input("name a daemon"))?;
+    let ask = async |address| (address, sublet_testbed::daemon_health(address, tls).await);
+    let mut answers = stream::iter(daemons.iter().filter(|_| daemons.len() > 1))
+        .map(ask)
+        .buffer_unordered(daemons.len());
+    while let Some((address, health)) = answers.next().await {
+        match health {
+            Ok(()) => return Ok(address),
+            Err(cause) if cause.contains("does not lead") => fallback = address,
+            Err(_) => {}
+        }
+    }
+    Ok(fallback)
 }
 
 /// Makes one call of a site or a broker.
@@ -138,31 +159,45 @@ pub async fn run(command: Operate, output: Output) -> Result<(), Failure> {
             let news = if reply.changed { "is now" } else { "is still" };
             output.show(&reply, || format!("Version {} {news} in force.", reply.config_version))
         }
-        Operate::Backup { file, site, data, certificates } => {
-            if let Some(site) = site {
-                back_up(&SiteAddress { site, certificates }.connect().await?, &file).await?;
+        Operate::Backup { file, site, data, store, name, certificates } => {
+            match site.is_empty() {
+                true => sublet_daemon::back_up(&store.or(data)?, name.as_deref(), &file).await?,
+                false => {
+                    back_up(&SiteAddress { site, certificates }.connect().await?, &file).await?
+                }
             }
-            data.map(|folder| sublet_daemon::back_up(&folder, &file)).transpose()?;
             output.files(vec![file])
         }
-        Operate::Restore { file, data } => {
-            let records = sublet_daemon::restore(&file, &data)?;
-            let next = "A daemon on it releases every node before reuse, and waits for new demand reports.";
-            let words = || format!("Restored {records} records to {}.\n{next}", data.display());
-            output.show(&json!({ "records": records }), words)
+        Operate::Restore { file, data, store, is_move } => {
+            let place = store.or(data)?;
+            let records = sublet_daemon::Backup::read(&file, is_move)?.restore(&place).await?;
+            let next = match is_move {
+                true => {
+                    "Its leases stand. Delete the old records, since a daemon on them would lend the same nodes."
+                }
+                false => {
+                    "A daemon on it releases every node before reuse, and waits for new demand reports."
+                }
+            };
+            output.show(&json!({ "records": records }), || {
+                format!(
+                    "Restored {records} records to {place}.
+{next}"
+                )
+            })
         }
     }
 }
 
 async fn status(
-    site: Option<Address>,
+    site: Vec<Address>,
     registry: Option<Address>,
     tls: Option<&Tls>,
     output: Output,
 ) -> Result<(), Failure> {
     let read = async |address: &Address| Site::connect(address, tls).await?.status().await;
-    if let Some(address) = site {
-        let status = read(&address).await?;
+    if !site.is_empty() {
+        let status = read(serving(&site, tls).await?).await?;
         output.show(&status, || report::status(&status))?;
     }
     let Some(address) = registry else { return Ok(()) };

@@ -7,8 +7,8 @@ use std::time::Duration;
 use sublet_brokering::{Limits, Selector};
 use sublet_client::{Identity, Tls};
 use sublet_daemon::{
-    AgentDaemon, AgentOptions, BrokerOptions, Listener, MarketDaemon, Network, SiteDaemon,
-    SiteOptions, SupervisorOptions,
+    AgentDaemon, AgentOptions, BrokerOptions, Listener, MarketDaemon, MarketOptions, Network,
+    SiteDaemon, SiteOptions, SupervisorOptions,
 };
 use sublet_scenario::Loader;
 use sublet_testbed::watch::Watcher;
@@ -152,7 +152,7 @@ async fn registry(args: ServeRegistry, output: Output) -> Result<(), Failure> {
 }
 
 async fn site(args: ServeSite, output: Output) -> Result<(), Failure> {
-    if args.market.is_some() && args.observe_only && !args.testbed {
+    if !args.market.is_empty() && args.observe_only && !args.testbed {
         let fault = "--observe-only hands over no node, so it cannot trade; leave out --market";
         return Err(Failure::input(fault));
     }
@@ -166,7 +166,8 @@ async fn site(args: ServeSite, output: Output) -> Result<(), Failure> {
         data: args.data,
         throwaway: throwaway.is_some(),
         advertise: args.advertise,
-        market: args.market,
+        markets: args.market,
+        etcd: args.store.etcd()?,
         bids: args.bid,
         registries: args.registries,
         observe_only: args.observe_only,
@@ -203,10 +204,30 @@ async fn market(args: ServeMarket, output: Output) -> Result<(), Failure> {
         Failure::input(format!("{}: has no [market] table; add one", args.file.display()))
     })?;
     let listener = args.daemon.network()?.bind(&Identity::Market).await?;
-    let _throwaway = args.daemon.throwaway(&args.data);
-    let daemon = MarketDaemon::open(&scenario, terms, &args.data, args.testbed, stop)?;
-    announce("The market", &listener, output)?;
-    Ok(daemon.serve(listener).await?)
+    let sites = scenario.sites.iter().map(|site| site.name.clone()).collect();
+    let options = MarketOptions { terms: terms.clone(), sites, testbed: args.testbed };
+    match args.store.or(args.data.clone())? {
+        sublet_daemon::Place::Folder(data) => {
+            let _throwaway = args.daemon.throwaway(&data);
+            let daemon = MarketDaemon::open(&options, &data, stop)?;
+            announce("The market", &listener, output)?;
+            Ok(daemon.serve(listener).await?)
+        }
+        sublet_daemon::Place::Etcd(etcd) => {
+            etcd.must_be_protected(args.daemon.insecure).await?;
+            let address = listener.advertised(args.advertise.as_ref())?;
+            announce("The market", &listener, output)?;
+            Ok(MarketDaemon::serve_in_turns(
+                &options,
+                &etcd,
+                args.data.as_deref(),
+                listener,
+                &address,
+                stop,
+            )
+            .await?)
+        }
+    }
 }
 
 async fn broker(args: ServeBroker, output: Output) -> Result<(), Failure> {
@@ -268,7 +289,12 @@ async fn dashboard(args: ServeDashboard, output: Output) -> Result<(), Failure> 
         Err(error) => scenario.unpredictable = Some(error),
     }
     let title = scenario.name.clone().unwrap_or("Federation".into());
-    let server = sublet_daemon::Dashboard::bind(&args.listen, args.insecure).await?;
+    let (https, site) = (
+        args.https.as_ref().map(Tls::load).transpose()?,
+        tls.as_ref().and_then(|tls| Some(tls.identity().site()?.to_owned())),
+    );
+    let scheme = if https.is_some() { "https" } else { "http" };
+    let server = sublet_daemon::Dashboard::bind(&args.listen, https, args.insecure).await?;
     let market = args
         .market
         .as_ref()
@@ -289,7 +315,7 @@ async fn dashboard(args: ServeDashboard, output: Output) -> Result<(), Failure> 
     };
     let (latest, page) = tokio::sync::watch::channel(render().await?);
     output.show_next(&serde_json::json!({ "listen": listen }), || {
-        format!("The dashboard is at http://{listen}")
+        format!("The dashboard is at {scheme}://{listen}")
     })?;
     let refresh = async {
         loop {
@@ -298,7 +324,7 @@ async fn dashboard(args: ServeDashboard, output: Output) -> Result<(), Failure> 
         }
     };
     tokio::select! {
-        served = server.serve(page, sublet_report::DASHBOARD_SCRIPT) => Ok(served?),
+        served = server.serve(page, sublet_report::DASHBOARD_SCRIPT, site) => Ok(served?),
         failed = refresh => failed,
         () = stop.cancelled() => Ok(()),
     }

@@ -47,17 +47,16 @@ impl fmt::Display for Address {
     }
 }
 
-impl Address {
-    /// Names under `localhost` are loopback (RFC 6761), which not every resolver knows. So one name
-    /// can serve a testbed's host and, through Docker's resolver, its containers.
-    fn dialled(&self) -> String {
-        let is_loopback = self.0.host().ends_with(".localhost")
-            && std::env::var_os("SUBLET_IN_CONTAINER").is_none();
-        self.0
-            .port()
-            .filter(|_| is_loopback)
-            .map_or_else(|| self.to_string(), |port| format!("127.0.0.1:{port}"))
-    }
+/// Names under `localhost` are loopback (RFC 6761), which not every resolver knows. So one name
+/// can serve a testbed's host and, through Docker's resolver, its containers.
+pub fn dialled(address: &Address) -> String {
+    let is_loopback = address.0.host().ends_with(".localhost")
+        && std::env::var_os("SUBLET_IN_CONTAINER").is_none();
+    address
+        .0
+        .port()
+        .filter(|_| is_loopback)
+        .map_or_else(|| address.to_string(), |port| format!("127.0.0.1:{port}"))
 }
 
 /// How to reach one daemon.
@@ -73,7 +72,7 @@ pub struct Dialler {
 /// # Errors
 /// If the address cannot be dialled.
 pub fn endpoint(address: &Address, tls: Option<&Tls>, server_name: &str) -> Result<Dialler, Error> {
-    let (dialled, scheme) = (address.dialled(), if tls.is_some() { "https" } else { "http" });
+    let (dialled, scheme) = (dialled(address), if tls.is_some() { "https" } else { "http" });
     let uri = |scheme| {
         format!("{scheme}://{dialled}")
             .parse::<Uri>()

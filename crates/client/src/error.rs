@@ -15,7 +15,7 @@ pub enum Error {
     Address(String),
     /// This text is not an identity.
     #[error(
-        "`{}` is not an identity; write registry, site/SITE, agent/SITE, broker/NAME, org/ORG, \
+        "`{}` is not an identity; write registry, market, dashboard, site/SITE, agent/SITE, broker/NAME, org/ORG, \
          operator[/SITE], manager/SITE[/WORKLOAD] or reader[/SITE]", .0.escape_debug()
     )]
     Identity(String),

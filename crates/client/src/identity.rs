@@ -39,6 +39,8 @@ pub enum Identity {
     Market,
     /// An agent on one of this site's machines. It may call nobody.
     Agent(String),
+    /// A dashboard, as browsers see it. It may call nobody.
+    Dashboard,
 }
 
 impl Identity {
@@ -47,7 +49,11 @@ impl Identity {
         match self {
             Self::Site(site) | Self::Agent(site) | Self::Manager(site, _) => Some(site),
             Self::Operator(site) | Self::Reader(site) => site.as_deref(),
-            Self::Market | Self::Registry | Self::Broker(_) | Self::Organisation(_) => None,
+            Self::Market
+            | Self::Dashboard
+            | Self::Registry
+            | Self::Broker(_)
+            | Self::Organisation(_) => None,
         }
     }
 }
@@ -61,6 +67,7 @@ impl FromStr for Identity {
         match parts[..] {
             _ if !parts.iter().all(|part| sublet_scenario::is_name(part)) => None,
             ["registry"] => Some(Self::Registry),
+            ["dashboard"] => Some(Self::Dashboard),
             ["market"] => Some(Self::Market),
             ["site", site] => Some(Self::Site(site.to_owned())),
             ["agent", site] => Some(Self::Agent(site.to_owned())),
@@ -82,6 +89,7 @@ impl fmt::Display for Identity {
         let (role, last) = match self {
             Self::Registry => ("registry", None),
             Self::Market => ("market", None),
+            Self::Dashboard => ("dashboard", None),
             Self::Site(_) => ("site", None),
             Self::Agent(_) => ("agent", None),
             Self::Operator(_) => ("operator", None),

@@ -40,7 +40,7 @@ pub use tls::Tls;
 /// What sublet's own daemons share with this client. Not a stable interface.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::address::endpoint;
+    pub use crate::address::{dialled, endpoint};
     pub use crate::agent::Agent;
     pub use crate::connections::Connections;
     pub use crate::error::root_cause;

@@ -2,6 +2,7 @@
 
 use sublet_proto::message;
 use sublet_proto::v1::claim_service_client::ClaimServiceClient;
+use sublet_proto::v1::history_service_client::HistoryServiceClient;
 use sublet_proto::v1::site_service_client::SiteServiceClient;
 use sublet_proto::v1::testbed_service_client::TestbedServiceClient;
 use tonic::transport::Channel;
@@ -62,6 +63,20 @@ impl Site {
     ) -> Result<T, Error> {
         let reply = call(ClaimServiceClient::new(self.channel.clone())).await;
         reply.map(Response::into_inner).map_err(|status| self.error(status))
+    }
+
+    /// Makes any call of `HistoryService`.
+    #[doc(hidden)]
+    pub async fn history<T, F: Future<Output = Result<Response<T>, Status>>>(
+        &self,
+        call: impl FnOnce(HistoryServiceClient<Channel>) -> F,
+    ) -> Result<T, Error> {
+        let grpc =
+            HistoryServiceClient::new(self.channel.clone()).max_decoding_message_size(REPLY_BYTES);
+        let reply = call(grpc).await.map(Response::into_inner);
+        reply.map_err(|status| {
+            Error::from_status(&self.address, "a site of a release that keeps a history", status)
+        })
     }
 
     /// Makes any call of `SiteService`.
@@ -145,6 +160,18 @@ impl Site {
     #[doc(hidden)]
     pub async fn set_network(&self, request: v1::SetNetworkRequest) -> Result<(), Error> {
         self.driven(TestbedServiceClient::new(self.channel.clone()).set_network(request).await)
+    }
+
+    /// Tells such a daemon that the measured part of a run begins or ends. An old one need not know.
+    #[doc(hidden)]
+    pub async fn mark_run(&self, ends: bool) -> Result<(), Error> {
+        match TestbedServiceClient::new(self.channel.clone())
+            .mark_run(message!(v1::MarkRunRequest { ends }))
+            .await
+        {
+            Err(status) if status.code() == tonic::Code::Unimplemented => Ok(()),
+            reply => self.driven(reply),
+        }
     }
 
     fn driven<T>(&self, reply: Result<T, Status>) -> Result<(), Error> {

@@ -175,13 +175,14 @@ fn sign(
         Identity::Registry => [&[REGISTRY.to_owned()], hosts].concat(),
         Identity::Market => [&[sublet_client::internal::MARKET.to_owned()], hosts].concat(),
         Identity::Broker(_) => [&[BROKER.to_owned()], hosts].concat(),
+        Identity::Dashboard => [&["localhost".to_owned()], hosts].concat(),
         _ => Vec::new(),
     };
     let mut params = params(&identity.to_string(), days, &names)?;
     params.subject_alt_names.push(SanType::URI(format!("sublet:{identity}").try_into()?));
     params.use_authority_key_identifier_extension = true;
     // A guest may read an agent's key, so that must open no door.
-    let may_call = !matches!(identity, Identity::Agent(_));
+    let may_call = !matches!(identity, Identity::Agent(_) | Identity::Dashboard);
     params.extended_key_usages.extend(may_call.then_some(ExtendedKeyUsagePurpose::ClientAuth));
     params
         .extended_key_usages

@@ -14,7 +14,7 @@ mod survey;
 use std::path::Path;
 use std::sync::Arc;
 
-use sublet_proto::v1::Finding;
+use sublet_proto::v1::{EndedJob, Finding};
 use sublet_scenario::{Driver, DriverKind};
 
 pub use demand::{Assessment, Borrowed, Offer, Queue};
@@ -36,6 +36,9 @@ pub trait Manager: Send + Sync {
 
     /// The jobs that were submitted with an id of sublet's, with those that have lately ended.
     async fn brokered(&self) -> Outcome<Vec<Brokered>>;
+
+    /// The jobs of the scope's workloads that ran and have ended, for as long as the cluster remembers them.
+    async fn ended(&self, scope: &Scope) -> Outcome<Vec<EndedJob>>;
 
     /// `None` if the cluster does not know it.
     async fn node(&self, name: &str) -> Outcome<Option<NodeState>>;

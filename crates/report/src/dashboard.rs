@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use askama::Template;
 use sublet_proto::v1;
-use sublet_results::{Cost, SiteView, Snapshot};
+use sublet_results::{Cost, Moment, SiteView, Snapshot};
 use sublet_scenario::format_seconds;
 
 use crate::counted;
@@ -52,6 +52,13 @@ struct Chart {
     top: String,
 }
 
+struct Timeline {
+    label: String,
+    top: String,
+    /// The points of the nodes needed, borrowed and lacked.
+    lines: [String; 3],
+}
+
 #[derive(Template)]
 #[template(path = "dashboard.html")]
 struct Page<'a> {
@@ -61,6 +68,7 @@ struct Page<'a> {
     totals: [(&'static str, usize); 4],
     cost: Option<&'a Cost>,
     chart: Option<Chart>,
+    timelines: Vec<Timeline>,
     cards: Vec<Card<'a>>,
     flows: Vec<Flow<'a>>,
     leases: Vec<&'a v1::Lease>,
@@ -147,7 +155,37 @@ fn chart(now: &Snapshot) -> Option<Chart> {
     })
 }
 
+fn timeline((name, moments): &(&str, Vec<Moment>)) -> Option<Timeline> {
+    let (first, last) = (moments.first()?.seconds, moments.get(1..)?.last()?.seconds);
+    let top = moments.iter().map(|moment| moment.demand).fold(1.0, f64::max) * 1.1;
+    let line = |of: fn(&Moment) -> f64| {
+        let point = |it: &Moment| {
+            format!(
+                "{:.1},{:.1} ",
+                CHART.0 * (it.seconds - first) / (last - first),
+                CHART.1 * (1.0 - of(it) / top)
+            )
+        };
+        moments.iter().map(point).collect()
+    };
+    let covered =
+        crate::review::roughly((last - first) * moments.len() as f64 / (moments.len() - 1) as f64);
+    Some(Timeline {
+        label: format!("The last {name}, of which {covered} is recorded"),
+        top: format!("{top:.0} nodes"),
+        lines: [line(|it| it.demand), line(|it| it.borrowed), line(|it| it.short)],
+    })
+}
+
 impl Page<'_> {
+    fn savings(&self, review: &sublet_results::Review) -> String {
+        crate::review::savings(review)
+    }
+
+    fn amount(&self, number: &f64) -> String {
+        crate::review::amount(*number)
+    }
+
     fn colour(&self, holder: &str) -> String {
         shade(self.now, holder)
     }
@@ -205,6 +243,13 @@ pub fn dashboard(
         ],
         cost: now.costs.last(),
         chart: chart(now),
+        timelines: now
+            .past
+            .iter()
+            .flatten()
+            .flat_map(|past| &past.timelines)
+            .filter_map(timeline)
+            .collect(),
         cards: now.sites.iter().map(|(name, view)| card(now, name, view.as_ref())).collect(),
         flows: lent
             .into_iter()

@@ -68,6 +68,7 @@ pub fn grid(scenario: &Scenario, file: &str, run: &GridRun, seed: u64) -> Report
         row![slice.time, slice.throughput, slice.response_ms, slice.accuracy, slice.utilisation]
     });
     Report {
+        listing: String::new(),
         leads: Vec::new(),
         title: scenario::title(scenario, file),
         about,

@@ -15,6 +15,7 @@ pub mod market;
 mod page;
 mod plot;
 mod prediction;
+mod review;
 mod scenario;
 pub mod site;
 mod sized;
@@ -35,6 +36,7 @@ pub use fit::{demand_table, fit};
 pub use grid::grid;
 pub use machines::{examination, homecomings};
 pub use prediction::prediction;
+pub use review::review;
 pub use scenario::scenario;
 pub use sized::capacity;
 pub use slurm::slurm_validation;
@@ -60,6 +62,8 @@ pub struct Report {
     series: Vec<Table>,
     /// Sentences after the tables.
     notes: Vec<String>,
+    /// Lines that are shown as they are, after the notes.
+    listing: String,
     /// Whether it passed, and the words for that.
     verdict: Option<(bool, Vec<String>)>,
 }
@@ -90,6 +94,7 @@ impl fmt::Display for Report {
             self.tables.iter().filter(|table| !table.rows.is_empty()).map(Table::to_string),
         );
         parts.push(lines(&self.notes));
+        parts.push(self.listing.lines().map(|line| printable(line) + "\n").collect());
         parts.extend(self.verdict.as_ref().map(|(_, words)| lines(words)));
         parts.retain(|part| !part.trim().is_empty());
         f.write_str(&parts.join("\n"))

@@ -7,6 +7,7 @@ mod faults;
 mod grid;
 mod machines;
 mod record;
+mod review;
 mod slurm;
 mod standing;
 mod validation;
@@ -16,9 +17,10 @@ pub use faults::Harm;
 pub use grid::{BrokerRun, Failover, GridRun, Requests, Slice};
 pub use machines::{Examination, Examined, Homecoming};
 pub use record::{Happening, Record, Tenure};
+pub use review::{Advised, Loan, Moment, Review};
 pub use slurm::{SlurmRun, SlurmValidation};
 pub use standing::{Role, ServiceStatus, TestbedStatus};
 pub use validation::{
     Check, Delay, Exercised, JobRun, LongRun, QueueRun, RunSummary, Sample, Validation,
 };
-pub use watch::{Cost, SiteView, Snapshot};
+pub use watch::{Cost, Past, Queue, SiteView, Snapshot};

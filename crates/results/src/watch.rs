@@ -47,9 +47,30 @@ pub struct Snapshot {
     /// Each with why it does not answer.
     pub sites: Vec<(String, Result<SiteView, String>)>,
     pub brokers: Vec<v1::Broker>,
+    /// `None` with no brokers. Otherwise what one of them says, or why it does not.
+    pub queue: Option<Result<Queue, String>>,
+    /// `None` until the histories have been read.
+    pub past: Option<Result<Past, String>>,
     pub predicted: Option<f64>,
     /// Why there is no cost, or no replay.
     pub remark: Option<String>,
     /// The last is the present one.
     pub costs: Vec<Cost>,
+}
+
+/// The federation's jobs.
+#[derive(Debug, Clone)]
+pub struct Queue {
+    pub status: v1::GetBrokerStatusResponse,
+    /// The first of those that have started, and of those that wait.
+    pub jobs: Vec<v1::JobStatus>,
+}
+
+/// What the sites' histories say.
+#[derive(Debug, Clone)]
+pub struct Past {
+    /// Each with its name, such as "day".
+    pub timelines: Vec<(&'static str, Vec<crate::Moment>)>,
+    /// Of all that is recorded.
+    pub review: crate::Review,
 }

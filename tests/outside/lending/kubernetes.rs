@@ -179,4 +179,17 @@ fn a_scheduler_binds_a_pod_to_a_borrowed_node_which_then_comes_home() {
         r#"kubectl patch pod tagged --subresource status -p '{"status":{"phase":"Succeeded"}}'"#,
     );
     lab.await_job("run-1", &at, "finished");
+
+    // A pod that has run to its end is in the site's history.
+    east.pod("done", json!({}), json!({ "cpu": "1500m" }));
+    east.await_bound("done", "e1");
+    let status = r#"{"status": {"phase": "Succeeded", "startTime": "%s", "containerStatuses":
+        [{"name": "main", "image": "none", "imageID": "", "ready": false, "restartCount": 0, "state": {"terminated": {"exitCode": 0, "finishedAt": "%s"}}}]}}"#;
+    east.lab.sh(&format!(
+        "kubectl patch pod done --subresource status -p \"$(printf '{status}' $(date -u +%FT%TZ) $(date -u -d '1 hour' +%FT%TZ))\""
+    ));
+    lab.await_output(
+        &format!("$SUBLET export {at} --out past >/dev/null; cut -d'|' -f8 past/*.jobs.txt"),
+        "AllocCPUS\n1500",
+    );
 }

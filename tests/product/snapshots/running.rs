@@ -82,6 +82,7 @@ fn lending(transcript: &mut Transcript<'_>, at_east: &str, at_west: &str, regist
     transcript.show_measured(&format!("leases {at_east}"));
     transcript.show_measured(&format!("accounts {at_west}"));
     transcript.show_measured(&format!("audit west-1 {at_west}"));
+    transcript.show(&format!("export --out past {registry}"));
 }
 
 fn jobs(transcript: &mut Transcript<'_>, at_east: &str, registry: &str) {
@@ -119,6 +120,24 @@ fn upkeep(transcript: &mut Transcript<'_>, at_east: &str) {
         transcript.show(&format!("{words} {at_east}"));
     }
     transcript.show_measured("restore east.backup --data restored");
+}
+
+#[test]
+fn a_review() {
+    check(crate::PAIR, |transcript| {
+        let pair = transcript.lab.pair("");
+        transcript.lab.tell(&pair.east, "demand shop 4");
+        transcript.lab.await_borrowed(&pair.east, 2);
+        let review = format!("review --registry {} --last 1s", pair.registry.address);
+        transcript.wait_for(&review, |review| {
+            let measured = review["measured"]["total"].as_f64().unwrap_or(0.0);
+            review["seconds"] == 1.0
+                && review["alone"]["total"] == 6.0
+                && (measured - 2.0).abs() < 0.01
+                && review["measured"]["reallocation"] == 0.0
+        });
+        transcript.show_measured(&review);
+    });
 }
 
 #[test]

@@ -45,9 +45,9 @@ pub enum Trade {
 
 #[derive(Debug, Args)]
 pub struct MarketAddress {
-    /// The market's daemon
-    #[arg(long, value_name = "ADDR")]
-    pub market: Address,
+    /// The market's daemon, with its standbys after commas
+    #[arg(long, value_name = "ADDR", value_delimiter = ',', required = true)]
+    pub market: Vec<Address>,
     #[command(flatten)]
     pub certificates: Certificates,
 }
@@ -99,8 +99,13 @@ pub struct ServeMarket {
     #[arg(default_value = FILE)]
     pub file: PathBuf,
     /// Where it keeps its accounts and bids
-    #[arg(long, value_name = "DIR")]
-    pub data: PathBuf,
+    #[arg(long, value_name = "DIR", required_unless_present = "store")]
+    pub data: Option<PathBuf>,
+    #[command(flatten)]
+    pub store: super::Store,
+    /// Where its standbys reach it [default: the address that it listens on]
+    #[arg(long, value_name = "ADDR", requires = "store")]
+    pub advertise: Option<Address>,
     /// Override a key of the scenario, as in market.clear_every=10m; may repeat
     #[arg(long = "set", value_name = "KEY=VALUE")]
     pub settings: Vec<String>,

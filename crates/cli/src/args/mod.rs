@@ -1,5 +1,6 @@
 //! The command line. Scripts rely on every name here.
 
+mod history;
 mod jobs;
 mod market;
 mod operate;
@@ -12,7 +13,9 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 use sublet_client::Tls;
+use sublet_daemon::{Etcd, EtcdAddress};
 
+pub use self::history::{Export, Histories, Review};
 pub use self::jobs::{
     Agreement, Grid, Job, Jobs, Mesh, OneJob, Parties, Place, SiteOrGrid, SomeJobs,
 };
@@ -78,6 +81,10 @@ pub enum Command {
     Serve(Serve),
     #[command(flatten)]
     Operate(Operate),
+    /// Write the history of a site or the federation as recordings, with a scenario that replays them
+    Export(Export),
+    /// Say what happened in a period, against the model and against no sharing, and what to change
+    Review(Review),
     #[command(flatten)]
     Jobs(Jobs),
     #[command(flatten)]
@@ -121,6 +128,33 @@ impl Certificates {
 
     pub fn load(&self) -> Result<Option<Tls>, Failure> {
         Ok(self.tls.as_ref().map(Tls::load).transpose()?)
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Store {
+    /// The records are in etcd, where daemons of one name stand by for each other
+    #[arg(long, value_name = "etcd://ADDR[,ADDR...][/PREFIX]")]
+    store: Option<EtcdAddress>,
+    /// Reach etcd over TLS, with this folder's ca.pem, cert.pem and key.pem
+    #[arg(long, value_name = "DIR", requires = "store")]
+    store_tls: Option<PathBuf>,
+}
+
+impl Store {
+    pub fn etcd(&self) -> Result<Option<Etcd>, Failure> {
+        Ok(self
+            .store
+            .as_ref()
+            .map(|address| Etcd::new(address, self.store_tls.as_deref()))
+            .transpose()?)
+    }
+
+    /// `data` is what stands in its place.
+    pub fn or(&self, data: Option<PathBuf>) -> Result<sublet_daemon::Place, Failure> {
+        let place =
+            self.etcd()?.map(sublet_daemon::Place::Etcd).or(data.map(sublet_daemon::Place::Folder));
+        place.ok_or_else(|| Failure::input("give --data or --store"))
     }
 }
 

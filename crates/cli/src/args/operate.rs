@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use clap::{ArgGroup, Args, Subcommand, value_parser};
 use sublet_client::Address;
 
-use super::Certificates;
+use super::{Certificates, Store};
 
 #[derive(Debug, Args)]
 pub struct SiteAddress {
-    /// The site's daemon
-    #[arg(long, value_name = "ADDR")]
-    pub site: Address,
+    /// The site's daemon, with its standbys after commas
+    #[arg(long, value_name = "ADDR", value_delimiter = ',', required = true)]
+    pub site: Vec<Address>,
     #[command(flatten)]
     pub certificates: Certificates,
 }
@@ -89,9 +89,9 @@ pub enum Operate {
     /// Show one site, or the whole federation
     #[command(group = ArgGroup::new("of").required(true).args(["site", "registry"]))]
     Status {
-        /// A site's daemon
-        #[arg(long, value_name = "ADDR")]
-        site: Option<Address>,
+        /// A site's daemon, with its standbys after commas
+        #[arg(long, value_name = "ADDR", value_delimiter = ',')]
+        site: Vec<Address>,
         /// A registry
         #[arg(long, value_name = "ADDR")]
         registry: Option<Address>,
@@ -164,26 +164,37 @@ pub enum Operate {
     /// Have a site read its scenario file again
     Reload(SiteAddress),
     /// Save a site's records to one file
-    #[command(group = ArgGroup::new("of").required(true).args(["site", "data"]))]
+    #[command(group = ArgGroup::new("of").required(true).args(["site", "data", "store"]))]
     Backup {
         /// Where to save them
         file: PathBuf,
-        /// A running daemon
-        #[arg(long, value_name = "ADDR")]
-        site: Option<Address>,
+        /// A running daemon, with its standbys after commas
+        #[arg(long, value_name = "ADDR", value_delimiter = ',')]
+        site: Vec<Address>,
         /// The data folder of a stopped one
         #[arg(long, value_name = "DIR")]
         data: Option<PathBuf>,
         #[command(flatten)]
+        store: Store,
+        /// Whose records in etcd, if it has several: a site's name, or `market`
+        #[arg(long, requires = "store")]
+        name: Option<String>,
+        #[command(flatten)]
         certificates: Certificates,
     },
-    /// Make a new data folder from a backup
+    /// Make a new data folder, or new records in etcd, from a backup
+    #[command(group = ArgGroup::new("to").required(true).args(["data", "store"]))]
     Restore {
         /// What `backup` wrote
         file: PathBuf,
         /// A folder that is empty or does not exist
         #[arg(long, value_name = "DIR")]
-        data: PathBuf,
+        data: Option<PathBuf>,
+        #[command(flatten)]
+        store: Store,
+        /// Keep every lease: the backup is of a stopped daemon, whose old records will never be used again
+        #[arg(long = "move")]
+        is_move: bool,
     },
 }
 

@@ -72,9 +72,11 @@ pub struct ServeSite {
     /// Which of the scenario's sites this is
     #[arg(long, value_name = "SITE")]
     pub name: String,
-    /// Where it keeps its leases, demand and accounts
+    /// Where it keeps its leases, demand, accounts and history or, with --store, only its hooks' locks
     #[arg(long, value_name = "DIR")]
     pub data: PathBuf,
+    #[command(flatten)]
+    pub store: super::Store,
     /// Where to meet other sites; may repeat
     #[arg(long = "registry", value_name = "ADDR")]
     pub registries: Vec<Address>,
@@ -84,9 +86,9 @@ pub struct ServeSite {
     /// Override a key of the scenario, as in policy.reserve=1; may repeat
     #[arg(long = "set", value_name = "KEY=VALUE")]
     pub settings: Vec<String>,
-    /// Sell and buy nodes at this market
-    #[arg(long, value_name = "ADDR")]
-    pub market: Option<Address>,
+    /// Sell and buy nodes at this market, with its standbys after commas
+    #[arg(long, value_name = "ADDR", value_delimiter = ',')]
+    pub market: Vec<Address>,
     /// Bid there for its short workloads, by their penalties
     #[arg(long, requires = "market")]
     pub bid: bool,
@@ -210,7 +212,10 @@ pub struct ServeDashboard {
     /// Where to serve the page; port 0 takes a free one
     #[arg(long, value_name = "ADDR")]
     pub listen: Address,
-    /// Allow the page on an address that is not loopback, and under any host name
+    /// Serve HTTPS with the folder of `sublet certs dashboard`, to those with a reader's or an operator's certificate
+    #[arg(long, value_name = "DIR")]
+    pub https: Option<PathBuf>,
+    /// Allow the page in plain text on an address that is not loopback, and under any host name
     #[arg(long)]
     pub insecure: bool,
     /// Also show this market
@@ -243,7 +248,7 @@ fn name(text: &str) -> Result<String, &'static str> {
 
 #[derive(Debug, Args)]
 pub struct Certs {
-    /// Each is registry, market, site/SITE, agent/SITE, broker/NAME, org/ORG, operator[/SITE], manager/SITE[/WORKLOAD] or reader[/SITE]
+    /// Each is registry, market, dashboard, site/SITE, agent/SITE, broker/NAME, org/ORG, operator[/SITE], manager/SITE[/WORKLOAD] or reader[/SITE]
     #[arg(value_name = "IDENTITY")]
     pub identities: Vec<Identity>,
     /// Also the registry, and the daemon, agents, operator, manager and reader of each site in this file

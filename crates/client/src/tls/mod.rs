@@ -85,10 +85,16 @@ impl Tls {
         Secured::new(self.clone(), connector.connect(name, io).await?.into())
     }
 
-    /// Lets in only a client with a certificate from the same CA that is not revoked.
+    /// Lets in only a client with a certificate from the same CA that is not revoked. `protocol` is as ALPN names it.
     #[doc(hidden)]
-    pub async fn accept<T: AsyncRead + AsyncWrite + Unpin>(&self, io: T) -> io::Result<Secured<T>> {
-        let acceptor = TlsAcceptor::from(self.loaded.read().server.clone());
+    pub async fn accept<T: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        protocol: &str,
+        io: T,
+    ) -> io::Result<Secured<T>> {
+        let mut config = self.loaded.read().server.as_ref().clone();
+        config.alpn_protocols = vec![protocol.into()];
+        let acceptor = TlsAcceptor::from(Arc::new(config));
         Secured::new(self.clone(), acceptor.accept(io).await?.into())
     }
 }

@@ -1,7 +1,6 @@
 //! An exchange with its store and its clock.
 
 use std::io;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -49,20 +48,19 @@ impl Books {
     pub fn open(
         terms: Market,
         accounts: Vec<String>,
-        data: &Path,
+        store: Store,
         testbed: bool,
     ) -> Result<Self, Error> {
-        let store = Store::open(data)?;
-        let mut keys = store.reader().range("", "~").flatten().map(|(key, _)| key);
-        if keys.any(|key| key != "commits" && !key.starts_with(FOLDER)) {
+        let data = store.place();
+        let mut keys = store.reader().all().flatten().map(|(key, _)| key);
+        if keys.any(|key| !key.starts_with(FOLDER)) {
             let message = "it belongs to a site; give the market a data folder of its own";
             return Err(Error::at(data, message));
         }
         let read = || -> io::Result<(Vec<Record>, Option<Pace>)> {
             let records =
                 store.reader().under(FOLDER).map(|entry| Ok(serde_json::from_slice(&entry?.1)?));
-            let pace = store.reader().get(PACE)?.map(|bytes| serde_json::from_slice(&bytes));
-            Ok((records.collect::<io::Result<_>>()?, pace.transpose()?))
+            Ok((records.collect::<io::Result<_>>()?, store.reader().parsed(PACE)?))
         };
         let (records, pace) = read().map_err(|error| unreadable(data, error))?;
         if pace.is_some() && !testbed {

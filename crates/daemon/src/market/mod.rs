@@ -10,10 +10,11 @@ pub(crate) mod wire;
 use std::path::Path;
 use std::sync::Arc;
 
+use sublet_client::Address;
 use sublet_market::Exchange;
 use sublet_proto::v1::market_service_server::MarketServiceServer;
 use sublet_proto::v1::testbed_service_server::TestbedServiceServer;
-use sublet_scenario::{Market, Scenario};
+use sublet_scenario::Market;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
@@ -21,7 +22,18 @@ use tonic::{Code, Status};
 
 use self::books::Books;
 use crate::server::{Gauges, REQUEST_BYTES, call_error};
-use crate::{Error, Listener};
+use crate::standby::take_turns;
+use crate::store::Store;
+use crate::store::etcd::Owner;
+use crate::{Error, Etcd, Listener};
+
+#[derive(Debug, Clone)]
+pub struct MarketOptions {
+    pub terms: Market,
+    /// These get an account, as does each that has an allowance of its own.
+    pub sites: Vec<String>,
+    pub testbed: bool,
+}
 
 #[derive(Clone)]
 pub struct MarketDaemon {
@@ -31,18 +43,36 @@ pub struct MarketDaemon {
 }
 
 impl MarketDaemon {
-    /// Each of the scenario's sites, and each that has an allowance of its own, gets an account.
     pub fn open(
-        scenario: &Scenario,
-        terms: &Market,
+        options: &MarketOptions,
         data: &Path,
-        testbed: bool,
         stop: CancellationToken,
     ) -> Result<Self, Error> {
-        let sites = scenario.sites.iter().map(|site| &site.name);
-        let accounts = sites.chain(terms.allowances.keys()).cloned().collect();
-        let books = Books::open(terms.clone(), accounts, data, testbed)?;
+        Self::on(options, Store::in_folder(data, false)?, stop)
+    }
+
+    fn on(options: &MarketOptions, store: Store, stop: CancellationToken) -> Result<Self, Error> {
+        let MarketOptions { terms, sites, testbed } = options.clone();
+        let accounts = sites.into_iter().chain(terms.allowances.keys().cloned()).collect();
+        let books = Books::open(terms, accounts, store, testbed)?;
         Ok(Self { state: Arc::new(Mutex::new(Ok(books))), testbed, stop })
+    }
+
+    /// Serves whenever it is elected. `data` is the folder that it had before, if any.
+    pub async fn serve_in_turns(
+        options: &MarketOptions,
+        etcd: &Etcd,
+        data: Option<&Path>,
+        listener: Listener,
+        address: &Address,
+        stop: CancellationToken,
+    ) -> Result<(), Error> {
+        let lead = |store: Store, listener, stop| {
+            let (options, checked) =
+                (options.clone(), data.map(|folder| store.must_not_shadow(folder)).transpose());
+            async move { checked.and_then(|_| Self::on(&options, store, stop))?.serve(listener).await }
+        };
+        take_turns(etcd, Owner::Market, listener, address, stop, lead).await
     }
 
     async fn with<T: Send + 'static>(
@@ -68,7 +98,7 @@ impl MarketDaemon {
             books.catch_up();
             let result = work(&mut books);
             *state = (books.commit().map(|()| books))
-                .map_err(|error| format!("the data folder cannot be written: {error}"));
+                .map_err(|error| format!("its store cannot be written: {error}"));
             state.is_ok().then_some(result)
         });
         done.await.ok().flatten().ok_or_else(|| {

@@ -121,6 +121,27 @@ impl Caller {
         )
     }
 
+    /// `named` are sites, whose own readers may then, and identities.
+    pub fn must_be_shared_with(&self, site: &str, named: &[String]) -> Result<(), Status> {
+        let Some(identity) = &self.identity else { return Ok(()) };
+        let may_read_at = |site: &str| {
+            identity.site() == Some(site) && self.must_have(Access::Read, site).is_ok()
+        };
+        let is_named = |name: &String| may_read_at(name) || *name == identity.to_string();
+        // An operator can take a backup, which has the history in it.
+        if may_read_at(site)
+            || self.must_have(Access::Operate, site).is_ok()
+            || named.iter().any(is_named)
+        {
+            return Ok(());
+        }
+        let name = identity.site().map_or_else(|| identity.to_string(), str::to_owned);
+        let message = format!(
+            "{site} does not share its history with {identity}; it would add \"{name}\" to daemon.share_history"
+        );
+        Err(call_error(Code::PermissionDenied, "NOT_SHARED", message))
+    }
+
     pub fn must_operate_everywhere(&self) -> Result<(), Status> {
         self.must(|identity| *identity == Identity::Operator(None), || "operator".into())
     }
@@ -140,7 +161,13 @@ impl Caller {
         let allowed = |identity: &Identity| {
             identity.site().is_none_or(|own| own == site)
                 && match (identity, access) {
-                    (Identity::Registry | Identity::Market | Identity::Agent(_), _) => false,
+                    (
+                        Identity::Registry
+                        | Identity::Market
+                        | Identity::Agent(_)
+                        | Identity::Dashboard,
+                        _,
+                    ) => false,
                     (Identity::Operator(_), _) | (_, Access::Survey) => true,
                     (
                         Identity::Organisation(own),

@@ -50,7 +50,11 @@ impl LimitedListener {
     }
 
     /// A slow handshake holds up no other.
-    pub fn into_stream(self, tls: Option<Tls>) -> impl Stream<Item = io::Result<Accepted>> {
+    pub fn into_stream(
+        self,
+        tls: Option<Tls>,
+        protocol: &'static str,
+    ) -> impl Stream<Item = io::Result<Accepted>> {
         let all =
             stream::unfold(self, async |mut listener| Some((listener.accept().await.0, listener)));
         let greet = move |connection: Connection| {
@@ -59,7 +63,7 @@ impl LimitedListener {
                 let Some(tls) = tls else {
                     return Some(Accepted(Box::new(connection), Peer::InPlainText));
                 };
-                let secured = timeout(HANDSHAKE, tls.accept(connection)).await.ok()?;
+                let secured = timeout(HANDSHAKE, tls.accept(protocol, connection)).await.ok()?;
                 let secured = secured
                     .inspect_err(|error| tracing::debug!("a caller is refused: {error}"))
                     .ok()?;
@@ -141,7 +145,7 @@ trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
 
-/// A connection that is ready for gRPC.
+/// A connection that is ready for requests.
 pub(crate) struct Accepted(Box<dyn Duplex>, Peer);
 
 impl Connected for Accepted {

@@ -1,4 +1,4 @@
-//! The tower layer in front of every service: load shedding, a deadline, and counting.
+//! The tower layer in front of every service: load shedding, a deadline, the end of a tenure, and counting.
 //!
 //! Peers have places of their own, so that a flood from clients cannot make a lease lapse. So have
 //! the claims that such a flood sets off.
@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use sublet_client::Identity;
 use tokio::sync::Semaphore;
@@ -16,6 +17,7 @@ use tower::{Layer, Service};
 
 use super::connections::Peer;
 use super::{Metrics, call_error};
+use crate::standby::Tenure;
 
 /// Calls under way about leases, as many about claims, and as many again of every other kind.
 const MOST_CALLS: usize = 256;
@@ -31,9 +33,13 @@ pub(super) struct Guard<S> {
     claims: Arc<Semaphore>,
     clients: Arc<Semaphore>,
     metrics: Arc<Metrics>,
+    tenure: Tenure,
 }
 
-pub(super) fn layer<S>(metrics: Arc<Metrics>) -> impl Layer<S, Service = Guard<S>> + Clone {
+pub(super) fn layer<S>(
+    metrics: Arc<Metrics>,
+    tenure: Tenure,
+) -> impl Layer<S, Service = Guard<S>> + Clone {
     let [peers, claims, clients] = [(); 3].map(|()| Arc::new(Semaphore::new(MOST_CALLS)));
     tower::layer::layer_fn(move |inner| Guard {
         inner,
@@ -41,6 +47,7 @@ pub(super) fn layer<S>(metrics: Arc<Metrics>) -> impl Layer<S, Service = Guard<S
         claims: claims.clone(),
         clients: clients.clone(),
         metrics: metrics.clone(),
+        tenure: tenure.clone(),
     })
 }
 
@@ -70,8 +77,12 @@ where
             let status = call_error(Code::ResourceExhausted, "OVERLOADED", message);
             return Box::pin(async { Ok(status.into_http()) });
         };
-        let call = tokio::time::timeout(DEADLINE, self.inner.call(request));
+        let (call, tenure) =
+            (tokio::time::timeout(DEADLINE, self.inner.call(request)), self.tenure.clone());
         Box::pin(async move {
+            let call = tenure.guard(call).map(|outcome| {
+                outcome.unwrap_or_else(|cause| Ok(Ok(leaderless(&cause).into_http())))
+            });
             let response = call.await.unwrap_or_else(|_| {
                 let message = format!("no result within {DEADLINE:?}; the call is safe to repeat");
                 Ok(call_error(Code::DeadlineExceeded, "DEADLINE", message).into_http())
@@ -93,4 +104,11 @@ fn may_be_a_site(request: &http::Request<Body>) -> bool {
         request.extensions().get(),
         Some(Peer::InPlainText | Peer::Certified(Some(Identity::Site(_))))
     )
+}
+
+fn leaderless(cause: &str) -> Status {
+    let message = format!(
+        "the daemon does not lead now: {cause}; every node stays where it is, and the call is safe to repeat"
+    );
+    call_error(Code::Unavailable, "NO_LEADER", message)
 }

@@ -5,7 +5,7 @@ mod connections;
 mod guard;
 pub(crate) mod jobs;
 mod metrics;
-mod renewal;
+pub(crate) mod renewal;
 mod status;
 
 use std::net::SocketAddr;
@@ -22,7 +22,7 @@ use tonic::transport::Server;
 use tonic_health::ServingStatus;
 
 pub(crate) use caller::{Access, Caller, Trace};
-pub(crate) use connections::LimitedListener;
+pub(crate) use connections::{Accepted, LimitedListener, Peer};
 pub(crate) use metrics::{Gauges, Metrics};
 pub(crate) use status::{
     address, at_most, call_error, consumer_if_any, invalid, invalid_field, name, speedup,
@@ -30,6 +30,7 @@ pub(crate) use status::{
 
 use crate::Error;
 use crate::error::is_machine_fault;
+use crate::standby::Tenure;
 
 pub(crate) type Outcome<T> = Result<tonic::Response<T>, tonic::Status>;
 
@@ -51,8 +52,9 @@ pub struct Network {
 /// Bound sockets, not yet served.
 #[derive(Debug)]
 pub struct Listener {
-    grpc: TcpListener,
-    metrics: Option<TcpListener>,
+    grpc: std::net::TcpListener,
+    metrics: Option<std::net::TcpListener>,
+    tenure: Tenure,
     pub address: SocketAddr,
     pub metrics_address: Option<SocketAddr>,
     pub(crate) tls: Option<Tls>,
@@ -84,6 +86,10 @@ pub(crate) async fn bind(
     Ok((listener, bound))
 }
 
+fn lacking(error: std::io::Error) -> Error {
+    Error::Machine(format!("cannot use its sockets: {error}"))
+}
+
 impl Network {
     /// Binds the sockets of a daemon that is to act as `identity`.
     pub async fn bind(self, identity: &Identity) -> Result<Listener, Error> {
@@ -103,7 +109,18 @@ impl Network {
             None => None,
         }
         .unzip();
-        Ok(Listener { grpc, metrics, address, metrics_address, tls: self.tls })
+        let (grpc, metrics) = (
+            grpc.into_std().map_err(lacking)?,
+            metrics.map(TcpListener::into_std).transpose().map_err(lacking)?,
+        );
+        Ok(Listener {
+            grpc,
+            metrics,
+            tenure: Tenure::default(),
+            address,
+            metrics_address,
+            tls: self.tls,
+        })
     }
 }
 
@@ -117,6 +134,50 @@ impl Listener {
             )),
             None => Ok(self.address.to_string().parse()?),
         }
+    }
+
+    /// The same sockets, whose calls are refused once the tenure has ended.
+    pub(crate) fn for_term(&self, tenure: Tenure) -> Result<Self, Error> {
+        let metrics = self
+            .metrics
+            .as_ref()
+            .map(std::net::TcpListener::try_clone)
+            .transpose()
+            .map_err(lacking)?;
+        Ok(Self {
+            grpc: self.grpc.try_clone().map_err(lacking)?,
+            metrics,
+            tenure,
+            tls: self.tls.clone(),
+            ..*self
+        })
+    }
+
+    /// Its callers, and the work of serving metrics and following certificates, which ends only if it fails.
+    pub(crate) fn into_parts<F: Future<Output = Gauges> + Send>(
+        self,
+        metrics: Arc<Metrics>,
+        gauges: impl Fn() -> F + Clone + Send + Sync + 'static,
+    ) -> Result<(LimitedListener, impl Future<Output = Error>), Error> {
+        let callers = LimitedListener::for_grpc(TcpListener::from_std(self.grpc).map_err(lacking)?);
+        let scrapers = self.metrics.map(TcpListener::from_std).transpose().map_err(lacking)?;
+        let (tls, tenure) = (self.tls.clone(), self.tenure);
+        let gauges = move || {
+            let (tls, leads) =
+                (tls.clone(), tenure.may_end().then(|| (Vec::new(), f64::from(tenure.holds()))));
+            gauges().map(move |mut all| {
+                all.gauge("leader", "Whether it leads the daemons that share its store", leads);
+                renewal::with_expiries(all, tls.as_ref())
+            })
+        };
+        let upkeep = async move {
+            tokio::select! {
+                Some(never) = renewal::follow(self.tls) => match never {},
+                Some(Err(error)) = metrics::serve(scrapers, metrics, gauges) => Error::Halted(root_cause(&error)),
+                else => std::future::pending().await,
+            }
+        };
+        Ok((callers, upkeep))
     }
 
     pub(crate) async fn serve<F: Future<Output = Gauges> + Send>(
@@ -151,7 +212,8 @@ impl Listener {
             .http2_keepalive_interval(Some(Duration::from_secs(60)))
             .http2_keepalive_timeout(Some(Duration::from_secs(10)));
 
-        let grpc = server.layer(guard::layer(metrics.clone())).add_routes(routes);
+        let grpc =
+            server.layer(guard::layer(metrics.clone(), self.tenure.clone())).add_routes(routes);
         let stopping = async {
             stop.cancelled().await;
             // The empty name stands for the whole server. Watchers hear this while calls drain.
@@ -159,25 +221,15 @@ impl Listener {
                 reporter.set_service_status(service, ServingStatus::NotServing).await;
             }
         };
-        let grpc = grpc.serve_with_incoming_shutdown(
-            connections::LimitedListener::for_grpc(self.grpc).into_stream(self.tls.clone()),
-            stopping,
-        );
+        let (tls, (callers, upkeep)) = (self.tls.clone(), self.into_parts(metrics, gauges)?);
+        let grpc = grpc.serve_with_incoming_shutdown(callers.into_stream(tls, "h2"), stopping);
         let cut_off = async {
             stop.cancelled().await;
             tokio::time::sleep(LAST_CALLS).await;
         };
-        let tls = self.tls.clone();
-        let gauges = move || {
-            gauges().map({
-                let tls = tls.clone();
-                move |all| renewal::with_expiries(all, tls.as_ref())
-            })
-        };
         tokio::select! {
-            Some(never) = renewal::follow(self.tls) => match never {},
             served = grpc => served.map_err(|error| halted(&error)),
-            Some(Err(error)) = metrics::serve(self.metrics, metrics, gauges) => Err(halted(&error)),
+            failed = upkeep => Err(failed),
             () = cut_off => Ok(()),
         }
     }

@@ -10,7 +10,7 @@ use super::Gauges;
 const EVERY: Duration = Duration::from_secs(1);
 
 /// Ends only if there are no certificates.
-pub(super) async fn follow(tls: Option<Tls>) -> Option<Infallible> {
+pub(crate) async fn follow(tls: Option<Tls>) -> Option<Infallible> {
     let (tls, mut expiries, mut faults) = (tls?, None, [None, None]);
     loop {
         tokio::time::sleep(EVERY).await;

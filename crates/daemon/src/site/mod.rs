@@ -7,20 +7,21 @@
 mod commit;
 mod drivers;
 mod engine;
+mod history;
+mod options;
+mod start;
 mod transport;
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use sublet_client::internal::Connections;
-use sublet_client::{Address, Identity};
-use sublet_ledger::{Command, Config, Event, Ledger, Name, Start};
+use sublet_ledger::{Command, Event, Ledger, Name, Record, Start};
 use sublet_proto::v1::claim_service_server::ClaimServiceServer;
+use sublet_proto::v1::history_service_server::HistoryServiceServer;
 use sublet_proto::v1::job_service_server::JobServiceServer;
 use sublet_proto::v1::peer_service_server::PeerServiceServer;
 use sublet_proto::v1::site_service_server::SiteServiceServer;
 use sublet_proto::v1::testbed_service_server::TestbedServiceServer;
-use sublet_scenario::{Loader, Pool, Scenario, quote, suggest};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::task::JoinHandle;
@@ -28,8 +29,12 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::{Code, Status};
 
-pub(crate) use commit::journal::restored;
+pub(crate) use commit::journal::{name_in, restored};
 pub(crate) use engine::clock::{boot_id, system_time, wall_micros};
+pub use history::store_history;
+pub use options::SiteOptions;
+pub(crate) use options::find;
+pub use start::SiteDaemon;
 
 use self::commit::journal::Journal;
 use self::commit::{Committer, Stepped};
@@ -37,70 +42,18 @@ use self::drivers::clusters::{self, Clusters};
 use self::drivers::hooks::HookRunner;
 use self::drivers::polling;
 use self::engine::Engine;
+use self::history::Recorder;
+use self::start::Plan;
 use self::transport::links::Links;
 use self::transport::{
     claim_service, claims, gauges, job_service, membership, peer_service, service, trading,
 };
 use crate::server::jobs::MOST_WATCHERS;
 use crate::server::{Caller, Metrics, Outcome, REQUEST_BYTES, Trace, call_error};
-use crate::store::Reader;
-use crate::{Error, Listener, Network};
+use crate::store::{Reader, Store};
+use crate::{Error, Listener};
 
-#[derive(Debug, Clone)]
-pub struct SiteOptions {
-    pub file: PathBuf,
-    pub loader: Loader,
-    pub name: String,
-    pub data: PathBuf,
-    /// The data folder goes when the daemon does.
-    pub throwaway: bool,
-    pub network: Network,
-    pub advertise: Option<Address>,
-    pub registries: Vec<Address>,
-    pub market: Option<Address>,
-    /// Whether the market bids for its short workloads.
-    pub bids: bool,
-    pub observe_only: bool,
-    /// The data folder replaces one that was lost.
-    pub recover: bool,
-    pub testbed: bool,
-    pub speedup: Option<f64>,
-}
-
-pub(crate) fn find<'a>(
-    scenario: &'a Scenario,
-    file: &Path,
-    name: &str,
-) -> Result<&'a sublet_scenario::Site, Error> {
-    scenario.site(name).ok_or_else(|| {
-        let remedy = suggest(name, scenario.sites.iter().map(|site| site.name.as_str()));
-        Error::at(file, format!("has no site {}; {remedy}", quote(name)))
-    })
-}
-
-impl SiteOptions {
-    fn read_config(&self) -> Result<Config, Error> {
-        let scenario = self.loader.clone().for_daemon().load(&self.file)?;
-        let site = find(&scenario, &self.file, &self.name)?;
-        let driven = || {
-            site.pools.iter().filter(|pool| pool.hooks.driver.is_some() && !pool.nodes.is_empty())
-        };
-        if driven().next().is_some() && self.network.tls.is_none() && !self.observe_only {
-            let remedy = "has a `driver`, whose agents take orders only over mutual TLS; give --tls (see `sublet certs`)";
-            return Err(Error::at(&self.file, remedy));
-        }
-        let has_workload = |pool: &Pool| {
-            site.workloads.iter().any(|workload| workload.pool == pool.name && !workload.jobs)
-        };
-        if let Some(Pool { name, .. }) = driven().find(|pool| !has_workload(pool)) {
-            let remedy = format!(
-                "the pool {name} has a `driver` and no workload for its cluster's own jobs, so they would count for nothing; add one"
-            );
-            return Err(Error::at(&self.file, remedy));
-        }
-        Ok(Config::new(&scenario, site))
-    }
-}
+const MOST_HISTORY_READERS: usize = 4;
 
 /// What the services share.
 struct Site {
@@ -108,7 +61,7 @@ struct Site {
     options: SiteOptions,
     engine: Engine,
     links: Arc<Links>,
-    audit: Reader,
+    store: Reader,
     /// Dry runs and searches of the audit log take turns.
     searches: Arc<Semaphore>,
     watchers: Arc<Semaphore>,
@@ -118,8 +71,9 @@ struct Site {
     peers: Connections,
     /// Each holds the whole store in memory, so there is one at a time.
     backups: Arc<Semaphore>,
-    /// Keeps an older reading of the file from overtaking a newer one.
-    reloading: Mutex<()>,
+    history_readers: Arc<Semaphore>,
+    /// The text in force. Its lock keeps an older reading of the file from overtaking a newer one.
+    file: Mutex<String>,
     reloaded: watch::Sender<()>,
     clusters: Arc<Clusters>,
     stop: CancellationToken,
@@ -133,9 +87,9 @@ impl Site {
 
     /// Gives the version now in force, and whether it is new.
     async fn reload(self: &Arc<Self>, caller: Caller) -> Result<(u64, bool), Status> {
-        let (_turn, site) = (self.reloading.lock().await, self.clone());
+        let (mut file, site) = (self.file.lock().await, self.clone());
         let config = tokio::task::spawn_blocking(move || site.options.read_config()).await;
-        let config = config.map_err(|_| engine::stopped())?.map_err(|error| {
+        let (config, text) = config.map_err(|_| engine::stopped())?.map_err(|error| {
             let message = format!("{error} (the old policy stays in force)");
             call_error(Code::FailedPrecondition, "BAD_SCENARIO", message)
         })?;
@@ -149,14 +103,13 @@ impl Site {
             version(ledger)
         };
         let after = self.engine.submit(caller, event, noted).await?.view;
-
+        *file = text;
         Ok((after, after != before))
     }
 }
 
-/// A daemon that has its sockets and its data, and has yet to serve.
-pub struct SiteDaemon {
-    pub listener: Listener,
+/// A site whose ledger runs.
+struct Opened {
     site: Arc<Site>,
     instance: String,
     metrics: Arc<Metrics>,
@@ -164,15 +117,19 @@ pub struct SiteDaemon {
     hangups: Signal,
 }
 
-impl SiteDaemon {
-    pub async fn start(options: SiteOptions, stop: CancellationToken) -> Result<Self, Error> {
+impl Opened {
+    fn new(
+        Plan { options, address, config, file }: Plan,
+        store: Store,
+        stop: CancellationToken,
+    ) -> Result<Self, Error> {
         let hangups =
             signal(SignalKind::hangup()).map_err(|error| Error::Halted(error.to_string()))?;
-        let config = options.read_config()?;
-        let listener = options.network.clone().bind(&Identity::Site(options.name.clone())).await?;
-        let address = listener.advertised(options.advertise.as_ref())?;
-
-        let (journal, records) = Journal::open(&options.data, options.throwaway)?;
+        let (tenure, tls) = (store.tenure(), options.network.tls.clone());
+        let (journal, records) = Journal::open(store)?;
+        let version = records.iter().find_map(|record| {
+            if let Record::Site(site) = record { Some(site.config_version) } else { None }
+        });
         let start = Start {
             now: journal.clock.now(),
             rebooted: journal.rebooted,
@@ -184,56 +141,48 @@ impl SiteDaemon {
             recover: options.recover,
         };
         let (ledger, first) = Ledger::open(config, records, start)
-            .map_err(|error| Error::at(&options.data, error))?;
+            .map_err(|error| Error::at(journal.place(), error))?;
+        let recorder = Recorder::new(&ledger, version, journal.history.until(), wall_micros());
 
         let (name, metrics) = (ledger.site().name.clone(), Arc::<Metrics>::default());
-        let (engine, inbox) = Engine::new(journal.clock.clone());
-        let links =
-            Arc::new(Links::new(name.clone(), address, listener.tls.clone(), engine.clone()));
+        let (engine, inbox) = Engine::new(journal.clock.clone(), tenure);
+        let links = Arc::new(Links::new(name.clone(), address, tls.clone(), engine.clone()));
         let clusters = Arc::new(Clusters::new(&options, engine.clone()));
         let hooks = HookRunner::new(&options, clusters.clone(), engine.clone(), metrics.clone());
-        let (instance, audit) = (journal.instance.clone(), journal.reader());
+        let (instance, store) = (journal.instance.clone(), journal.reader());
         let mut committer =
             Committer::new(journal, links.clone(), hooks, engine.clone(), metrics.clone());
         committer.begin(Stepped::new(&ledger, first, Caller::nobody(Trace::new())))?;
-        let committer = inbox.run(ledger, links.clone(), committer);
+        let committer = inbox.run(ledger, recorder, links.clone(), committer);
         let site = Site {
             name,
             options,
             engine,
             links,
-            audit,
+            store,
             watchers: Semaphore::new(MOST_WATCHERS).into(),
             job_watchers: Semaphore::new(MOST_WATCHERS).into(),
-            peers: Connections::new(listener.tls.clone()),
+            peers: Connections::new(tls),
             searches: Semaphore::new(1).into(),
             backups: Semaphore::new(1).into(),
-            reloading: Mutex::default(),
+            history_readers: Semaphore::new(MOST_HISTORY_READERS).into(),
+            file: file.into(),
             reloaded: watch::Sender::new(()),
             clusters,
             stop,
         };
-        Ok(Self { listener, site: site.into(), instance, metrics, committer, hangups })
+        Ok(Self { site: site.into(), instance, metrics, committer, hangups })
     }
 
-    /// Serves until it is stopped, or until a write fails.
-    pub async fn serve(self) -> Result<(), Error> {
-        let Self { listener, site, instance, metrics, mut committer, hangups } = self;
+    async fn serve(self, listener: Listener) -> Result<(), Error> {
+        let Self { site, instance, metrics, mut committer, hangups } = self;
         for registry in &site.options.registries {
             let (site, instance, tls) = (site.clone(), instance.clone(), listener.tls.clone());
             let refresh =
                 move |registry| membership::refresh(site.clone(), registry, instance.clone());
             tokio::spawn(crate::member::keep(registry.clone(), tls, refresh));
         }
-        if let Some(address) = &site.options.market {
-            let (site, market) = (
-                site.clone(),
-                sublet_client::Market::connect_lazily(address, listener.tls.as_ref())?,
-            );
-            tokio::spawn(crate::member::keep_calling("market", address.clone(), move || {
-                trading::trade(site.clone(), market.clone())
-            }));
-        }
+        trading::start(&site, listener.tls.as_ref())?;
         tokio::spawn(reload_on(hangups, site.clone()));
         tokio::spawn(claims::keep(site.clone()));
         if !site.options.testbed {
@@ -250,6 +199,7 @@ impl SiteDaemon {
             "sublet.v1.PeerService",
             "sublet.v1.JobService",
             "sublet.v1.ClaimService",
+            "sublet.v1.HistoryService",
         ];
         let peers = PeerServiceServer::new(peer_service::Service(site.clone()));
         let mut routes = Routes::new(peers.max_decoding_message_size(REQUEST_BYTES)).add_service(
@@ -258,6 +208,9 @@ impl SiteDaemon {
         let (jobs, claims) =
             (job_service::Service(site.clone()), claim_service::Service(site.clone()));
         routes = routes
+            .add_service(
+                HistoryServiceServer::new(service.clone()).max_decoding_message_size(REQUEST_BYTES),
+            )
             .add_service(JobServiceServer::new(jobs).max_decoding_message_size(REQUEST_BYTES))
             .add_service(ClaimServiceServer::new(claims).max_decoding_message_size(REQUEST_BYTES));
         if site.options.testbed {

@@ -1,70 +1,129 @@
-//! A data folder: keys and values that survive a loss of power. Only this module knows of sled.
-//!
-//! sled's own flush does not reach the disk, and it never syncs the files in which it keeps large
-//! values. So each commit also syncs the database file, and values stay small.
+//! A daemon's records: keys and JSON values, in a data folder or in etcd.
 
 mod backup;
+pub(crate) mod etcd;
+mod folder;
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::Path;
 
-pub use backup::{back_up, restore, save_backup};
+pub use backup::{Backup, Place, back_up, save_backup};
 
+use self::etcd::Records;
+use self::folder::{Database, Folder};
 use crate::Error;
 use crate::error::is_machine_fault;
+use crate::standby::Tenure;
 
-/// The version of the folder's layout and of the records in it. Format 2 gave jobs their phases, and
-/// added witnesses' notes and CPU-hours. Its readers take the records of format 1 as they are.
+/// The version of the layout and of the records. Format 2 gave jobs their phases, and added
+/// witnesses' notes, CPU-hours and history. Its readers take the records of format 1 as they are.
 const FORMAT: u32 = 2;
-const FORMAT_FILE: &str = "format";
-/// Locked while a daemon runs. It holds a count of commits that is never ahead of the database.
-const LOCK_FILE: &str = "lock";
+/// A folder's own count, which is no record.
 const COMMITS_KEY: &str = "commits";
-const CACHE_BYTES: u64 = 16 << 20;
-const VALUE_BYTES: usize = 6 << 10;
+pub(crate) const VALUE_BYTES: usize = 6 << 10;
 
 /// `None` deletes.
 pub(crate) type Batch = BTreeMap<String, Option<Vec<u8>>>;
+pub(crate) type Entries = Box<dyn DoubleEndedIterator<Item = io::Result<(String, Vec<u8>)>>>;
 
-pub(crate) struct Store {
-    pub folder: PathBuf,
-    reader: Reader,
-    database_file: File,
-    lock: File,
-    commits: u64,
-    /// The folder goes when its daemon does, so commits do not wait for the disk.
-    pub is_throwaway: bool,
+pub(crate) enum Store {
+    Folder(Folder),
+    Etcd(Records),
 }
 
 /// Reads alongside the one writer.
 #[derive(Clone)]
-pub(crate) struct Reader(sled::Db);
+pub(crate) enum Reader {
+    Folder(Database),
+    Etcd(Records),
+}
 
 impl Reader {
     pub fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
-        Ok(self.0.get(key)?.map(|value| value.to_vec()))
+        match self {
+            Self::Folder(database) => database.get(key),
+            Self::Etcd(records) => records.get(key),
+        }
     }
 
     /// In order of key, from `start` up to but not including `end`.
-    pub fn range(
-        &self,
-        start: &str,
-        end: &str,
-    ) -> impl DoubleEndedIterator<Item = io::Result<(String, Vec<u8>)>> + use<> {
-        self.0.range(start.as_bytes()..end.as_bytes()).map(|entry| {
-            let (key, value) = entry?;
-            Ok((String::from_utf8_lossy(&key).into_owned(), value.to_vec()))
-        })
+    pub fn range(&self, start: &str, end: &str) -> Entries {
+        match self {
+            Self::Folder(database) => database.range(start, end),
+            Self::Etcd(records) => records.range(start, end),
+        }
     }
 
-    pub fn under(
-        &self,
-        folder: &str,
-    ) -> impl DoubleEndedIterator<Item = io::Result<(String, Vec<u8>)>> + use<> {
+    pub fn under(&self, folder: &str) -> Entries {
         self.range(&format!("{folder}/"), &format!("{folder}0"))
+    }
+
+    pub fn all(&self) -> Entries {
+        Box::new(
+            self.range("", "~")
+                .filter(|entry| !entry.as_ref().is_ok_and(|(key, _)| key == COMMITS_KEY)),
+        )
+    }
+
+    pub fn parsed<T: serde::de::DeserializeOwned>(&self, key: &str) -> io::Result<Option<T>> {
+        Ok(self.get(key)?.map(|bytes| serde_json::from_slice(&bytes)).transpose()?)
+    }
+}
+
+impl Store {
+    /// Makes the folder if there is none. Commits to a throwaway do not wait for the disk.
+    pub fn in_folder(folder: &Path, is_throwaway: bool) -> Result<Self, Error> {
+        Folder::open(folder, is_throwaway).map(Self::Folder)
+    }
+
+    /// Refuses to start afresh in etcd beside a data folder whose records have not been moved there.
+    pub fn must_not_shadow(&self, folder: &Path) -> Result<(), Error> {
+        match self {
+            Self::Etcd(records) if records.is_empty() && folder::has_data(folder) => {
+                Err(Error::at(
+                    folder,
+                    "has records, and etcd has none; move them with `sublet backup` and `sublet restore --move`, or name a new data folder",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// For messages.
+    pub fn place(&self) -> &Path {
+        match self {
+            Self::Folder(folder) => &folder.path,
+            Self::Etcd(records) => Path::new(records.place()),
+        }
+    }
+
+    pub fn tenure(&self) -> Tenure {
+        match self {
+            Self::Folder(_) => Tenure::default(),
+            Self::Etcd(records) => records.tenure().clone(),
+        }
+    }
+
+    pub fn reader(&self) -> Reader {
+        match self {
+            Self::Folder(folder) => Reader::Folder(folder.database.clone()),
+            Self::Etcd(records) => Reader::Etcd(records.clone()),
+        }
+    }
+
+    /// All of it is durable when this returns. After an error, all of it or none is.
+    pub fn commit(&mut self, writes: Batch) -> io::Result<()> {
+        let is_large = |(_, value): &(_, &Option<Vec<u8>>)| {
+            value.as_ref().is_some_and(|value| value.len() > VALUE_BYTES)
+        };
+        if let Some((key, _)) = writes.iter().find(is_large) {
+            return Err(io::Error::other(format!("the record {key} is too large to store")));
+        }
+        match self {
+            Self::Folder(folder) => folder.commit(writes),
+            Self::Etcd(records) => records.commit(writes),
+        }
     }
 }
 
@@ -76,141 +135,9 @@ pub(crate) fn unreadable(folder: &Path, cause: io::Error) -> Error {
     }
 }
 
-fn in_use(folder: &Path) -> Error {
-    let remedy = "stop its daemon, or name another";
-    Error::Machine(format!("{}: the data folder is in use; {remedy}", folder.display()))
-}
-
 fn damaged(folder: &Path, cause: impl std::fmt::Display) -> Error {
     let remedy = "move it aside, and make a new one from a backup with `sublet restore`";
     Error::at(folder, format!("the data folder is damaged ({cause}); {remedy}"))
-}
-
-impl Store {
-    /// Makes the folder if there is none.
-    pub fn open(folder: &Path) -> Result<Self, Error> {
-        let unusable = |error: io::Error| {
-            Error::io_at(folder, &error, format!("cannot be the data folder: {error}"))
-        };
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(unusable)?;
-        let names = file_names(folder).map_err(unusable)?;
-        if !names.iter().any(|name| name == FORMAT_FILE) && !is_vacant(&names) {
-            return Err(Error::at(
-                folder,
-                "has other files in it; name a new or empty data folder",
-            ));
-        }
-        let mut options = File::options();
-        let lock = options
-            .read(true)
-            .write(true)
-            .create(true)
-            .open(folder.join(LOCK_FILE))
-            .map_err(unusable)?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => in_use(folder),
-            TryLockError::Error(error) => unusable(error),
-        })?;
-        check_format(folder)?;
-        // A snapshot that was cut short is of no use, and can keep sled from opening.
-        for name in names.iter().filter(|name| name.ends_with(".generating")) {
-            fs::remove_file(folder.join(name)).map_err(unusable)?;
-        }
-
-        let config =
-            sled::Config::new().path(folder).cache_capacity(CACHE_BYTES).flush_every_ms(None);
-        let reader = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| config.open()))
-        {
-            Ok(Ok(database)) => Reader(database),
-            // A daemon that is ending may let go of our lock before it lets go of sled's.
-            Ok(Err(error)) if error.to_string().contains("could not acquire lock") => {
-                return Err(in_use(folder));
-            }
-            // sled's copies of an error keep its kind, and lose its number.
-            Ok(Err(sled::Error::Io(error)))
-                if error.raw_os_error().is_some() || is_machine_fault(&error) =>
-            {
-                return Err(unusable(error));
-            }
-            Ok(Err(error)) => return Err(damaged(folder, error)),
-            Err(_) => return Err(damaged(folder, "the database cannot be read")),
-        };
-        // sled silently drops everything after a damaged spot, which only a count can show.
-        let stored = reader.get(COMMITS_KEY).map_err(|error| unreadable(folder, error))?;
-        let commits = stored.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or(0);
-        let mut witness = [0; 8];
-        if lock.read_exact_at(&mut witness, 0).is_ok() && u64::from_le_bytes(witness) > commits {
-            let made = u64::from_le_bytes(witness);
-            return Err(damaged(folder, format!("it has {commits} of its {made} commits")));
-        }
-        for name in ["conf", "db", "blobs", ".", ".."] {
-            File::open(folder.join(name)).and_then(|file| file.sync_all()).map_err(unusable)?;
-        }
-        let database_file = File::open(folder.join("db")).map_err(unusable)?;
-        Ok(Self {
-            folder: folder.to_owned(),
-            reader,
-            database_file,
-            lock,
-            commits,
-            is_throwaway: false,
-        })
-    }
-
-    pub fn reader(&self) -> &Reader {
-        &self.reader
-    }
-
-    /// All of it is on the disk when this returns. After an error, all of it or none is.
-    pub fn commit(&mut self, writes: Batch) -> io::Result<()> {
-        let mut batch = sled::Batch::default();
-        for (key, value) in writes {
-            match value {
-                Some(value) if value.len() > VALUE_BYTES => {
-                    return Err(io::Error::other(format!(
-                        "the record {key} is too large to store"
-                    )));
-                }
-                Some(value) => batch.insert(key.as_bytes(), value),
-                None => batch.remove(key.as_bytes()),
-            }
-        }
-        self.commits += 1;
-        batch.insert(COMMITS_KEY, self.commits.to_string().as_bytes());
-        self.reader.0.apply_batch(batch)?;
-        if self.is_throwaway {
-            return Ok(());
-        }
-        self.reader.0.flush()?;
-        self.database_file.sync_data()?;
-        self.lock.write_all_at(&self.commits.to_le_bytes(), 0)
-    }
-}
-
-fn file_names(folder: &Path) -> io::Result<Vec<String>> {
-    fs::read_dir(folder)?
-        .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
-        .collect()
-}
-
-/// Empty, but for what a fresh volume or an interrupted first start leaves.
-fn is_vacant(names: &[String]) -> bool {
-    names
-        .iter()
-        .all(|name| ["lost+found", LOCK_FILE].contains(&name.as_str()) || name.starts_with(".tmp"))
-}
-
-fn check_format(folder: &Path) -> Result<(), Error> {
-    let path = folder.join(FORMAT_FILE);
-    let mark = || write_durably(&path, |file| writeln!(file, "{FORMAT}"));
-    if !path.exists() {
-        return mark();
-    }
-    let text = fs::read_to_string(&path).map_err(|error| Error::io_at(&path, &error, &error))?;
-    let format =
-        text.trim().parse().map_err(|_| damaged(folder, "its format file holds no number"))?;
-    accept_format(folder, format)?;
-    if format < FORMAT { mark() } else { Ok(()) }
 }
 
 fn accept_format(path: &Path, format: u32) -> Result<(), Error> {
@@ -221,20 +148,4 @@ fn accept_format(path: &Path, format: u32) -> Result<(), Error> {
         return Err(Error::at(path, message));
     }
     Ok(())
-}
-
-/// The file appears whole or not at all.
-fn write_durably(
-    path: &Path,
-    write: impl FnOnce(&mut File) -> io::Result<()>,
-) -> Result<(), Error> {
-    let folder = path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
-    let attempt = || {
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        write(file.as_file_mut())?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        File::open(folder)?.sync_all()
-    };
-    attempt().map_err(|error| Error::io_at(path, &error, format!("cannot be written: {error}")))
 }

@@ -146,6 +146,14 @@ impl Ledger {
         self.peers.forgotten().contains(peer)
     }
 
+    /// By pool, the nodes that are down, drained or quarantined.
+    pub fn nodes_out(&self) -> impl Iterator<Item = (&Name, u32)> {
+        self.pools.iter().map(|(name, pool)| {
+            let stock = self.inventory.stock(name);
+            (name, (pool.spec.nodes.len() as u32).saturating_sub(stock.up + stock.adopting))
+        })
+    }
+
     pub fn hooks_running(&self) -> usize {
         self.hooks.running().len()
     }

@@ -14,7 +14,7 @@ use k8s_openapi::api::core::v1::{Node, Pod, Taint};
 use kube::api::{DeleteParams, EvictParams, ListParams, Patch, PatchParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, ResourceExt};
-use sublet_proto::v1::Finding;
+use sublet_proto::v1::{EndedJob, Finding};
 use tokio::sync::OnceCell;
 
 use crate::{Brokered, Manager, NodeState, Offer, Outcome, Scope, Survey};
@@ -176,6 +176,17 @@ impl Manager for Kubernetes {
     async fn brokered(&self) -> Outcome<Vec<Brokered>> {
         let (mut found, labelled) = (Vec::new(), ListParams::default().labels(pods::JOB));
         self.list(labelled, |pod| found.extend(pods::brokered(&pod))).await?;
+        Ok(found)
+    }
+
+    async fn ended(&self, scope: &Scope) -> Outcome<Vec<EndedJob>> {
+        let (mut nodes, mut found) = (Vec::new(), Vec::new());
+        self.list(ListParams::default(), |node| nodes.push(node)).await?;
+        let census = pods::Census::new(scope, &nodes);
+        for phase in ["status.phase=Succeeded", "status.phase=Failed"] {
+            self.list(ListParams::default().fields(phase), |pod| found.extend(census.ended(&pod)))
+                .await?;
+        }
         Ok(found)
     }
 

@@ -31,6 +31,17 @@ pub(super) fn node_name(name: &str) -> String {
     if is_allowed { name.to_owned() } else { respelt(name) }
 }
 
+/// Whether `node_name` could have made this of a node that was borrowed from `owner`.
+pub(super) fn may_be_of(node: &str, owner: &str) -> bool {
+    let respelt = owner.to_ascii_lowercase().replace('_', "-");
+    let has_digest = node
+        .rsplit('-')
+        .next()
+        .is_some_and(|end| end.len() == 8 && u32::from_str_radix(end, 16).is_ok());
+    node.starts_with(&format!("{owner}."))
+        || (has_digest && node.starts_with(&format!("{}-", respelt.trim_start_matches('-'))))
+}
+
 #[test]
 fn a_name_changes_only_if_it_must_and_stays_apart_from_others() {
     assert_eq!((&*label_value("Big_jobs"), &*node_name("west.k-1")), ("Big_jobs", "west.k-1"));

@@ -2,13 +2,15 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use k8s_openapi::api::core::v1::{Node, Pod, PodSpec, Taint};
 use kube::ResourceExt;
 use sublet_batch::cpus_taken;
+use sublet_proto::{message, v1};
 
-use super::names::label_value;
+use super::names::{label_value, may_be_of};
 use super::requests::{Amounts, amounts, of_pod};
 use super::{BORROWED, WITHDRAWN, state, taint, taints};
 use crate::survey::undivided;
@@ -141,6 +143,35 @@ impl<'a> Census<'a> {
         let is_named = |name: &String| label_value(name) == *label;
         let is_anothers = self.scope.other_workloads.iter().any(is_named);
         self.scope.workloads.iter().position(is_named).or((!is_anothers).then_some(0))
+    }
+
+    /// For a pod that is over, if it ran on one of the pool's nodes or on a borrowed one.
+    pub fn ended(&self, pod: &Pod) -> Option<v1::EndedJob> {
+        let (spec, status) = (pod.spec.as_ref()?, pod.status.as_ref()?);
+        let node = spec.node_name.as_ref()?;
+        // A borrowed node may have gone home since.
+        let is_ours = self.scope.nodes.contains(node)
+            || self.scope.lenders.iter().any(|lender| may_be_of(node, lender));
+        let containers = status.container_statuses.iter().flatten();
+        let ends = containers
+            .filter_map(|it| it.state.as_ref()?.terminated.as_ref()?.finished_at.as_ref());
+        let mut namespace = DefaultHasher::new();
+        pod.namespace().hash(&mut namespace);
+        Some(message!(v1::EndedJob {
+            workload: self
+                .scope
+                .workloads
+                .get(self.workload_of(pod).filter(|_| is_ours && !comes_with_node(pod))?)?
+                .clone(),
+            id: pod.uid()?,
+            user: namespace.finish() as u32,
+            submitted: pod.metadata.creation_timestamp.as_ref()?.0.as_second().try_into().ok()?,
+            started: status.start_time.as_ref()?.0.as_second().try_into().ok()?,
+            ended: ends.map(|time| time.0.as_second()).max()?.try_into().ok()?,
+            time_limit: spec.active_deadline_seconds.unwrap_or(0).max(0) as u64,
+            cpus: self.share(of_pod(spec)),
+            node_cpus: self.survey.node_cpus,
+        }))
     }
 
     pub fn add(&mut self, pod: &Pod) {

@@ -5,7 +5,7 @@ use crate::Brokered;
 /// The comment comes last, since it may hold anything.
 pub(super) const FORMAT: &str = "--format=%T|%V|%k";
 /// The states of squeue's manual from which a job does not run again. One that is requeued is pending.
-const ENDED: [&str; 9] = [
+pub(super) const ENDED: [&str; 9] = [
     "BOOT_FAIL",
     "CANCELLED",
     "COMPLETED",

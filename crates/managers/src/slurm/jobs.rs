@@ -65,7 +65,7 @@ fn given(text: &str) -> Option<&str> {
 }
 
 /// As in `1-02:03:04` and `3:04`. Anything else has no end.
-fn seconds(text: &str) -> f64 {
+pub(super) fn seconds(text: &str) -> f64 {
     let (days, clock) = text.split_once('-').unwrap_or(("0", text));
     let clock =
         clock.split(':').try_fold(0.0, |sum, part| Some(60.0 * sum + part.parse::<f64>().ok()?));
@@ -75,7 +75,7 @@ fn seconds(text: &str) -> f64 {
 }
 
 /// From a list such as `cpu=4,mem=1.50G,gres/gpu=2`.
-fn amount(resources: &str, name: &str) -> f64 {
+pub(super) fn amount(resources: &str, name: &str) -> f64 {
     let mut entries = resources.split(',').filter_map(|entry| entry.split_once('='));
     entries.find(|(key, _)| *key == name).map_or(0.0, |(_, text)| number(text))
 }
@@ -246,7 +246,11 @@ fn workload_of(job: &Job<'_>, scope: &Scope) -> Option<usize> {
 }
 
 /// The largest of the pool's nodes in each respect.
-fn node_size(scope: &Scope, nodes: &BTreeMap<String, Node>, counts_memory: bool) -> Node {
+pub(super) fn node_size(
+    scope: &Scope,
+    nodes: &BTreeMap<String, Node>,
+    counts_memory: bool,
+) -> Node {
     let (own, mut size) = (scope.nodes.iter().filter_map(|name| nodes.get(name)), Node::default());
     for node in own {
         size.cpus = size.cpus.max(node.cpus);

@@ -5,6 +5,7 @@
 //! `reconfigure` undoes nothing.
 
 mod brokered;
+mod ended;
 mod examine;
 mod jobs;
 mod nodes;
@@ -15,7 +16,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use sublet_proto::v1::Finding;
+use sublet_proto::v1::{EndedJob, Finding};
 use sublet_scenario::{Attribute, Pool};
 use tokio::process::Command;
 
@@ -147,6 +148,16 @@ impl Manager for Slurm {
         Ok(brokered::read(
             &self.run("squeue", &["--all", "--noheader", "--states=all", brokered::FORMAT]).await?,
         ))
+    }
+
+    async fn ended(&self, scope: &Scope) -> Outcome<Vec<EndedJob>> {
+        let states = format!("--states={}", brokered::ENDED.join(","));
+        let printed = self.run("squeue", &["--all", "--noheader", &states, ended::FORMAT]).await?;
+        if printed.trim().is_empty() {
+            return Ok(Vec::new());
+        }
+        let size = jobs::node_size(scope, &self.nodes(None).await?, self.counts_memory().await?);
+        Ok(ended::read(&printed, scope, &size))
     }
 
     async fn node(&self, name: &str) -> Outcome<Option<NodeState>> {

@@ -134,7 +134,7 @@ impl Follower<'_, '_> {
         let index = match cue {
             Cue::Step(index) => index,
             Cue::ReadAccounts(sign) => {
-                let accounts = site.accounts().await?;
+                let (accounts, ()) = tokio::try_join!(site.accounts(), site.mark_run(sign > 0.0))?;
                 records::add_accounts(&mut self.played.lock().books, run.roster, sign, &accounts);
                 return Ok(());
             }

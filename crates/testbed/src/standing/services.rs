@@ -146,6 +146,7 @@ impl Service {
         all.extend(
             (self.role == Role::Dashboard && setting.in_container).then(|| "--insecure".into()),
         );
+        all.extend((self.role == Role::Site).then(|| "--set=daemon.share_history=reader".into()));
         if matches!(self.role, Role::Site | Role::Market | Role::Dashboard) {
             all.extend(
                 setting

@@ -1,6 +1,8 @@
 //! Watching a running federation: what each site says, and its cost beside the model's.
 
 mod accounts;
+mod past;
+mod queue;
 mod seen;
 
 use std::collections::VecDeque;
@@ -11,7 +13,7 @@ use futures_util::{StreamExt, stream};
 use sublet_client::{Address, Registry, Site, Tls, v1};
 use sublet_evaluator::{Options, predict};
 use sublet_proto::message;
-use sublet_results::{Cost, SiteView, Snapshot};
+use sublet_results::{Cost, Past, SiteView, Snapshot};
 use sublet_scenario::Scenario;
 use sublet_validation::Roster;
 use tokio::time::timeout;
@@ -42,6 +44,7 @@ pub struct Watcher {
     readings: VecDeque<(f64, Vec<v1::GetAccountsResponse>)>,
     load: SeenLoad,
     costs: VecDeque<Cost>,
+    past: tokio::sync::watch::Receiver<Option<Result<Past, String>>>,
 }
 
 /// In model seconds.
@@ -78,6 +81,7 @@ impl Watcher {
         registries: &[Address],
         tls: Option<Tls>,
     ) -> Result<Self, sublet_client::Error> {
+        let past = past::follow(registries.into(), tls.clone());
         let registries = registries
             .iter()
             .map(|address| Registry::connect_lazily(address, tls.as_ref()))
@@ -102,6 +106,7 @@ impl Watcher {
             load: SeenLoad::default(),
             readings: VecDeque::new(),
             costs: VecDeque::new(),
+            past,
         })
     }
 
@@ -159,7 +164,16 @@ impl Watcher {
         );
         sites.sort_by(|a, b| a.0.cmp(&b.0));
         let remark = self.price(&sites).err();
+        let broker = listed.iter().flatten().min_by_key(|broker| broker.suspect);
+        let queue =
+            broker.map(|broker| timeout(PATIENCE, queue::read(&broker.address, self.tls.as_ref())));
+        let queue = futures_util::future::OptionFuture::from(queue).await.map(|told| {
+            told.map_err(|_| format!("no answer in {PATIENCE:?}"))?
+                .map_err(|error| error.to_string())
+        });
         Snapshot {
+            queue,
+            past: self.past.borrow().clone(),
             fault: listed.as_ref().err().cloned(),
             brokers: listed.unwrap_or_default(),
             sites,

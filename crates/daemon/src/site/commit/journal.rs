@@ -1,9 +1,10 @@
-//! How a site lays out its store: the ledger's records, the audit log, and the clock.
+//! How a site lays out its store: the ledger's records, the audit log, the history, and the clock.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
+use serde::Deserialize;
 use serde_json::Value;
 use sublet_ledger::{Key, Record};
 
@@ -11,6 +12,7 @@ use super::audit;
 use crate::Error;
 use crate::server::Trace;
 use crate::site::engine::clock::{Clock, Reading, wall_micros};
+use crate::site::history::Pages;
 use crate::store::{Batch, Reader, Store, unreadable};
 
 const LEDGER: &str = "ledger";
@@ -28,6 +30,7 @@ pub(in crate::site) struct Journal {
     /// The latest of each record that has changed. `None` deletes.
     staged: BTreeMap<Key, Option<Record>>,
     pub audit: audit::Log,
+    pub history: Pages,
     /// Whether the store has `instance`.
     is_named: bool,
 }
@@ -37,35 +40,36 @@ fn parse<T: serde::de::DeserializeOwned>(entry: io::Result<(String, Vec<u8>)>) -
 }
 
 impl Journal {
-    pub fn open(folder: &Path, is_throwaway: bool) -> Result<(Self, Vec<Record>), Error> {
-        let mut store = Store::open(folder)?;
-        store.is_throwaway = is_throwaway;
-        Self::read(store).map_err(|error| unreadable(folder, error))
+    pub fn open(store: Store) -> Result<(Self, Vec<Record>), Error> {
+        let place = store.place().to_owned();
+        Self::read(store).map_err(|error| unreadable(&place, error))
     }
 
     fn read(store: Store) -> io::Result<(Self, Vec<Record>)> {
         let reader = store.reader();
         let records = reader.under(LEDGER).map(parse).collect::<io::Result<_>>()?;
-        let last = reader.get(CLOCK)?.map(|bytes| serde_json::from_slice(&bytes)).transpose()?;
-        let (clock, reading, rebooted) = Clock::resume(last);
-        let instance =
-            reader.get(INSTANCE)?.map(|bytes| serde_json::from_slice(&bytes)).transpose()?;
-        let is_named = instance.is_some();
-        let instance: String = instance.unwrap_or_else(|| Trace::new().to_string());
-        let (audit, staged) = (audit::Log::open(reader)?, BTreeMap::new());
-        Ok((Self { store, clock, rebooted, instance, reading, staged, audit, is_named }, records))
+        let (clock, reading, rebooted) = Clock::resume(reader.parsed(CLOCK)?);
+        let instance: Option<String> = reader.parsed(INSTANCE)?;
+        let (is_named, instance) =
+            (instance.is_some(), instance.unwrap_or_else(|| Trace::new().to_string()));
+        let (audit, history, staged) =
+            (audit::Log::open(&reader)?, Pages::open(&reader)?, BTreeMap::new());
+        Ok((
+            Self { store, clock, rebooted, instance, reading, staged, audit, history, is_named },
+            records,
+        ))
     }
 
-    pub fn folder(&self) -> &Path {
-        &self.store.folder
+    pub fn place(&self) -> &Path {
+        self.store.place()
     }
 
     pub fn reader(&self) -> Reader {
-        self.store.reader().clone()
+        self.store.reader()
     }
 
     pub fn staged(&self) -> usize {
-        self.staged.len() + self.audit.staged()
+        self.staged.len() + self.audit.staged() + self.history.staged()
     }
 
     pub fn stage(&mut self, writes: impl IntoIterator<Item = (Key, Option<Record>)>) {
@@ -84,14 +88,28 @@ impl Journal {
                 record.as_ref().map(serde_json::to_vec).transpose()?,
             );
         }
-        self.audit.write(self.store.reader(), &mut batch)?;
+        let reader = self.store.reader();
+        self.audit.write(&reader, &mut batch)?;
+        self.history.write(&reader, &mut batch)?;
         self.store.commit(batch)
     }
 }
 
-/// Checks a record of a backup, and gives what the restored folder stores for it.
-pub(crate) fn restored(key: &str, value: Value) -> serde_json::Result<Vec<u8>> {
+/// The site whose records these are.
+pub(crate) fn name_in(records: &Batch) -> Option<String> {
+    match serde_json::from_slice(records.get(&format!("{LEDGER}/{}", Key::Site))?.as_ref()?) {
+        Ok(Record::Site(site)) => Some(site.name.to_string()),
+        _ => None,
+    }
+}
+
+/// Checks a record of a backup, and gives what the new store keeps for it.
+pub(crate) fn restored(key: &str, value: Value, is_move: bool) -> serde_json::Result<Vec<u8>> {
     match key.split('/').next() {
+        Some(LEDGER) if is_move => {
+            Record::deserialize(&value).and_then(|_| serde_json::to_vec(&value))
+        }
+        _ if is_move => serde_json::to_vec(&value),
         Some(LEDGER) => {
             let mut record: Record = serde_json::from_value(value)?;
             // No site has issued a token in every microsecond.

@@ -14,6 +14,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use self::journal::Journal;
 use super::drivers::hooks::HookRunner;
 use super::engine::Engine;
+use super::history::Saved;
 use super::transport::links::Links;
 use crate::Error;
 use crate::server::{Caller, Metrics};
@@ -35,6 +36,7 @@ pub(super) struct Stepped {
     pub audit_entries: u32,
     pub is_news: bool,
     pub has_job_news: bool,
+    pub history: Option<Saved>,
     pub respond: Option<Respond>,
     pub _place: Option<OwnedSemaphorePermit>,
 }
@@ -51,6 +53,7 @@ impl Stepped {
             is_news,
             has_job_news,
             audit_entries,
+            history: None,
             respond: None,
             _place: None,
         }
@@ -95,7 +98,7 @@ impl Committer {
         Error::Halted(format!(
             "cannot write to {}: {error}; nothing acknowledged is lost, \
              so make room or mend the disk, and start the daemon again",
-            self.journal.folder().display()
+            self.journal.place().display()
         ))
     }
 
@@ -123,6 +126,7 @@ impl Committer {
 
     fn stage(&mut self, step: &mut Stepped) -> io::Result<()> {
         self.journal.stage(step.output.writes.drain(..));
+        step.history.take().into_iter().for_each(|saved| self.journal.history.add(saved));
         let mut decisions = step.output.decisions.iter().cloned();
         decisions.try_for_each(|decision| {
             self.journal.audit.add(decision, &step.caller, step.audit_entries)
@@ -130,6 +134,10 @@ impl Committer {
     }
 
     fn release(&self, step: Stepped) {
+        // Another daemon may lead by now, and know better.
+        if !self.engine.tenure.holds() {
+            return;
+        }
         let trace = step.caller.trace;
         for effect in step.output.effects {
             match effect {

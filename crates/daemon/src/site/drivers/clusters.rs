@@ -13,7 +13,7 @@ use sublet_scenario::Pool;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{hand_overs, stays, surveys};
+use super::{ended_jobs, hand_overs, stays, surveys};
 use crate::command::folder_of;
 use crate::site::engine::Engine;
 use crate::site::{Site, SiteOptions};
@@ -96,6 +96,9 @@ pub(in crate::site) async fn keep(site: Arc<Site>) {
         let mut tasks = Vec::new();
         for cluster in config.site.pools.iter().filter_map(|pool| site.clusters.of(pool)) {
             tasks.push(tokio::spawn(surveys::keep(site.clone(), cluster.clone(), config.clone())));
+            if config.site.daemon.history_size > 0 {
+                tasks.push(tokio::spawn(ended_jobs::keep(site.engine.clone(), cluster.clone())));
+            }
             if !site.options.observe_only {
                 tasks.push(tokio::spawn(stays::keep(
                     site.engine.clone(),

@@ -7,6 +7,7 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::OptionFuture;
 use rustix::process::{Pid, Signal, kill_process_group};
 use sublet_ledger::{Event, HookOutcome, HookRun, seconds};
 use sublet_scenario::{format_seconds, quote};
@@ -20,6 +21,7 @@ use crate::node_lock::NodeLock;
 use crate::server::{Metrics, Trace};
 use crate::site::SiteOptions;
 use crate::site::engine::Engine;
+use crate::standby::Watchdog;
 
 /// `EX_TEMPFAIL`.
 const STILL_DRAINING: i32 = 75;
@@ -52,15 +54,18 @@ impl HookRunner {
 
     pub async fn run(self: Arc<Self>, run: HookRun, trace: Trace) {
         let started = Instant::now();
-        let (outcome, changed) = match run.command.is_empty() {
-            true => self.clusters.run(&run).await,
-            false => (
-                self.attempt(&run, trace).await.unwrap_or_else(|error| {
-                    HookOutcome::Failed(format!("could not start: {error}"))
-                }),
-                None,
-            ),
+        let work = async {
+            match run.command.is_empty() {
+                true => self.clusters.run(&run).await,
+                false => (
+                    self.attempt(&run, trace).await.unwrap_or_else(|error| {
+                        HookOutcome::Failed(format!("could not start: {error}"))
+                    }),
+                    None,
+                ),
+            }
         };
+        let Ok((outcome, changed)) = self.engine.tenure.guard(work).await else { return };
         let label = match outcome {
             HookOutcome::Done(_) => "done",
             HookOutcome::Draining => "draining",
@@ -84,6 +89,12 @@ impl HookRunner {
             })?;
         let group = child.id().and_then(|id| Pid::from_raw(id as i32));
         group.inspect(|group| lock.held_by(*group));
+        let watched = group.filter(|_| self.engine.tenure.may_end());
+        let watchdog = watched.map(|group| {
+            Watchdog::start(&self.engine.tenure, group)
+                .inspect_err(|_| _ = kill_process_group(group, Signal::KILL))
+        });
+        let mut watchdog = watchdog.transpose()?;
         let (mut printed, mut complained) = (VecDeque::new(), VecDeque::new());
         let ended = {
             let outputs = (
@@ -99,7 +110,14 @@ impl HookRunner {
                     () = &mut reading => child.wait().await,
                 }
             };
+            let wait = async {
+                tokio::select! {
+                    status = wait => status,
+                    Some(never) = OptionFuture::from(watchdog.as_mut().map(Watchdog::feed)) => match never {},
+                }
+            };
             let ended = timeout(limit, wait).await;
+            OptionFuture::from(watchdog.map(Watchdog::dismiss)).await;
             if let (Err(_), Some(group)) = (&ended, group) {
                 _ = kill_process_group(group, Signal::KILL);
                 // One that cannot die keeps the lock, and so keeps the node out of use.

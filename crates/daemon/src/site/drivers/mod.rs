@@ -2,6 +2,7 @@
 //! drivers of Slurm and Kubernetes.
 
 pub(super) mod clusters;
+mod ended_jobs;
 mod hand_overs;
 pub(super) mod hooks;
 pub(super) mod polling;

@@ -37,11 +37,11 @@ struct Surveyor {
 
 pub(super) async fn keep(site: Arc<Site>, cluster: Arc<Cluster>, config: Config) {
     let (every, mut last) = (Duration::from_secs_f64(config.site.daemon.poll_every), None);
-    let (told, awaited) = Default::default();
+    let ((told, awaited), tenure) = (Default::default(), site.engine.tenure.clone());
     let mut surveyor = Surveyor { site, cluster: cluster.clone(), config, told, awaited };
     loop {
         let began = Instant::now();
-        let fault = surveyor.survey().await.err();
+        let fault = tenure.guard(surveyor.survey()).await.flatten().err();
         if let Some(cause) = fault.as_ref().filter(|_| fault != last) {
             tracing::warn!(pool = cluster.pool.name, "a survey of its cluster broke off: {cause}");
         }

@@ -13,11 +13,13 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tokio::task::JoinHandle;
 use tonic::{Code, Status};
 
-use self::clock::Clock;
+use self::clock::{Clock, wall_micros};
 use super::commit::{Committer, Respond, Stepped};
+use super::history::{Note, Recorder};
 use super::transport::links::Links;
 use crate::Error;
 use crate::server::{Caller, Trace, call_error, invalid};
+use crate::standby::Tenure;
 use crate::store::Reader;
 
 /// Events that may wait for the ledger or the disk. Senders of more wait their turn.
@@ -37,6 +39,7 @@ struct Job {
     event: Event,
     caller: Caller,
     flush: bool,
+    note: Option<Note>,
     look: Option<Look>,
     place: Option<OwnedSemaphorePermit>,
 }
@@ -44,7 +47,7 @@ struct Job {
 impl Job {
     fn tick() -> Self {
         let caller = Caller::nobody(Trace::new());
-        Self { event: Event::Tick, caller, flush: false, look: None, place: None }
+        Self { event: Event::Tick, caller, flush: false, note: None, look: None, place: None }
     }
 }
 
@@ -63,6 +66,7 @@ pub(super) struct Engine {
     places: Arc<Semaphore>,
     reads: Arc<Semaphore>,
     pub clock: Clock,
+    pub tenure: Tenure,
     /// Marked whenever a node, a lease or a demand has changed.
     pub changes: watch::Sender<()>,
     /// Likewise, for a job.
@@ -72,6 +76,7 @@ pub(super) struct Engine {
 pub(super) struct Inbox {
     jobs: mpsc::Receiver<Option<Job>>,
     clock: Clock,
+    tenure: Tenure,
 }
 
 pub(super) fn stopped() -> Status {
@@ -102,7 +107,7 @@ pub(super) fn failed(error: CommandError) -> Status {
 }
 
 impl Engine {
-    pub fn new(clock: Clock) -> (Self, Inbox) {
+    pub fn new(clock: Clock, tenure: Tenure) -> (Self, Inbox) {
         let (sender, jobs) = mpsc::channel();
         let [places, reads] = [MOST_PENDING, MOST_READS].map(|most| Semaphore::new(most).into());
         (
@@ -111,10 +116,11 @@ impl Engine {
                 places,
                 reads,
                 clock: clock.clone(),
+                tenure: tenure.clone(),
                 changes: watch::Sender::new(()),
                 job_changes: watch::Sender::new(()),
             },
-            Inbox { jobs, clock },
+            Inbox { jobs, clock, tenure },
         )
     }
 
@@ -142,7 +148,7 @@ impl Engine {
                 _ = sender.send(outcome.map(|(reply, view)| Done { reply, view, age }))
             })
         });
-        self.send(Job { event, caller, look: Some(look), flush: false, place: None }).await;
+        self.send(Job { event, caller, look: Some(look), ..Job::tick() }).await;
         done.await.map_err(|_| stopped())?.map_err(failed)
     }
 
@@ -155,15 +161,22 @@ impl Engine {
         Ok(self.submit(Caller::nobody(Trace::new()), Event::Tick, view).await?.view)
     }
 
-    /// Reads the store with everything so far in it, while nothing more is written.
+    /// Reads the store with everything so far in it, while nothing more is written. The history's last
+    /// minute is there only if there is a note for it.
     pub async fn read_store<T: Send + 'static>(
         &self,
+        note: Option<Note>,
         read: impl FnOnce(&Reader) -> T + Send + 'static,
     ) -> Result<T, Status> {
         let (sender, done) = oneshot::channel();
         let look: Look = Box::new(|_, _| Box::new(|_, reader| _ = sender.send(read(reader))));
-        self.send(Job { flush: true, look: Some(look), ..Job::tick() }).await;
+        self.send(Job { flush: true, note, look: Some(look), ..Job::tick() }).await;
         done.await.map_err(|_| stopped())
+    }
+
+    /// Adds to the history, and does not wait for it.
+    pub async fn note(&self, note: Note) {
+        self.send(Job { note: Some(note), ..Job::tick() }).await;
     }
 
     pub fn stop(&self) {
@@ -176,13 +189,14 @@ impl Inbox {
     pub fn run(
         self,
         ledger: Ledger,
+        recorder: Recorder,
         links: Arc<Links>,
         committer: Committer,
     ) -> JoinHandle<Result<(), Error>> {
         let (sender, steps) = mpsc::sync_channel(MOST_PENDING);
         let (ended, outcome) = oneshot::channel();
         // Not a task, since tokio's timers are too coarse for terms and moves at a high speed-up.
-        spawn_thread(move || self.step_for_ever(ledger, &links, &sender));
+        spawn_thread(move || self.step_for_ever(ledger, recorder, &links, &sender));
         spawn_thread(move || _ = ended.send(committer.run(&steps)));
         tokio::spawn(async { outcome.await.unwrap_or_else(|_| Err(super::crashed())) })
     }
@@ -200,25 +214,44 @@ impl Inbox {
         }
     }
 
-    fn step_for_ever(self, mut ledger: Ledger, links: &Arc<Links>, steps: &SyncSender<Stepped>) {
+    fn step_for_ever(
+        self,
+        mut ledger: Ledger,
+        mut recorder: Recorder,
+        links: &Arc<Links>,
+        steps: &SyncSender<Stepped>,
+    ) {
         let (mut last_beat, mut unflushed) = (self.clock.now(), false);
         loop {
             let is_idle = !unflushed && ledger.lent().next().is_none();
             let heartbeat = last_beat + if is_idle { IDLE_BEAT } else { HEARTBEAT };
             let wake = ledger.next_wake().map_or(heartbeat, |wake| wake.min(heartbeat));
             let margin = if ledger.site().speedup > 1.0 { OVERSLEEP } else { 0 };
-            let job = match self.next_job(wake, margin) {
-                Ok(Some(job)) => job,
-                Err(RecvTimeoutError::Timeout) => Job::tick(),
-                Ok(None) | Err(RecvTimeoutError::Disconnected) => return,
+            let part_ends = self.clock.now() + recorder.closes().saturating_sub(wall_micros());
+            let next = if part_ends < wake {
+                self.next_job(part_ends, 0)
+            } else {
+                self.next_job(wake, margin)
+            };
+            let (job, is_last) = match next {
+                _ if !self.tenure.holds() => return,
+                Ok(Some(job)) => (job, false),
+                Err(RecvTimeoutError::Timeout) => (Job::tick(), false),
+                Ok(None) | Err(RecvTimeoutError::Disconnected) => {
+                    (Job { note: Some(Note::Save), ..Job::tick() }, true)
+                }
             };
             let mut output = ledger.step(self.clock.now(), job.event);
             for effect in output.effects.extract_if(.., |effect| effect.is_only_a_request()) {
                 links.send(effect, ledger.now(), job.caller.trace);
             }
+            let history = recorder.follow(&ledger, &output, job.note, wall_micros());
             let beats = ledger.now() >= last_beat + HEARTBEAT;
-            unflushed =
-                !beats && (unflushed || !output.writes.is_empty() || !output.decisions.is_empty());
+            unflushed = !beats
+                && (unflushed
+                    || history.is_some()
+                    || !output.writes.is_empty()
+                    || !output.decisions.is_empty());
             if beats {
                 last_beat = ledger.now();
                 // After a reboot only recorded time counts towards the end of a lease.
@@ -227,10 +260,11 @@ impl Inbox {
             let stepped = Stepped {
                 respond: job.look.map(|look| look(&ledger, output.reply.take())),
                 flush: job.flush || beats,
+                history,
                 _place: job.place,
                 ..Stepped::new(&ledger, output, job.caller)
             };
-            if steps.send(stepped).is_err() {
+            if steps.send(stepped).is_err() || is_last {
                 return;
             }
         }

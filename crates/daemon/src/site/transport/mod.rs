@@ -3,6 +3,7 @@
 pub(super) mod claim_service;
 pub(super) mod claims;
 pub(super) mod gauges;
+mod history_service;
 pub(super) mod job_service;
 mod jobs;
 pub(super) mod links;

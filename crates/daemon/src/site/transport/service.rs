@@ -16,6 +16,7 @@ use crate::server::{Access, Caller, Outcome, at_most, call_error, invalid};
 use crate::site::Site;
 use crate::site::commit::audit;
 use crate::site::engine::{failed, stopped};
+use crate::site::history::Note;
 
 const USUAL_DECISIONS: u32 = 100;
 const MOST_DECISIONS: u32 = 10_000;
@@ -105,7 +106,7 @@ fn demand_reply(ledger: &Ledger, workload: &str, busy: Vec<String>) -> v1::SetDe
     })
 }
 
-fn unreadable(error: std::io::Error) -> Status {
+pub(super) fn unreadable(error: std::io::Error) -> Status {
     call_error(Code::DataLoss, "STORE_UNREADABLE", format!("the store cannot be read: {error}"))
 }
 
@@ -275,9 +276,9 @@ impl SiteService for Service {
             }
         };
         let kept = self.0.engine.read(|ledger| ledger.config().site.daemon.audit_entries).await?;
-        self.0.engine.read_store(|_| ()).await?;
+        self.0.engine.read_store(None, |_| ()).await?;
         let turn = self.0.searches.clone().acquire_owned().await;
-        let (reader, own) = (self.0.audit.clone(), views::full_name(&self.0.name, &request.about));
+        let (reader, own) = (self.0.store.clone(), views::full_name(&self.0.name, &request.about));
         let search = move || {
             let (_turn, about) = (turn, request.about.as_str());
             let before = if request.before == 0 { u64::MAX } else { request.before };
@@ -343,7 +344,8 @@ impl SiteService for Service {
                 "another backup is under way; try again",
             )
         })?;
-        let (bytes, turn) = self.0.engine.read_store(|reader| (reader.dump(), turn)).await?;
+        let (bytes, turn) =
+            self.0.engine.read_store(Some(Note::Save), |reader| (reader.dump(false), turn)).await?;
         let bytes = bytes.map_err(unreadable)?;
         let parts = (0..bytes.len()).step_by(BACKUP_PART_BYTES).map(move |start| {
             let _until_dropped = &turn;

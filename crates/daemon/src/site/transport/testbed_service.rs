@@ -10,6 +10,7 @@ use tonic::{Request, Response, Status};
 
 use super::service::Service;
 use crate::server::{self, Access, Outcome, at_most, invalid};
+use crate::site::history::Note;
 
 const YEAR: f64 = 366.0 * 86_400.0;
 
@@ -26,6 +27,12 @@ impl TestbedService for Service {
         self.0.links.wiring.set(BTreeMap::new(), BTreeSet::new());
         self.0.engine.clock.set_skew(0.0);
         self.0.obey(caller, Command::Reset { seed: request.seed, speedup }).await
+    }
+
+    async fn mark_run(&self, request: Request<v1::MarkRunRequest>) -> Outcome<v1::MarkRunResponse> {
+        let (_, request) = self.admit(request, Access::Operate)?;
+        self.0.engine.note(Note::Run { ends: request.ends }).await;
+        Ok(Response::new(v1::MarkRunResponse::default()))
     }
 
     async fn set_cut_off(

@@ -85,7 +85,7 @@ pub(super) fn status(
         awaited_peers: ledger.awaited_peers().map(ToString::to_string).collect(),
         observe_only: site.observing,
         testbed: options.testbed,
-        market: options.market.as_ref().map(ToString::to_string),
+        market: options.markets.first().map(ToString::to_string),
         bids: options.bids,
         speedup: site.speedup,
     })
