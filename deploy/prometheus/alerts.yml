@@ -57,3 +57,8 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations: { summary: "A certificate ({{ $labels.certificate }}) at {{ $labels.instance }} expires within 30 days. See sublet certs." }
+      - alert: SubletNoLeader
+        expr: max by (job) (sublet_leader) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: "No daemon of {{ $labels.job }} leads, so etcd is down or full. See sublet status." }

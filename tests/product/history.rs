@@ -34,11 +34,11 @@ fn number(value: &Value) -> f64 {
     value.as_f64().unwrap()
 }
 
-/// Gives the widest gap between `review` and `validate`, as a share.
-fn close_the_loop(days: u32, speedup: u32) -> f64 {
+/// Gives the gaps between `review` and `validate`, as shares, with the least first.
+fn close_the_loop(days: u32, speedup: u32) -> Vec<f64> {
     let lab = Lab::new(BURSTS);
     let pair = lab.pair("--testbed");
-    let (at, mut widest) = (format!("--registry {}", pair.registry.address), 0.0_f64);
+    let (at, mut gaps) = (format!("--registry {}", pair.registry.address), Vec::new());
     let mut play = |more: &str| {
         // The verdict of the run is for other tests.
         let ran = lab.run(&format!(
@@ -52,7 +52,7 @@ fn close_the_loop(days: u32, speedup: u32) -> f64 {
                 "{figures}: review {ours:.5}, validate {theirs:.5}; alone {:.5}",
                 number(&review["alone"]["total"])
             );
-            widest = widest.max((ours / theirs - 1.0).abs());
+            gaps.push((ours / theirs - 1.0).abs());
         }
         review
     };
@@ -84,20 +84,21 @@ fn close_the_loop(days: u32, speedup: u32) -> f64 {
         number(&after["measured"]["total"]) < 0.8 * number(&before["measured"]["total"]),
         "{after} {before}"
     );
-    widest
+    gaps.sort_by(f64::total_cmp);
+    gaps
 }
 
 #[test]
 fn a_review_follows_a_run_and_its_advice_does_better_on_the_next() {
     // At this pace a busy machine's delays are minutes, so the slow run below is the one that is exact.
-    let gap = close_the_loop(3, 60_000);
-    assert!(gap < 0.5, "{gap}");
+    let gaps = close_the_loop(3, 30_000);
+    assert!(gaps[gaps.len() / 2] < 0.1, "{gaps:?}");
 }
 
 #[test]
 #[ignore = "it takes minutes; run it with `cargo xtask week`"]
 fn a_review_of_a_week_agrees_with_its_validation() {
-    let gap = close_the_loop(7, 8000);
+    let gap = close_the_loop(7, 8000).pop().unwrap();
     println!("the widest gap is {:.2}%", 100.0 * gap);
     assert!(gap < 0.01);
 }
@@ -160,9 +161,36 @@ fn a_review_says_where_the_model_and_the_measurements_part() {
     // The model does not know that west has left the federation.
     lab.tell(&pair.west, "drain --whole-site");
     lab.tell(&pair.east, "demand shop 3");
-    let review = review_after(&lab, 1.0, &format!("--registry {}", pair.registry.address));
-    assert_eq!(review["agrees"], false);
+    let mut review = Value::Null;
+    eventually("it has lasted long enough to count", || {
+        review = review_after(&lab, 1.0, &format!("--registry {}", pair.registry.address));
+        review["agrees"] == false
+    });
+    assert_eq!(review["saved"], 0.0, "nothing was lent");
     assert!(review["partings"][0].as_str().unwrap().starts_with("east/shop lacked"), "{review}");
+}
+
+#[test]
+fn advice_reaches_a_key_that_only_one_sites_file_has_and_a_newcomer_does_not_shorten_the_period() {
+    let lab = Lab::new(crate::PAIR);
+    lab.write("west.toml", &format!("policy.reserve = 2\n{}", crate::PAIR));
+    let registry = lab.serve("registry");
+    let at = format!("--registry {}", registry.address);
+    let [east, west] = [("east", ""), ("west", "west.toml")]
+        .map(|(name, file)| lab.site(name, &format!("{file} {at}")));
+    lab.tell(&west, "demand mail 0");
+    lab.tell(&east, "demand shop 3");
+    let diff = review_after(&lab, 6.0, &at)["advice"]["diff"].as_str().unwrap().to_owned();
+    assert!(diff.contains("-policy.reserve = 2\n+policy.reserve = 0"), "{diff}");
+
+    lab.write("spare.toml", "site = [{ name = 'spare', nodes = 9, policy.max_lend = 1 }]");
+    let _spare = lab.site("spare", &format!("spare.toml {at}"));
+    lab.await_borrowed(&east, 1);
+    let review = lab.json(&format!("review {at}"));
+    assert!(number(&review["seconds"]) > 6.0, "{review}");
+    let [measured, replayed] =
+        ["measured", "replayed"].map(|figures| number(&review[figures]["sites"]["spare"]["lent"]));
+    assert!(replayed < 0.9 && measured <= replayed + 0.01, "{review}");
 }
 
 #[test]

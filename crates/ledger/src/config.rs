@@ -61,6 +61,8 @@ pub struct Start {
     pub now: Micros,
     /// An unknown time has passed that the clock did not count.
     pub rebooted: bool,
+    /// Or else up to this much has.
+    pub behind: Micros,
     /// Above that of every earlier run, even one whose records are lost.
     pub incarnation: u64,
     pub observe_only: bool,

@@ -28,7 +28,7 @@ pub(crate) fn roughly(seconds: f64) -> String {
 }
 
 fn short(figures: &Figures) -> f64 {
-    figures.workloads.values().map(|workload| workload.short).sum()
+    figures.workloads.values().map(|workload| workload.short).fold(0.0, |sum, short| sum + short)
 }
 
 pub(crate) fn savings(review: &Review) -> String {
@@ -39,7 +39,7 @@ pub(crate) fn savings(review: &Review) -> String {
         (true, false) => "would have saved",
         (true, true) => "would have lost",
     };
-    let share = if alone > 0.0 {
+    let share = if alone > 0.0 && review.saved.abs() <= alone {
         format!(", which is {:.0}% of the cost without it", 100.0 * review.saved.abs() / alone)
     } else {
         String::new()
@@ -49,10 +49,12 @@ pub(crate) fn savings(review: &Review) -> String {
 
 fn needs(review: &Review) -> String {
     let hours = |figures| amount(short(figures) * review.seconds / 3600.0);
-    let shared = if review.observed_only { &review.replayed } else { &review.measured };
+    let shared =
+        if review.observed_only && review.is_whole { &review.replayed } else { &review.measured };
     let waits = [&review.measured, &review.replayed, &review.alone]
         .map(|figures| figures.jobs.as_ref().map(|jobs| spoken(jobs.wait_mean)));
     match (waits, review.observed_only) {
+        ([Some(seen), ..], true) if !review.is_whole => format!("Jobs waited {seen} on average."),
         ([Some(seen), Some(shared), _], true) => {
             format!("Jobs waited {seen} on average. With sharing they would have waited {shared}.")
         }
@@ -91,7 +93,8 @@ fn advised(advice: &Advised) -> String {
 fn overall(review: &Review) -> Table {
     let all = [&review.measured, &review.replayed, &review.alone];
     let line = |label: &str, scale: f64, of: fn(&Figures) -> Option<f64>| {
-        let values = all.map(|figures| of(figures).map(|value| value * scale));
+        let mut values = all.map(|figures| of(figures).map(|value| value * scale));
+        values[1].take_if(|_| !review.is_whole);
         let places = crate::table::decimals(
             values.iter().flatten().fold(0.0, |most, value| value.abs().max(most)),
         );
@@ -118,13 +121,14 @@ fn overall(review: &Review) -> Table {
         line("extra costs", whole, |it| Some(it.costs.extra)),
         line("cost in all", whole, |it| Some(it.costs.total)),
     ];
-    let first = if review.observed_only { "as observed" } else { "measured" };
+    let first = if review.observed_only { "as decided" } else { "measured" };
     Table::new(
         "review",
         "Over the period",
         &["what", first, "the model", "no sharing"],
         rows.into_iter().flatten(),
     )
+    .tidy()
 }
 
 fn by_site(review: &Review) -> Table {
@@ -142,11 +146,20 @@ fn by_site(review: &Review) -> Table {
                 .filter(|loan| *name == *if lends { &loan.lender } else { &loan.borrower });
             own.fold(0.0, |sum, loan| sum + loan.node_hours)
         });
-        let shared = if review.observed_only && review.agrees.is_some() { model } else { seen };
+        let shared = if review.observed_only && review.is_whole { model } else { seen };
         let [paid, without] = [shared, alone].map(|site| site.costs.total * review.seconds);
         let [wait, wait_alone] =
             [shared, alone].map(|site| site.jobs.as_ref().map(|jobs| minutes(jobs.wait_mean)));
-        row![name, lent, borrowed, paid, without, without - paid, wait, wait_alone]
+        row![
+            name,
+            lent,
+            borrowed,
+            paid,
+            without,
+            seen.saving.map(|saving| saving * review.seconds),
+            wait,
+            wait_alone
+        ]
     });
     let header = [
         "site",
@@ -173,7 +186,10 @@ fn timeline(review: &Review) -> Plot {
     };
     Plot {
         name: "history".into(),
-        title: "Nodes needed, borrowed and lacked".into(),
+        title: format!(
+            "Nodes needed, borrowed and lacked{}",
+            if review.observed_only { ", as the daemons decided" } else { "" }
+        ),
         y: "nodes",
         shape: Shape::Steps { x: unit.into(), whole: false },
         series: vec![

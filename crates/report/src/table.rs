@@ -69,6 +69,12 @@ pub(crate) fn decimals(largest: f64) -> usize {
     if largest > 0.0 { (3.0 - largest.log10().floor()).clamp(0.0, 12.0) as usize } else { 0 }
 }
 
+/// What rounds to zero has no sign.
+fn rounded(number: f64, places: usize) -> String {
+    let text = format!("{number:.places$}");
+    if text.contains(|c: char| !"-0.".contains(c)) { text } else { text.replace('-', "") }
+}
+
 pub(crate) fn figure(number: f64) -> String {
     format!("{number:.*}", decimals(number.abs()))
 }
@@ -123,8 +129,8 @@ impl Table {
         let show = |(cell, places): (&Cell, &usize)| match cell {
             Cell::Text(text) => printable(text),
             Cell::Count(count) => count.to_string(),
-            Cell::Number(number) => format!("{:.places$}", number + 0.0),
-            Cell::Rounded(number, places) => format!("{:.places$}", number + 0.0),
+            Cell::Number(number) => rounded(*number, *places),
+            Cell::Rounded(number, places) => rounded(*number, *places),
             Cell::Empty => "-".to_owned(),
         };
         self.rows.iter().map(|row| row.iter().zip(&places).map(show).collect()).collect()

@@ -26,7 +26,10 @@ pub struct Review {
     /// Over the whole period.
     pub saved: f64,
     pub loans: Vec<Loan>,
-    /// `None` if the model lacks a site that was traded with.
+    /// The model has every site that was traded with.
+    #[serde(skip)]
+    pub is_whole: bool,
+    /// `None` if the model cannot be checked.
     pub agrees: Option<bool>,
     pub partings: Vec<String>,
     pub advice: Option<Advised>,

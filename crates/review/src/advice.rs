@@ -26,8 +26,29 @@ pub(crate) fn of(
     let ((source, _folder), mut search) = (history.source(&stretches)?, Search::default());
     (search.objective, search.fair) =
         (if has_jobs { Objective::Wait } else { Objective::Mean }, is_fair);
-    let advice =
-        advise(|settings| source.load_with(settings), &search, options).map_err(Error::failed)?;
+    let (_, moved) = crate::merge::merged(history)?;
+    // A change to each site's `[policy]` also reaches the keys in which their files differ.
+    let load = |settings: &[String]| {
+        let reaching = moved.iter().flat_map(|(site, key)| {
+            let same = settings
+                .iter()
+                .filter(move |setting| setting.starts_with(&format!("policy.{key}=")));
+            same.map(move |setting| format!("site.{site}.{setting}"))
+        });
+        source.load_with(&Vec::from_iter(reaching.chain(settings.iter().cloned())))
+    };
+    let mut advice = advise(load, &search, options).map_err(Error::failed)?;
+    for about in history.sites.iter().map(|site| &site.about) {
+        let hidden = about.overridden_keys.iter().filter(|key| {
+            advice.settings.iter().any(|setting| setting.starts_with(&format!("{key}=")))
+        });
+        advice.warnings.extend(hidden.map(|key| {
+            format!(
+                "{} is started with --set {key}, which overrides its file; change that too",
+                about.site
+            )
+        }));
+    }
     let [before, after] =
         [&advice.baseline, &advice.best].map(|prediction| search.objective.of(prediction));
     let diff = diff(history, &advice.settings);

@@ -14,7 +14,8 @@ use crate::{Error, History, Span, length, written};
 
 const SCENARIO: &str = "sublet.toml";
 /// By this line, a later export knows that it may replace the file.
-const HEADING: &str = "# Written by `sublet export`.";
+const HEADING: &str =
+    "# Written by `sublet export`, which replaces this file while this line is its first.";
 /// Jobs stand for a workload's demand only if they took this share of what it held. Services never end.
 const OF_HOLDINGS: f64 = 0.5;
 
@@ -155,9 +156,12 @@ impl Export<'_> {
     }
 
     fn add_outages(&mut self, site: &SiteHistory, name: &str, pool: &mut Table) {
-        if let Some(steps) =
-            site.down.get(name).filter(|steps| steps.iter().any(|(_, nodes)| *nodes > 0))
-        {
+        // Until a site has joined, nobody can have its nodes.
+        let absent = (site.about.from_micros > self.history.span[0])
+            .then_some((0, sublet_scenario::limits::POOL_NODES as u32));
+        let steps: &Steps =
+            &absent.into_iter().chain(site.down.get(name).into_iter().flatten().copied()).collect();
+        if steps.iter().any(|(_, nodes)| *nodes > 0) {
             let name = format!("{}/{name}/down", site.about.site);
             self.add_recording(&name, steps);
             pool.insert("down".into(), name.into());
@@ -185,7 +189,7 @@ impl Export<'_> {
 impl History {
     /// Each with its name.
     fn files(&self, stretches: &[Span]) -> Result<Vec<(String, String)>, Error> {
-        let mut scenario = merged(self)?;
+        let (mut scenario, _) = merged(self)?;
         let queues = table(&mut scenario, "demand").map(std::mem::take).unwrap_or_default();
         let mut export =
             Export { history: self, stretches, files: Vec::new(), demands: Table::new(), queues };

@@ -91,11 +91,13 @@ impl Sources {
         let ask = |(name, address): (String, String)| async move {
             let asked =
                 async { describe(Site::connect_to(&name, &address.parse()?, tls).await?).await };
-            let outcome =
-                timeout(PATIENCE / 3, asked).await.map_err(|_| "it does not answer".to_owned());
-            outcome
-                .and_then(|outcome| outcome.map_err(|error| error.to_string()))
-                .map_err(|cause| (name, cause))
+            match timeout(PATIENCE / 3, asked).await {
+                Ok(Ok(found)) => Ok(found),
+                Ok(Err(sublet_client::Error::Unreachable { .. })) | Err(_) => {
+                    Err((name, format!("it cannot be reached at {address}")))
+                }
+                Ok(Err(error)) => Err((name, error.to_string())),
+            }
         };
         let mut sources = Self { sites: Vec::new(), subject: None, missing: BTreeMap::new() };
         for outcome in
@@ -151,8 +153,11 @@ impl Sources {
     /// Of a period with more changes than `sample`, it takes the detail of only about so many. Jobs are never sampled.
     pub async fn fetch(&self, period: &Period, sample: Option<u64>) -> Result<History, Error> {
         let speedup = self.speedup()?;
-        let (span, warning) =
-            period.of(&Vec::from_iter(self.sites.iter().map(|(_, about)| about)), speedup)?;
+        let span = period.of(
+            &Vec::from_iter(self.sites.iter().map(|(_, about)| about)),
+            self.subject.as_deref(),
+            speedup,
+        )?;
         let outlines = self.outlines(span).await?;
         let (changes, jobs) = outlines
             .iter()
@@ -189,7 +194,7 @@ impl Sources {
         let sites = stream::iter(each).map(fill).buffered(SITES_AT_ONCE).try_collect().await?;
         let left_out =
             self.missing.iter().map(|(site, cause)| format!("{site} is left out: {cause}"));
-        let warnings = left_out.chain(warning).collect();
+        let warnings = left_out.collect();
         Ok(History {
             sites,
             subject: self.subject.clone(),

@@ -118,6 +118,28 @@ impl History {
         length(span) as f64 * self.speedup / 1e6
     }
 
+    /// The seconds that a site's sums stand for: those that it recorded, and those before it joined.
+    pub(crate) fn covered(
+        &self,
+        site: &SiteHistory,
+        sum: &HistoryPart,
+        stretches: &[Span],
+        within: Span,
+    ) -> f64 {
+        let before = |[from, to]: &Span| {
+            self.seconds([within[0].max(*from), within[1].min(*to).min(site.about.from_micros)])
+        };
+        sum.seconds + stretches.iter().map(before).sum::<f64>()
+    }
+
+    /// A site that was traded with, and whose history is not here.
+    pub fn stranger(&self) -> Option<String> {
+        self.loans()
+            .into_iter()
+            .flat_map(|loan| [loan.lender, loan.borrower])
+            .find(|site| !self.has(site))
+    }
+
     pub(crate) fn has(&self, site: &str) -> bool {
         self.sites.iter().any(|known| known.about.site == site)
     }
@@ -130,7 +152,14 @@ impl History {
     pub(crate) fn loans(&self) -> Vec<Loan> {
         let mut all = BTreeMap::<(String, String), f64>::new();
         for site in &self.sites {
-            let (name, sum) = (&site.about.site, summed(&site.outline, self.span));
+            let (name, recorded, mut sum) =
+                (&site.about.site, summed(&site.outline, self.span), HistoryPart::default());
+            // A gap in its record is taken to be like the rest.
+            sum.add(
+                &recorded,
+                self.seconds(self.span)
+                    / self.covered(site, &recorded, &[self.span], self.span).max(1e-9),
+            );
             for (guest, held) in sum
                 .holders
                 .iter()

@@ -12,13 +12,26 @@ use crate::{History, Span};
 /// Shortage is as each workload's home counted it, and holdings and moves as each owner did. Where an
 /// owner's history is missing, the borrower's count stands in.
 pub(crate) fn figures(history: &History, scenario: &Scenario, span: Span) -> Figures {
+    priced(history, scenario, span, true)
+}
+
+/// Hand-overs at home that are quicker or slower than the file says would be so with no sharing too.
+pub(crate) fn for_savings(history: &History, scenario: &Scenario) -> Figures {
+    priced(history, scenario, history.span, false)
+}
+
+fn priced(history: &History, scenario: &Scenario, span: Span, times_home_moves: bool) -> Figures {
     let all =
         scenario.sites.iter().flat_map(|site| site.workloads.iter().map(move |own| (site, own)));
     let places: BTreeMap<String, _> = all
         .enumerate()
         .map(|(place, (site, own))| (format!("{}/{}", site.name, own.name), (place, own)))
         .collect();
-    let sums = Vec::from_iter(history.sites.iter().map(|site| summed(&site.parts, span)));
+    let sums = Vec::from_iter(history.sites.iter().map(|site| {
+        let mut sum = summed(&site.parts, span);
+        sum.seconds = history.covered(site, &sum, &history.stretches, span);
+        sum
+    }));
     let (mut usage, sites) = (Usage::zero(scenario), || {
         scenario.sites.iter().zip(&sums).filter(|(_, sum)| sum.seconds > 0.0)
     });
@@ -33,9 +46,11 @@ pub(crate) fn figures(history: &History, scenario: &Scenario, span: Span) -> Fig
             usage.lent[index] += if is_home { 0.0 } else { nodes };
             let Some((place, spec)) = places.get(holder) else { continue };
             let own = &mut usage.workloads[*place];
-            own.overrun += (held.move_seconds
-                - held.moves_ended * spec.costs.move_time(!is_home, false))
-                / sum.seconds;
+            if times_home_moves || !is_home {
+                own.overrun += (held.move_seconds
+                    - held.moves_ended * spec.costs.move_time(!is_home, false))
+                    / sum.seconds;
+            }
             if is_home {
                 own.local_moves += held.moves / sum.seconds;
             } else {

@@ -8,6 +8,9 @@ use crate::{Error, History};
 const INHERITED: [&str; 2] = ["costs", "policy"];
 const NESTED: [&str; 2] = ["under_load", "remote_node_from"];
 
+/// Sites, each with a key of `[policy]` that has gone into its own table.
+pub(crate) type Moved = Vec<(String, String)>;
+
 pub(crate) fn table<'a>(owner: &'a mut Table, key: &str) -> Option<&'a mut Table> {
     owner.entry(key).or_insert_with(|| Table::new().into()).as_table_mut()
 }
@@ -64,19 +67,20 @@ fn keep_peers(owner: &mut Table, is_there: &impl Fn(&str) -> bool) {
 }
 
 /// What all the files say alike stays at the top, where `advise` can vary it. The rest goes into each site's own table.
-pub(crate) fn merged(history: &History) -> Result<Table, Error> {
+pub(crate) fn merged(history: &History) -> Result<(Table, Moved), Error> {
     let read = |site: &crate::history::SiteHistory| {
         site.about.scenario.parse().map_err(|error| {
             Error::Failed(format!("the scenario of {} cannot be read: {error}", site.about.site))
         })
     };
     let files: Vec<Table> = history.sites.iter().map(read).collect::<Result<_, _>>()?;
-    let mut whole = merge(files);
+    let (mut whole, moved) = merge(files);
     keep_peers(&mut whole, &|name| history.has(name));
-    Ok(whole)
+    Ok((whole, moved))
 }
 
-fn merge(mut files: Vec<Table>) -> Table {
+fn merge(mut files: Vec<Table>) -> (Table, Moved) {
+    let mut moved = Moved::new();
     let (mut whole, mut sites) = (Table::new(), Vec::<Value>::new());
     for name in INHERITED {
         let mut common =
@@ -87,10 +91,14 @@ fn merge(mut files: Vec<Table>) -> Table {
         for file in &mut files {
             let Some(Value::Table(mut rest)) = file.remove(name) else { continue };
             rest.retain(|key, _| !common.contains_key(key));
-            let own = tables(file, "site")
-                .filter(|_| !rest.is_empty())
-                .filter_map(|site| table(site, name));
-            own.for_each(|own| inherit(own, rest.clone()));
+            for site in tables(file, "site").filter(|_| !rest.is_empty()) {
+                let site_name =
+                    site.get("name").and_then(Value::as_str).unwrap_or_default().to_owned();
+                let Some(own) = table(site, name) else { continue };
+                let keys = rest.keys().filter(|key| name == "policy" && !own.contains_key(*key));
+                moved.extend(keys.map(|key| (site_name.clone(), key.clone())));
+                inherit(own, rest.clone());
+            }
         }
         whole.extend((!common.is_empty()).then(|| (name.to_owned(), common.into())));
     }
@@ -104,7 +112,7 @@ fn merge(mut files: Vec<Table>) -> Table {
         }
     }
     whole.insert("site".into(), sites.into());
-    whole
+    (whole, moved)
 }
 
 #[test]
@@ -115,7 +123,11 @@ fn each_site_keeps_its_own_policy_and_only_the_peers_that_are_there() {
         "policy = { lease = 60, borrow_from = 'north' }
          site = [{ name = 'west', nodes = 2 }]",
     ];
-    let mut whole = merge(files.map(|text| text.parse().unwrap()).into());
+    let (mut whole, moved) = merge(files.map(|text| text.parse().unwrap()).into());
+    assert_eq!(
+        Vec::from_iter(moved.iter().map(|(site, key)| format!("{site} {key}"))),
+        ["east lend_to", "east reserve", "west borrow_from"]
+    );
     keep_peers(&mut whole, &|name| name != "north");
     let expected = "policy.lease = 60
         [[site]]

@@ -4,6 +4,7 @@ use rayon::prelude::*;
 use sublet_evaluator::{Costs, Figures, Options, WorkloadFigures, predict};
 use sublet_scenario::{Scenario, format_seconds};
 
+use crate::history::{SiteHistory, summed};
 use crate::{History, length, measured, written};
 
 /// Costs part if they differ by this share, and by this share of all that policy can change.
@@ -12,6 +13,8 @@ const OF_ALL: f64 = 0.02;
 /// Mean waits are noisier, and a scheduler takes seconds that the model leaves out.
 const OF_WAIT: f64 = 0.25;
 const NOTICED_WAIT: f64 = 60.0;
+/// The measured sums are of another time than the replay, if their demands differ by this share.
+const OF_DEMAND: f64 = 0.005;
 const DAY: f64 = 86_400.0;
 const MOST_SLICES: f64 = 10.0;
 const MOST_NAMED: usize = 8;
@@ -22,6 +25,45 @@ fn changeable(costs: &Costs) -> f64 {
 
 fn has_parted(measured: f64, replayed: f64, all: f64) -> bool {
     (measured - replayed).abs() > (OF_ITSELF * measured.max(replayed)).max(OF_ALL * all).max(1e-9)
+}
+
+/// As a total of which `OF_ALL` is one node missing for a second. Messages take nearly that long.
+fn least_noticed(scenario: &Scenario, workload: &str, seconds: f64) -> f64 {
+    let spec =
+        workload.split_once('/').and_then(|(site, name)| scenario.site(site)?.workload(name));
+    spec.map_or(0.0, |spec| spec.penalty) / seconds / OF_ALL
+}
+
+/// Why the two may differ though the model is right.
+pub(crate) fn excuse(history: &History, scenario: &Scenario) -> Option<&'static str> {
+    let is_underway = |site: &SiteHistory| {
+        let began = [site.about.from_micros, site.about.run_from_micros];
+        began.iter().all(|instant| instant.abs_diff(history.span[0]) > length(history.span) / 100)
+    };
+    let reads_accounts = |site: &SiteHistory| {
+        ["lent_hours", "borrowed_hours", "max_imbalance"]
+            .iter()
+            .any(|word| site.about.scenario.contains(word))
+    };
+    if history.sites.iter().any(|site| reads_accounts(site) && is_underway(site)) {
+        return Some("a policy reads the accounts, which a replay starts at zero");
+    }
+    let (mut gap, mut whole) = (0.0, 0.0);
+    for site in &history.sites {
+        let sum = summed(&site.parts, history.span);
+        let covered = history.covered(site, &sum, &history.stretches, history.span);
+        for (name, sums) in &sum.workloads {
+            let recording =
+                scenario.recordings.as_ref()?.traces.get(&format!("{}/{name}", site.about.site));
+            let Some(exact) = recording.filter(|it| it.jobs.is_none()).map(|it| it.mean_nodes)
+            else {
+                continue;
+            };
+            (gap, whole) =
+                (gap + (sums.demand_node_seconds / covered - exact).abs(), whole + exact);
+        }
+    }
+    (gap > OF_DEMAND * whole).then_some("sites keep their sums by the hour, and those do not fit the edges or the gaps of this period; review a longer one")
 }
 
 /// By the cost that differs most.
@@ -51,8 +93,9 @@ pub(crate) fn of_workloads(
     history: &History,
     measured: &Figures,
     [replayed, waits]: [&Figures; 2],
-    seconds: f64,
+    scenario: &Scenario,
 ) -> Vec<String> {
+    let seconds = history.seconds(history.span);
     let (all, mut found) =
         (changeable(&measured.costs).max(changeable(&replayed.costs)), Vec::new());
     for ((name, seen), (model, queue)) in
@@ -76,7 +119,12 @@ pub(crate) fn of_workloads(
                     ),
                 ));
             }
-            None if has_parted(seen.costs.total, model.costs.total, all) => {
+            None if has_parted(
+                seen.costs.total,
+                model.costs.total,
+                all.max(least_noticed(scenario, name, seconds)),
+            ) =>
+            {
                 found.push((
                     (seen.costs.total - model.costs.total).abs(),
                     format!("{name} {}", how(seen, model, seconds)),

@@ -7,6 +7,7 @@ use crate::{Error, Span, length, written};
 
 const USUAL_SECONDS: f64 = 30.0 * 86_400.0;
 const SHORTEST_SECONDS: f64 = 0.01;
+const TOGETHER_SECONDS: f64 = 5.0;
 const STRETCHES: usize = 24;
 /// Its multiples keep the stretches from falling at one time of the day or week.
 const GOLDEN: f64 = 0.618_033_988_749_895;
@@ -25,13 +26,20 @@ fn shared(spans: impl Iterator<Item = Span>) -> Span {
 }
 
 impl Period {
-    /// With a warning, if one site's history cuts it short.
+    /// It may reach back before the histories of all but `subject`, or of all but one.
     pub(crate) fn of(
         &self,
         sites: &[&About],
+        subject: Option<&str>,
         speedup: f64,
-    ) -> Result<(Span, Option<String>), Error> {
-        let [first, now] = shared(sites.iter().map(|site| [site.from_micros, site.to_micros]));
+    ) -> Result<Span, Error> {
+        let [latest, now] = shared(sites.iter().map(|site| [site.from_micros, site.to_micros]));
+        let asked = sites.iter().filter(|site| subject.is_none_or(|subject| subject == site.site));
+        let earliest = asked.map(|site| site.from_micros).min().unwrap_or(latest);
+        // Daemons that were started together are never quite so.
+        let is_together = latest - earliest < (TOGETHER_SECONDS * 1e6) as u64
+            && latest - earliest < length([latest, now]);
+        let first = if is_together { latest } else { earliest };
         let run = Some(shared(sites.iter().map(|site| [site.run_from_micros, site.run_to_micros])))
             .filter(|run| length(*run) > 0);
         let (real, start) =
@@ -59,22 +67,7 @@ impl Period {
                 "nothing is recorded in that period; the history runs from {first} to {now}"
             )));
         }
-        let lost = span[0]
-            - sites.iter().map(|site| site.from_micros).min().unwrap_or(0).max(from).min(span[0]);
-        let latest = sites
-            .iter()
-            .find(|site| site.from_micros == first)
-            .filter(|_| lost > real(3600.0).max(length(span) / 10));
-        Ok((
-            span,
-            latest.map(|site| {
-                format!(
-                    "the history of {} begins at {}, and so does the period",
-                    site.site,
-                    written(first)
-                )
-            }),
-        ))
+        Ok(span)
     }
 }
 

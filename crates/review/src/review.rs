@@ -2,7 +2,7 @@
 
 use sublet_evaluator::{Figures, Options, predict};
 use sublet_results::Review;
-use sublet_scenario::format_seconds;
+use sublet_scenario::{Scenario, format_seconds};
 
 use crate::fetch::OUTLINE;
 use crate::history::{summed, timeline};
@@ -28,11 +28,10 @@ impl History {
         let model =
             |scenario| predict(scenario, &options).map(|it| it.figures).map_err(Error::failed);
         let (without, has_jobs) = (scenario.alone(), scenario.has_jobs());
+        let stranger = self.stranger();
+        let wants_advice = questions.advice && stranger.is_none();
         let advise = || {
-            questions
-                .advice
-                .then(|| advice::of(self, has_jobs, questions.fair, &options))
-                .transpose()
+            wants_advice.then(|| advice::of(self, has_jobs, questions.fair, &options)).transpose()
         };
         let ((replayed, alone), advice) =
             rayon::join(|| rayon::join(|| model(&scenario), || model(&without)), advise);
@@ -45,23 +44,39 @@ impl History {
         let replayed_share =
             self.stretches.iter().map(|stretch| self.seconds(*stretch)).sum::<f64>() / seconds;
         let observed_only = self.note_doubts(&mut warnings);
-        let stranger = loans
-            .iter()
-            .flat_map(|loan| [&loan.lender, &loan.borrower])
-            .find(|site| !self.has(site))
-            .cloned();
-        let mut parted = Vec::new();
+        self.note_departures(&scenario, &mut warnings);
+        let (mut parted, mut agrees) = (Vec::new(), None);
         if let Some(site) = &stranger {
-            warnings.push(format!("without the history of {site}, the model lacks the trade with it, and cannot be held against what happened"));
+            warnings.push(format!("without the history of {site}, the model lacks the trade with it, so there is no check of the model and no advice"));
         } else {
             let waits = if observed_only { &alone } else { &replayed };
-            parted = partings::of_workloads(self, &measured, [&replayed, waits], seconds);
+            parted = partings::of_workloads(self, &measured, [&replayed, waits], &scenario);
             parted.extend(partings::of_days(
                 self,
                 &scenario,
                 &options,
                 measured.costs.total - measured.costs.operating,
             ));
+            match partings::excuse(self, &scenario).filter(|_| !parted.is_empty()) {
+                Some(cause) => {
+                    parted.clear();
+                    warnings.push(format!("the model cannot be checked: {cause}"));
+                }
+                None => agrees = Some(parted.is_empty()),
+            }
+        }
+        let is_modelled = observed_only && stranger.is_none();
+        let shared =
+            if is_modelled { replayed.clone() } else { measured::for_savings(self, &scenario) };
+        for ((site, shared), alone) in
+            measured.sites.values_mut().zip(shared.sites.values()).zip(alone.sites.values())
+        {
+            let saving = if loans.is_empty() && !is_modelled {
+                0.0
+            } else {
+                alone.costs.total - shared.costs.total
+            };
+            (site.alone, site.saving) = (Some(alone.costs.total), Some(saving));
         }
         warnings.extend(
             parted
@@ -72,7 +87,6 @@ impl History {
         loans.retain(|loan| self.is_about(&loan.lender) || self.is_about(&loan.borrower));
         let [measured, replayed, alone] =
             [measured, replayed, alone].map(|figures| self.of_subject(figures));
-        let shared = if observed_only && stranger.is_none() { &replayed } else { &measured };
         let outlines = self
             .sites
             .iter()
@@ -86,8 +100,10 @@ impl History {
             seconds,
             replayed_share,
             observed_only,
-            saved: (alone.costs.total - shared.costs.total) * seconds,
-            agrees: stranger.is_none().then_some(parted.is_empty()),
+            saved: measured.sites.values().fold(0.0, |sum, site| sum + site.saving.unwrap_or(0.0))
+                * seconds,
+            agrees,
+            is_whole: stranger.is_none(),
             partings: parted,
             timeline: timeline(&Vec::from_iter(outlines), self.span, OUTLINE, self.speedup),
             missing: self.missing.clone(),
@@ -107,8 +123,9 @@ impl History {
         for site in &self.sites {
             let (name, sum) = (&site.about.site, summed(&site.outline, self.span));
             (recorded, observed) = (recorded + sum.seconds, observed + sum.observed_seconds);
-            if whole - sum.seconds > NOTICED_GAP * whole {
-                let gap = format_seconds((whole - sum.seconds).ceil());
+            let gap = whole - self.covered(site, &sum, &[self.span], self.span);
+            if gap > NOTICED_GAP * whole {
+                let gap = format_seconds(gap.ceil());
                 warnings.push(format!("{name} has no record of {gap} of the period, through which its demand is taken to have stayed as it was"));
             }
             changed = changed.max(
@@ -125,6 +142,19 @@ impl History {
             warnings.push(format!("the sites only observed for {:.0}% of the time, and what they decided then counts as if it had happened", 100.0 * share));
         }
         share > 0.5
+    }
+
+    fn note_departures(&self, scenario: &Scenario, warnings: &mut Vec<String>) {
+        for (site, history) in scenario.sites.iter().zip(&self.sites) {
+            let all = summed(&history.outline, self.span).workloads.into_iter();
+            let gone = all.filter(|(name, sums)| {
+                site.workload(name).is_none() && sums.demand_node_seconds > 0.0
+            });
+            warnings.extend(gone.map(|(name, sums)| {
+                let hours = sums.demand_node_seconds / 3600.0;
+                format!("{}/{name} needed {hours:.1} node-hours and has since left the scenario, so only its loans are counted", site.name)
+            }));
+        }
     }
 
     fn of_subject(&self, mut figures: Figures) -> Figures {

@@ -105,6 +105,14 @@ impl Loader {
         crate::excerpt::of(&crate::with_settings(text, &self.settings)?, site)
     }
 
+    #[doc(hidden)]
+    pub fn overridden_keys(&self) -> Vec<String> {
+        self.settings
+            .iter()
+            .filter_map(|setting| Some(setting.split_once('=')?.0.trim().to_owned()))
+            .collect()
+    }
+
     fn document(&self, text: &str, path: &Path) -> Result<Item, Error> {
         let mut document = Item::parse(text, &path.display().to_string())?;
         self.settings.iter().try_for_each(|setting| document.set(setting))?;

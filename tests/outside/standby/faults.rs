@@ -96,7 +96,7 @@ impl<'a> Hosts<'a> {
         // Each seems to be a machine of its own, so that neither can go by the other's clock.
         self.0.write(&format!("boot{host}"), &address);
         self.run(host, &format!(
-            "sh -ec 'mount --bind boot{host} /proc/sys/kernel/random/boot_id; exec $SUBLET serve site --name east --data east{host} --insecure \
+            "unshare --time --boottime {host}000 sh -ec 'mount --bind boot{host} /proc/sys/kernel/random/boot_id; exec $SUBLET serve site --name east --data east{host} --insecure \
              --listen {address}:7101 --registry 10.77.0.1:7100 --store etcd://{}'",
             members(|member| format!("10.77.0.{member}:2379"))
         ))
@@ -303,6 +303,9 @@ fn weather(faults: usize) -> BTreeMap<String, Duration> {
         borrowed.difference(&lent)
     );
     assert_eq!(lab.read("clashes"), "");
+    let blind = lab.read("others.log").matches("after a reboot").count();
+    println!("{blind} takeovers could not go on with the leader's clock");
+    assert!(blind <= faults / 6);
     assert_eq!(
         lab.sh("grep 'did not answer\\|without a word\\|quarantine' others.log || true"),
         "",

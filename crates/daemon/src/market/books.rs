@@ -17,6 +17,8 @@ const FOLDER: &str = "market";
 const PACE: &str = "market-pace";
 /// Every call waits for a clearing, so its search is cut off after this long.
 const CLEARING_TIME: Duration = Duration::from_secs(2);
+/// In this time every site has called a market's new leader.
+const TO_BE_FOUND: Duration = Duration::from_secs(10);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -68,7 +70,17 @@ impl Books {
                 "it holds a testbed's credits and time; name a new data folder, or add --testbed";
             return Err(Error::at(data, message));
         }
+        let due = records.iter().find_map(|record| {
+            if let Record::Head(head) = record { Some(head.next_clearing) } else { None }
+        });
         let mut exchange = Exchange::open(terms, records, Pace::now(pace));
+        // A whole interval more would let tickets run out, which a takeover must not.
+        if let Some(due) = due.filter(|_| store.tenure().may_end()) {
+            let heard = Pace::now(pace)
+                + (TO_BE_FOUND.as_micros() as f64 * pace.map_or(1.0, |pace| pace.speedup))
+                    as Micros;
+            exchange.head.next_clearing = exchange.head.next_clearing.min(due.max(heard));
+        }
         accounts.iter().for_each(|site| exchange.open_account(site));
         Ok(Self { exchange, store, pace, staged: Batch::new(), accounts })
     }

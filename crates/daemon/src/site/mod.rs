@@ -15,7 +15,7 @@ mod transport;
 use std::sync::Arc;
 
 use sublet_client::internal::Connections;
-use sublet_ledger::{Command, Event, Ledger, Name, Record, Start};
+use sublet_ledger::{Command, Config, Event, Ledger, Name, Record, Start};
 use sublet_proto::v1::claim_service_server::ClaimServiceServer;
 use sublet_proto::v1::history_service_server::HistoryServiceServer;
 use sublet_proto::v1::job_service_server::JobServiceServer;
@@ -72,8 +72,9 @@ struct Site {
     /// Each holds the whole store in memory, so there is one at a time.
     backups: Arc<Semaphore>,
     history_readers: Arc<Semaphore>,
-    /// The text in force. Its lock keeps an older reading of the file from overtaking a newer one.
-    file: Mutex<String>,
+    /// Keeps an older reading of the file from overtaking a newer one.
+    reloading: Mutex<()>,
+    in_force: Arc<parking_lot::Mutex<(Config, String)>>,
     reloaded: watch::Sender<()>,
     clusters: Arc<Clusters>,
     stop: CancellationToken,
@@ -87,7 +88,7 @@ impl Site {
 
     /// Gives the version now in force, and whether it is new.
     async fn reload(self: &Arc<Self>, caller: Caller) -> Result<(u64, bool), Status> {
-        let (mut file, site) = (self.file.lock().await, self.clone());
+        let (_turn, site) = (self.reloading.lock().await, self.clone());
         let config = tokio::task::spawn_blocking(move || site.options.read_config()).await;
         let (config, text) = config.map_err(|_| engine::stopped())?.map_err(|error| {
             let message = format!("{error} (the old policy stays in force)");
@@ -95,7 +96,7 @@ impl Site {
         })?;
         let version = |ledger: &Ledger| ledger.site().config_version;
         let before = self.engine.read(version).await?;
-        let event = Event::Command(Command::Reconfigure(config.into()));
+        let event = Event::Command(Command::Reconfigure(config.clone().into()));
         // Told from the ledger's thread, in case this call is dropped on the way.
         let site = self.clone();
         let noted = move |ledger: &Ledger| {
@@ -103,7 +104,7 @@ impl Site {
             version(ledger)
         };
         let after = self.engine.submit(caller, event, noted).await?.view;
-        *file = text;
+        *self.in_force.lock() = (config, text);
         Ok((after, after != before))
     }
 }
@@ -119,7 +120,7 @@ struct Opened {
 
 impl Opened {
     fn new(
-        Plan { options, address, config, file }: Plan,
+        Plan { options, address, in_force }: Plan,
         store: Store,
         stop: CancellationToken,
     ) -> Result<Self, Error> {
@@ -130,9 +131,11 @@ impl Opened {
         let version = records.iter().find_map(|record| {
             if let Record::Site(site) = record { Some(site.config_version) } else { None }
         });
+        let config = in_force.lock().0.clone();
         let start = Start {
             now: journal.clock.now(),
             rebooted: journal.rebooted,
+            behind: journal.behind,
             incarnation: wall_micros(),
             observe_only: options.observe_only,
             testbed: options.testbed,
@@ -166,7 +169,8 @@ impl Opened {
             searches: Semaphore::new(1).into(),
             backups: Semaphore::new(1).into(),
             history_readers: Semaphore::new(MOST_HISTORY_READERS).into(),
-            file: file.into(),
+            reloading: Mutex::default(),
+            in_force,
             reloaded: watch::Sender::new(()),
             clusters,
             stop,

@@ -1,5 +1,8 @@
 //! Starting a site: on its data folder at once, or on etcd whenever it is elected.
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use sublet_client::{Address, Identity};
 use sublet_ledger::Config;
 use tokio_util::sync::CancellationToken;
@@ -27,8 +30,8 @@ enum Readiness {
 pub(super) struct Plan {
     pub options: SiteOptions,
     pub address: Address,
-    pub config: Config,
-    pub file: String,
+    /// The last reading of the file that was taken, with its text. It outlasts a term.
+    pub in_force: Arc<Mutex<(Config, String)>>,
 }
 
 impl SiteDaemon {
@@ -38,8 +41,7 @@ impl SiteDaemon {
         let plan = Plan {
             address: listener.advertised(options.advertise.as_ref())?,
             options,
-            config,
-            file,
+            in_force: Arc::new((config, file).into()),
         };
         let Some(etcd) = plan.options.etcd.clone() else {
             let store = Store::in_folder(&plan.options.data, plan.options.throwaway)?;
@@ -49,7 +51,7 @@ impl SiteDaemon {
             });
         };
         etcd.must_be_protected(plan.options.network.insecure).await?;
-        if plan.config.site.pools.iter().any(|pool| pool.hooks.has_commands()) {
+        if plan.in_force.lock().0.site.pools.iter().any(|pool| pool.hooks.has_commands()) {
             Watchdog::check().await?;
         }
         Ok(Self { listener, readiness: Readiness::InTurns(etcd, plan.into(), stop) })
@@ -62,11 +64,11 @@ impl SiteDaemon {
             Readiness::InTurns(etcd, plan, stop) => (etcd, plan, stop),
         };
         let lead = |store: Store, listener, stop| {
-            let mut plan = Plan::clone(&plan);
+            let plan = Plan::clone(&plan);
             match plan.options.read_config() {
-                Ok(read) => (plan.config, plan.file) = read,
+                Ok(read) => *plan.in_force.lock() = read,
                 Err(error) => {
-                    tracing::error!("{error} (the file that it started with is in force)")
+                    tracing::error!("{error} (the old policy stays in force)")
                 }
             }
             async move {

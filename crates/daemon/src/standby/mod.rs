@@ -3,6 +3,7 @@
 //! Each term has a runtime of its own, so that nothing which it started outlives it.
 
 mod relay;
+mod succession;
 mod tenure;
 mod watchdog;
 
@@ -12,6 +13,7 @@ use sublet_client::Address;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::succession::{Sighting, Sightings, Succession};
 pub(crate) use self::tenure::Tenure;
 pub(crate) use self::watchdog::Watchdog;
 use crate::store::Store;

@@ -6,7 +6,7 @@ use std::io;
 use std::process::Stdio;
 use std::time::Duration;
 
-use rustix::process::Pid;
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
@@ -17,14 +17,21 @@ use crate::Error;
 const SCRIPT: &str = r#"left=$1
 while left=$(timeout "$left" sh -c 'read -r line && echo "$line"'); do :; done
 kill -s KILL 0"#;
-const FEED_EVERY: Duration = Duration::from_millis(500);
+const FEED_EVERY: Duration = Duration::from_millis(250);
+/// It covers a tenure that is extended between two feeds, and ends before a standby may take over.
+const LEEWAY: Duration = Duration::from_millis(600);
 
-/// If it is dropped, the hook is killed.
+/// The leader of a hook's process group. If it is dropped, the group is killed.
 pub(crate) struct Watchdog(Child, Tenure);
 
-/// `timeout` takes 0 for never.
 fn seconds_left(tenure: &Tenure) -> String {
-    format!("{:.3}", tenure.left().unwrap_or_default().as_secs_f64().max(0.001))
+    format!("{:.3}", (tenure.left().unwrap_or_default() + LEEWAY).as_secs_f64())
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        self.group().inspect(|group| _ = kill_process_group(*group, Signal::KILL));
+    }
 }
 
 impl Watchdog {
@@ -37,13 +44,18 @@ impl Watchdog {
         ran.is_ok_and(|status| status.success()).then_some(()).ok_or_else(lacking)
     }
 
-    pub fn start(tenure: &Tenure, group: Pid) -> io::Result<Self> {
+    pub fn start(tenure: &Tenure) -> io::Result<Self> {
         let mut command = Command::new("sh");
-        command.args(["-c", SCRIPT, "sh", &seconds_left(tenure)]).process_group(group.as_raw_pid());
+        command.args(["-c", SCRIPT, "sh", &seconds_left(tenure)]).process_group(0);
         Ok(Self(
             command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?,
             tenure.clone(),
         ))
+    }
+
+    /// `None` once it has been dismissed.
+    pub fn group(&self) -> Option<Pid> {
+        Pid::from_raw(self.0.id()? as i32)
     }
 
     pub async fn feed(&mut self) -> std::convert::Infallible {

@@ -14,7 +14,7 @@ use self::etcd::Records;
 use self::folder::{Database, Folder};
 use crate::Error;
 use crate::error::is_machine_fault;
-use crate::standby::Tenure;
+use crate::standby::{Succession, Tenure};
 
 /// The version of the layout and of the records. Format 2 gave jobs their phases, and added
 /// witnesses' notes, CPU-hours and history. Its readers take the records of format 1 as they are.
@@ -103,6 +103,10 @@ impl Store {
             Self::Folder(_) => Tenure::default(),
             Self::Etcd(records) => records.tenure().clone(),
         }
+    }
+
+    pub fn succession(&self) -> Option<&Succession> {
+        if let Self::Etcd(records) = self { records.succession() } else { None }
     }
 
     pub fn reader(&self) -> Reader {

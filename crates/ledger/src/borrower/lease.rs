@@ -147,6 +147,12 @@ impl BorrowedLease {
         (self.renew_at, self.stop_at) = (now, now + self.grace / 2);
     }
 
+    /// For a clock that may have missed this much time.
+    pub(crate) fn hasten(&mut self, by: Micros) {
+        [self.renew_at, self.stop_at] =
+            [self.renew_at, self.stop_at].map(|time| time.saturating_sub(by));
+    }
+
     pub(crate) fn user(&self, site: &Name) -> User {
         User { site: site.clone(), workload: self.workload.clone(), token: self.token }
     }

@@ -72,10 +72,12 @@ impl Ledger {
             });
         }
         ledger.configure(config);
-        for id in
-            ledger.borrowed().filter(|_| start.rebooted).map(BorrowedLease::id).collect::<Vec<_>>()
-        {
-            ledger.edit_borrowed(&id, |lease| lease.suspend(start.now));
+        let in_doubt = ledger.borrowed().filter(|_| start.rebooted || start.behind > 0);
+        for id in in_doubt.map(BorrowedLease::id).collect::<Vec<_>>() {
+            ledger.edit_borrowed(&id, |lease| match start.rebooted {
+                true => lease.suspend(start.now),
+                false => lease.hasten(start.behind),
+            });
         }
         if stops_observing {
             ledger.start_over("the site stops observing", |pool, _| untouched(pool));

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::Value;
-use sublet_ledger::{Key, Record};
+use sublet_ledger::{Key, Micros, Record};
 
 use super::audit;
 use crate::Error;
@@ -24,6 +24,8 @@ pub(in crate::site) struct Journal {
     store: Store,
     pub clock: Clock,
     pub rebooted: bool,
+    /// The most time that the clock has missed in passing from another machine.
+    pub behind: Micros,
     /// Tells this folder from any other with the same site's name.
     pub instance: String,
     reading: Reading,
@@ -48,14 +50,27 @@ impl Journal {
     fn read(store: Store) -> io::Result<(Self, Vec<Record>)> {
         let reader = store.reader();
         let records = reader.under(LEDGER).map(parse).collect::<io::Result<_>>()?;
-        let (clock, reading, rebooted) = Clock::resume(reader.parsed(CLOCK)?);
+        let last: Option<Reading> = reader.parsed(CLOCK)?;
+        let (last, behind) = last.map(|last| last.taken_over(store.succession())).unzip();
+        let ((clock, reading, rebooted), behind) = (Clock::resume(last), behind.unwrap_or(0));
         let instance: Option<String> = reader.parsed(INSTANCE)?;
         let (is_named, instance) =
             (instance.is_some(), instance.unwrap_or_else(|| Trace::new().to_string()));
         let (audit, history, staged) =
             (audit::Log::open(&reader)?, Pages::open(&reader)?, BTreeMap::new());
         Ok((
-            Self { store, clock, rebooted, instance, reading, staged, audit, history, is_named },
+            Self {
+                store,
+                clock,
+                rebooted,
+                behind,
+                instance,
+                reading,
+                staged,
+                audit,
+                history,
+                is_named,
+            },
             records,
         ))
     }

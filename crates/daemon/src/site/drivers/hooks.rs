@@ -82,19 +82,18 @@ impl HookRunner {
     async fn attempt(&self, run: &HookRun, trace: Trace) -> io::Result<HookOutcome> {
         let limit = Duration::from_micros(run.timeout);
         let lock = NodeLock::take(&self.locks.join(&*run.owner).join(&*run.node), limit).await?;
-        let mut child =
-            self.command(run, trace).stdin(lock.as_input()?).spawn().map_err(|error| {
-                let program = run.command.first().map_or("", String::as_str);
-                io::Error::other(format!("{}: {error}", quote(program)))
-            })?;
-        let group = child.id().and_then(|id| Pid::from_raw(id as i32));
-        group.inspect(|group| lock.held_by(*group));
-        let watched = group.filter(|_| self.engine.tenure.may_end());
-        let watchdog = watched.map(|group| {
-            Watchdog::start(&self.engine.tenure, group)
-                .inspect_err(|_| _ = kill_process_group(group, Signal::KILL))
-        });
-        let mut watchdog = watchdog.transpose()?;
+        let (tenure, mut command) = (&self.engine.tenure, self.command(run, trace));
+        let mut watchdog = tenure.may_end().then(|| Watchdog::start(tenure)).transpose()?;
+        let watched = watchdog.as_ref().and_then(Watchdog::group);
+        command.stdin(lock.as_input()?).process_group(watched.map_or(0, Pid::as_raw_pid));
+        tenure.left().map_err(io::Error::other)?;
+        let mut child = command.spawn().map_err(|error| {
+            let program = run.command.first().map_or("", String::as_str);
+            io::Error::other(format!("{}: {error}", quote(program)))
+        })?;
+        let process = child.id().and_then(|id| Pid::from_raw(id as i32));
+        process.inspect(|process| lock.held_by(*process));
+        let group = watched.or(process);
         let (mut printed, mut complained) = (VecDeque::new(), VecDeque::new());
         let ended = {
             let outputs = (
@@ -159,7 +158,6 @@ impl HookRunner {
             ("SUBLET_NOTICE_SECONDS", &run.notice.div_ceil(1_000_000).to_string()),
             ("SUBLET_TRACE", &trace.to_string()),
         ]);
-        command.process_group(0);
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

@@ -76,7 +76,7 @@ async fn poll(site: &Site, workload: &Workload) -> Result<(), String> {
         ("SUBLET_WORKLOAD", &workload.name),
         ("SUBLET_POOL", &workload.pool),
     ]);
-    let printed = command::run(command.stdout(Stdio::piped()), TIMEOUT).await?;
+    let printed = command::run(command.stdout(Stdio::piped()).kill_on_drop(true), TIMEOUT).await?;
     let mut words = printed.split_whitespace();
     let first = words.next().unwrap_or("");
     let nodes = first

@@ -8,6 +8,8 @@ use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 use sublet_ledger::Micros;
 
+use crate::standby::Succession;
+
 #[cfg(target_os = "linux")]
 const SOURCE: ClockId = ClockId::Boottime;
 #[cfg(not(target_os = "linux"))]
@@ -90,6 +92,18 @@ impl Clock {
 }
 
 impl Reading {
+    /// As if this machine had taken it, with the time by which its clock may then be behind.
+    pub fn taken_over(self, succession: Option<&Succession>) -> (Self, Micros) {
+        match succession.filter(|it| self.boot.as_ref() == Some(&it.boot) && self.boot != boot_id())
+        {
+            Some(it) => {
+                let offset = (self.offset + it.shift).max(self.time as i64 - system_time());
+                (Self { boot: boot_id(), offset, ..self }, it.doubt)
+            }
+            None => (self, 0),
+        }
+    }
+
     /// For a backup, which may be restored anywhere, at any time.
     pub fn detached(self) -> Self {
         Self { boot: None, ..self }

@@ -41,12 +41,13 @@ impl HistoryService for Service {
             .read_store(Some(Note::Save), history::describe)
             .await?
             .map_err(unreadable)?;
-        let file = site.file.lock().await.clone();
+        let file = site.in_force.lock().1.clone();
         reply.site = site.name.to_string();
         reply.scenario = site.options.loader.excerpt(&file, &site.name).unwrap_or_default();
         if caller.must_have(Access::Operate, &site.name).is_ok() {
             let name = site.options.file.file_name().unwrap_or_default();
             (reply.file, reply.file_name) = (file, name.to_string_lossy().into());
+            reply.overridden_keys = site.options.loader.overridden_keys();
         }
         Ok(Response::new(reply))
     }

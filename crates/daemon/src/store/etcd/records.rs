@@ -13,7 +13,7 @@ use prost::Message;
 use super::after;
 use super::seat::Term;
 use super::wire::{Op, Txn};
-use crate::standby::Tenure;
+use crate::standby::{Succession, Tenure};
 use crate::store::{Batch, Entries, VALUE_BYTES};
 
 /// etcd's usual `--max-txn-ops`, less one for the seat.
@@ -112,6 +112,10 @@ impl Records {
 
     pub fn tenure(&self) -> &Tenure {
         &self.term.tenure
+    }
+
+    pub fn succession(&self) -> Option<&Succession> {
+        self.term.succession.as_ref()
     }
 
     pub async fn resign(&self) {

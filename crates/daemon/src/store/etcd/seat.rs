@@ -19,8 +19,8 @@ use super::wire::{Compaction, Op, Reply, Txn};
 use super::{Etcd, Owner};
 use crate::Error;
 use crate::server::Trace;
-use crate::site::system_time;
-use crate::standby::Tenure;
+use crate::site::{boot_id, system_time};
+use crate::standby::{Sighting, Sightings, Succession, Tenure};
 use crate::store::{FORMAT, accept_format};
 
 const HOLD: Duration = Duration::from_secs(4);
@@ -43,6 +43,9 @@ struct Seat {
     /// These two make every value differ.
     term: String,
     writes: u64,
+    /// When it was sent, by the clock of the machine with this boot id.
+    sent: i64,
+    boot: Option<String>,
 }
 
 impl Seat {
@@ -68,6 +71,9 @@ pub(crate) struct Candidate {
     process: String,
     /// The seat as it was last read, and since when it has been so.
     seen: Option<(Vec<u8>, Instant)>,
+    sightings: Sightings,
+    /// The leader, and when etcd last named it.
+    follows: Option<(Address, Instant)>,
     /// Whether it has been seen to change.
     is_alive: bool,
 }
@@ -75,7 +81,16 @@ pub(crate) struct Candidate {
 impl Candidate {
     pub fn new(etcd: &Etcd, owner: Owner, address: Option<&Address>) -> Self {
         let (address, process) = (address.map(Address::to_string), Trace::new().to_string());
-        Self { etcd: etcd.clone(), owner, address, process, seen: None, is_alive: false }
+        Self {
+            etcd: etcd.clone(),
+            owner,
+            address,
+            process,
+            seen: None,
+            sightings: Sightings::default(),
+            follows: None,
+            is_alive: false,
+        }
     }
 
     /// Ends once it leads. Its last term must be over.
@@ -118,19 +133,31 @@ impl Candidate {
         let (key, refuse) = (self.etcd.key("seat", &self.owner), |status: tonic::Status| {
             Standing::Refuses(status.message().into())
         });
+        let asked = system_time();
         let old = match self.etcd.txn(&Txn::of(vec![Op::get(&key)]), 0).await {
             Ok(reply) => reply.value(),
-            Err(status) => return Ok(Err(refuse(status))),
+            // The leader outlasts an election within etcd, and so should the calls that are passed on to it.
+            Err(status) => {
+                let leader = self.follows.clone().filter(|(_, named)| named.elapsed() < HOLD);
+                return Ok(Err(
+                    leader.map_or_else(|| refuse(status), |(leader, _)| Standing::Follows(leader))
+                ));
+            }
         };
-        if let Some(standing) =
-            old.as_deref().map(|value| self.behind(value)).transpose()?.flatten()
-        {
+        let standing = old.as_deref().map(|value| self.behind(value, asked)).transpose()?.flatten();
+        self.follows = if let Some(Standing::Follows(leader)) = &standing {
+            Some((leader.clone(), Instant::now()))
+        } else {
+            None
+        };
+        if let Some(standing) = standing {
             return Ok(Err(standing));
         }
         let (process, address) = (Some(self.process.clone()), self.address.clone());
+        let (term, sent, succession) =
+            (Trace::new().to_string(), system_time(), self.sightings.succession(system_time()));
         let seat =
-            Seat { format: FORMAT, process, address, term: Trace::new().to_string(), writes: 0 };
-        let sent = system_time();
+            Seat { format: FORMAT, process, address, term, writes: 0, sent, boot: boot_id() };
         Ok(
             match self
                 .etcd
@@ -142,8 +169,13 @@ impl Candidate {
                         Upkeep { revision: reply.revision(), since: Instant::now(), bytes: 0 };
                     let (etcd, owner, tenure) =
                         (self.etcd.clone(), self.owner.clone(), Tenure::until(until(sent)));
-                    let term =
-                        Arc::new(Term { etcd, owner, tenure, seat: Mutex::new((seat, upkeep)) });
+                    let term = Arc::new(Term {
+                        etcd,
+                        owner,
+                        tenure,
+                        succession,
+                        seat: Mutex::new((seat, upkeep)),
+                    });
                     tokio::spawn(term.clone().keep());
                     Ok(term)
                 }
@@ -154,12 +186,19 @@ impl Candidate {
     }
 
     /// `None` if the seat may be taken.
-    fn behind(&mut self, value: &[u8]) -> Result<Option<Standing>, Error> {
+    fn behind(&mut self, value: &[u8], asked: i64) -> Result<Option<Standing>, Error> {
         let place = std::path::Path::new(self.etcd.place());
         let seat: Seat = serde_json::from_slice(value).map_err(|_| {
             Error::at(place, "has keys that sublet did not write; name another /PREFIX")
         })?;
         accept_format(place, seat.format)?;
+        let sighting = Sighting {
+            writes: seat.writes,
+            sent: seat.sent,
+            first_answered: system_time(),
+            last_asked: asked,
+        };
+        self.sightings.note(&seat.term, seat.boot.as_deref(), sighting);
         self.is_alive |= self.seen.take_if(|(before, _)| before != value).is_some();
         let (_, since) = self.seen.get_or_insert_with(|| (value.into(), Instant::now()));
         if seat.process.is_none_or(|process| process == self.process) || since.elapsed() >= WAIT {
@@ -189,6 +228,7 @@ pub(super) struct Term {
     pub etcd: Etcd,
     pub owner: Owner,
     pub tenure: Tenure,
+    pub succession: Option<Succession>,
     seat: Mutex<(Seat, Upkeep)>,
 }
 
@@ -218,9 +258,9 @@ impl Term {
 
     async fn write_as(&self, ops: Vec<Op>, change: impl FnOnce(&mut Seat)) -> io::Result<()> {
         let (seat, upkeep) = &mut *self.seat.lock().await;
-        let mut next = Seat { writes: seat.writes + 1, ..seat.clone() };
+        let mut next = Seat { writes: seat.writes + 1, sent: system_time(), ..seat.clone() };
         change(&mut next);
-        let (key, value, sent) = (self.etcd.key("seat", &self.owner), next.bytes(), system_time());
+        let (key, value, sent) = (self.etcd.key("seat", &self.owner), next.bytes(), next.sent);
         let request = Txn::swap(&key, Some(&seat.bytes()), &value, ops);
         let reply = self.ask(&request).await?;
         let revision = reply.revision();
