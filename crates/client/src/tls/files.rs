@@ -31,7 +31,8 @@ pub fn fingerprint_of(pem: &[u8]) -> Option<String> {
 
 /// Reads lines of a fingerprint and any words, also as `openssl x509 -fingerprint -sha256` prints them.
 pub fn read_list(text: &str) -> Result<BTreeMap<String, String>, String> {
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let lines = text.split(['\n', '\r']).map(str::trim).zip(1..);
     let entry = |(line, number): (&str, u32)| {
         let line = line.split_once("ingerprint=").map_or(line, |(_, rest)| rest);
         let (first, words) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
