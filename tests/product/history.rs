@@ -264,3 +264,18 @@ fn the_dashboard_shows_the_history_the_savings_and_the_jobs() {
         .all(|part| page.contains(part))
     });
 }
+
+#[test]
+fn recorded_outages_take_nodes_down_and_do_not_grow_with_the_load() {
+    let lab = Lab::new(
+        "demand = { three.nodes = 3, out = { trace = 'out.csv', per_node = 1, time_format = 'seconds' } }
+        site = [{ name = 'east', nodes = 4, down = 'out', workload = [{ name = 'shop', demand = 'three' }] }]",
+    );
+    lab.write("out.csv", "time,nodes\n0,2\n100,0\n200,9\n300,1\n400,1\n");
+    let short = |more: &str| {
+        number(&lab.json(&format!("predict {more}"))["workloads"]["east/shop"]["short"])
+    };
+    assert!((short("") - (1.0 + 0.0 + 3.0 + 0.0) / 4.0).abs() < 1e-6);
+    assert!((short("--set load.mean=2") - (4.0 + 2.0 + 6.0 + 3.0) / 4.0).abs() < 1e-6);
+    lab.fails("predict --set site.east.down=three", 2, &["has a `trace`"]);
+}

@@ -168,3 +168,26 @@ fn only_a_trace_that_is_flat_at_capacity_is_warned_about() {
     assert!(!warns("t,v\n0,1\n60,5\n120,5\n180,2\n240,2\n"));
     assert!(!warns("t,v\n0,1\n60,4\n120,3\n180,2\n240,2\n"));
 }
+
+#[test]
+fn a_stated_period_holds_whatever_the_first_and_last_rows_are() {
+    let (a, b) =
+        (b"time,load\n2026-03-02,3\n2026-03-03,5\n", b"time,load\n2026-02-20,1\n2026-04-01,2\n");
+    let within = |from: &str, to: &str| {
+        load_pair(&Loader::new(), &format!("period = {{ from = {from}, to = {to} }}"), "", a, b)
+    };
+    let (scenario, day) = (within("2026-03-01", "'2026-03-05T01:00:00+01:00'").unwrap(), 86_400.0);
+    assert_eq!(
+        (steps(&scenario, "a"), steps(&scenario, "b")),
+        (vec![(0.0, 0), (day, 3), (2.0 * day, 5)], vec![(0.0, 1)])
+    );
+    assert_eq!(scenario.recordings.unwrap().duration, 4.0 * day);
+    for (from, to, words) in [
+        ("2026-03-10", "2026-03-11", "`a` has nothing"),
+        ("2026-03-05", "2026-03-01", "must be after"),
+        ("'soon'", "2026-03-01", "a date"),
+    ] {
+        let error = within(from, to).unwrap_err().to_string();
+        assert!(error.contains(words), "{error}");
+    }
+}

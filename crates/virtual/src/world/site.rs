@@ -153,14 +153,17 @@ impl World {
 
     pub(super) fn open(&mut self, index: usize) {
         let rebooted = !self.sites[index].knows_boot;
+        let missed = self.clock(index) as i64 - self.sites[index].recorded_clock as i64;
         if rebooted {
-            self.sites[index].offset +=
-                self.sites[index].recorded_clock as i64 - self.clock(index) as i64;
+            self.sites[index].offset -= missed;
         }
+        // A standby on another machine misses time too, but knows how much at most.
+        let is_standby = rebooted && self.bug.is_none() && self.now.is_multiple_of(2);
         let site = &self.sites[index];
         let start = Start {
             now: self.clock(index),
-            rebooted: rebooted && self.bug != Some(Bug::RebootIgnored),
+            rebooted: rebooted && !is_standby && self.bug != Some(Bug::RebootIgnored),
+            behind: if is_standby { missed.max(0) as u64 } else { 0 },
             incarnation: (self.now as i64 + site.wall_offset) as u64,
             observe_only: site.observe_only,
             is_findable: self.sites.len() > 1,
