@@ -1,13 +1,13 @@
 //! Streams of the ledger's state. Each holds one reading, so a slow reader costs no more memory.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::{Stream, StreamExt, stream};
 use sublet_ledger::Ledger;
 use tonic::Status;
 
-use crate::server::jobs::watcher;
+use crate::server::jobs::{MOST_WATCHERS, watcher};
 use crate::site::Site;
 use crate::site::engine::stopped;
 
@@ -32,9 +32,20 @@ where
                     tokio::time::sleep_until(rest_until.into()).await;
                 }
                 let asked = Instant::now();
-                let reading = engine.read(view.clone()).await;
-                // However many watch a large site, the ledger keeps time for its own work.
-                rest_until = Instant::now() + asked.elapsed();
+                let timed = view.clone();
+                let reading = engine
+                    .read(move |ledger| {
+                        let began = Instant::now();
+                        (timed(ledger), began.elapsed())
+                    })
+                    .await;
+                let (work, reading) = (
+                    reading.as_ref().map_or(Duration::ZERO, |(_, work)| *work),
+                    reading.map(|(seen, _)| seen),
+                );
+                // However many watch a large site, the ledger keeps time for its own work. A wait that
+                // no watchers can explain, as for a stalled machine, must not make the next reading late too.
+                rest_until = Instant::now() + asked.elapsed().min(work * MOST_WATCHERS as u32);
                 if reading.as_ref().ok() != last.as_ref() || reading.is_err() {
                     let last = reading.as_ref().ok().cloned();
                     return Some((reading, (engine, view, changes, last, rest_until, place)));
