@@ -28,7 +28,7 @@ fn a_job_runs_on_the_node_that_was_borrowed_for_it_and_its_driver_finishes_it() 
 
     // The cluster's own job is in the site's history, and the brokers' are not.
     lab.await_output(
-        &format!("$SUBLET export {at} --out past >/dev/null; cut -d'|' -f3,8 past/*.jobs.txt"),
+        &format!("$SUBLET export {at} --out past &>/dev/null; cut -d'|' -f3,8 past/*.jobs.txt"),
         "Partition|AllocCPUS\nbatch|1",
     );
     assert_eq!(lab.json("predict past/sublet.toml")["jobs"]["count"], 1);

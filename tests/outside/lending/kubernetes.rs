@@ -189,7 +189,7 @@ fn a_scheduler_binds_a_pod_to_a_borrowed_node_which_then_comes_home() {
         "kubectl patch pod done --subresource status -p \"$(printf '{status}' $(date -u +%FT%TZ) $(date -u -d '1 hour' +%FT%TZ))\""
     ));
     lab.await_output(
-        &format!("$SUBLET export {at} --out past >/dev/null; cut -d'|' -f8 past/*.jobs.txt"),
+        &format!("$SUBLET export {at} --out past &>/dev/null; cut -d'|' -f8 past/*.jobs.txt"),
         "AllocCPUS\n1500",
     );
 }
