@@ -240,7 +240,7 @@ impl<'a> Pair<'a> {
     #[track_caller]
     pub fn await_home(&self) {
         self.await_slurm(1, "sinfo -h -o '%t %E'", "idle none");
-        self.await_slurm(0, "sinfo -h -N -o %N | grep .", "e1");
+        self.await_slurm(0, "sinfo -h -N -o %N | grep . | uniq", "e1");
         assert_eq!(self.lab.read("clashes"), "");
     }
 
