@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::column;
 use crate::lab::{Lab, eventually, fetch};
+use crate::{column, number};
 
 /// Borrowing pays while a burst lasts much longer than a move, and not once bursts are short.
 const BURSTS: &str = "# Agreed in March.
@@ -29,10 +29,6 @@ nodes = 3
 workload = [{ name = 'mail', demand = 'calm' }]
 ";
 const SHORT_BURSTS: &str = "--set demand.bursts.dwell=['3h','15m']";
-
-fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap()
-}
 
 /// Gives the gaps between `review` and `validate`, as shares, with the least first.
 fn close_the_loop(days: u32, speedup: u32) -> Vec<f64> {
@@ -90,7 +86,7 @@ fn close_the_loop(days: u32, speedup: u32) -> Vec<f64> {
 
 #[test]
 fn a_review_follows_a_run_and_its_advice_does_better_on_the_next() {
-    // At this pace a busy machine's delays are minutes, so the slow run below is the one that is exact.
+    // At this pace a busy machine's delays are minutes, so the slow run below has the close bound.
     let gaps = close_the_loop(3, 30_000);
     assert!(gaps[gaps.len() / 2] < 0.1, "{gaps:?}");
 }

@@ -8,15 +8,11 @@ use serde_json::{Value, json};
 use sublet_policy::{Sampler, Seed};
 use sublet_scenario::Time;
 
-use crate::column;
 use crate::lab::{Lab, eventually, signal};
+use crate::{column, number};
 
 const EAGER: &str = include_str!("../reference/13-eager-policy.toml");
 const PAIR: &str = include_str!("../../scenarios/paper/I.toml");
-
-fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap()
-}
 
 #[test]
 fn fit_recovers_a_known_model_and_its_table_can_be_used() {

@@ -35,7 +35,7 @@ impl Histories {
 
 pub async fn export(args: Export, output: Output) -> Result<(), Failure> {
     let history = args.histories.fetch(None).await?;
-    warn(&history.warnings);
+    warn(&history.warnings());
     warn(history.stranger().map(|site| format!("there was trade with {site}, which is not in the export, so `predict` will not show it")).as_slice());
     output.files(history.export(&args.out)?)
 }

@@ -180,10 +180,7 @@ pub async fn run(command: Operate, output: Output) -> Result<(), Failure> {
                 }
             };
             output.show(&json!({ "records": records }), || {
-                format!(
-                    "Restored {records} records to {place}.
-{next}"
-                )
+                format!("Restored {records} records to {place}.\n{next}")
             })
         }
     }

@@ -1,7 +1,6 @@
 //! The dashboard's HTTP server. It only hands out the latest page, so readers add no load to sites.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use axum::extract::connect_info::Connected;
 use axum::extract::{ConnectInfo, Request};
@@ -105,7 +104,6 @@ impl Dashboard {
         site: Option<String>,
     ) -> Result<(), Error> {
         let is_private = self.is_private;
-        let site = Arc::new(site);
         let guard = move |ConnectInfo(peer): ConnectInfo<Peer>, request: Request, next: Next| {
             let is_allowed = may_read(&peer, site.as_deref());
             async move {

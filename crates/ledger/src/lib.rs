@@ -46,7 +46,7 @@ pub use inventory::Node;
 pub use job_event::{JobEvent, JobReply, Sighting};
 pub use machine::{Cause, HandOver};
 pub use message::*;
-pub use owner::{Lent, LentLease};
+pub use owner::{DRIFT, Lent, LentLease};
 pub use refusal::Refusal;
 pub use step::{Assignment, Ledger};
 pub use stored::{Key, Record, Serial, User};

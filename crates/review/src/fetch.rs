@@ -192,9 +192,6 @@ impl Sources {
         let each =
             self.sites.clone().into_iter().zip(outlines).zip(std::iter::repeat(stretches.clone()));
         let sites = stream::iter(each).map(fill).buffered(SITES_AT_ONCE).try_collect().await?;
-        let left_out =
-            self.missing.iter().map(|(site, cause)| format!("{site} is left out: {cause}"));
-        let warnings = left_out.collect();
         Ok(History {
             sites,
             subject: self.subject.clone(),
@@ -202,7 +199,6 @@ impl Sources {
             span,
             speedup,
             stretches,
-            warnings,
         })
     }
 }

@@ -20,7 +20,6 @@ pub struct History {
     pub(crate) speedup: f64,
     /// Those of which the detail is known: the whole span, unless it has too many changes.
     pub(crate) stretches: Vec<Span>,
-    pub warnings: Vec<String>,
 }
 
 #[derive(Default)]
@@ -114,6 +113,10 @@ pub(crate) fn timeline(
 }
 
 impl History {
+    pub fn warnings(&self) -> Vec<String> {
+        self.missing.iter().map(|(site, cause)| format!("{site} is left out: {cause}")).collect()
+    }
+
     pub(crate) fn seconds(&self, span: Span) -> f64 {
         length(span) as f64 * self.speedup / 1e6
     }

@@ -32,12 +32,10 @@ fn priced(history: &History, scenario: &Scenario, span: Span, times_home_moves: 
         sum.seconds = history.covered(site, &sum, &history.stretches, span);
         sum
     }));
-    let (mut usage, sites) = (Usage::zero(scenario), || {
-        scenario.sites.iter().zip(&sums).filter(|(_, sum)| sum.seconds > 0.0)
-    });
-    for (index, (site, sum)) in
-        scenario.sites.iter().zip(&sums).enumerate().filter(|(_, (_, sum))| sum.seconds > 0.0)
-    {
+    let mut usage = Usage::zero(scenario);
+    let sites =
+        || scenario.sites.iter().zip(&sums).enumerate().filter(|(_, (_, sum))| sum.seconds > 0.0);
+    for (index, (site, sum)) in sites() {
         for (holder, held) in &sum.holders {
             let (nodes, is_home) =
                 (held.node_seconds / sum.seconds, holder.split('/').next() == Some(&site.name));
@@ -60,7 +58,7 @@ fn priced(history: &History, scenario: &Scenario, span: Span, times_home_moves: 
             }
         }
     }
-    for (site, sum) in sites() {
+    for (_, (site, sum)) in sites() {
         let unknown = Vec::from_iter(
             sum.borrowed_node_seconds.iter().filter(|(lender, _)| !history.has(lender)),
         );

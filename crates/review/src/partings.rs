@@ -19,7 +19,7 @@ const DAY: f64 = 86_400.0;
 const MOST_SLICES: f64 = 10.0;
 const MOST_NAMED: usize = 8;
 
-fn changeable(costs: &Costs) -> f64 {
+pub(crate) fn changeable(costs: &Costs) -> f64 {
     costs.total - costs.operating
 }
 

@@ -40,7 +40,7 @@ impl History {
         measured::add_waits(&mut measured, self, &scenario);
 
         let (seconds, mut loans, mut warnings) =
-            (self.seconds(self.span), self.loans(), self.warnings.clone());
+            (self.seconds(self.span), self.loans(), self.warnings());
         let replayed_share =
             self.stretches.iter().map(|stretch| self.seconds(*stretch)).sum::<f64>() / seconds;
         let observed_only = self.note_doubts(&mut warnings);
@@ -55,7 +55,7 @@ impl History {
                 self,
                 &scenario,
                 &options,
-                measured.costs.total - measured.costs.operating,
+                partings::changeable(&measured.costs),
             ));
             match partings::excuse(self, &scenario).filter(|_| !parted.is_empty()) {
                 Some(cause) => {

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::made_up::{EXAMPLE, MadeUp};
 use super::{federation, job};
-use crate::column;
 use crate::lab::Lab;
+use crate::{column, number};
 
 /// The README's example, over fewer or more days.
 fn example(days: u32) -> Lab {
@@ -14,10 +14,6 @@ fn example(days: u32) -> Lab {
         lab.write(&format!("{name}.swf"), &MadeUp { days, ..site }.log());
     }
     lab
-}
-
-fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
 }
 
 #[test]

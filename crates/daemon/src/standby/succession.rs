@@ -4,8 +4,7 @@
 
 use std::collections::VecDeque;
 
-/// The share by which two clocks may drift apart, as for leases.
-const DRIFT: f64 = 0.002;
+use sublet_ledger::DRIFT;
 
 /// The old leader's clock is ahead of this machine's by at least `shift`, and by at most `doubt` more.
 #[derive(Debug, Clone, PartialEq)]
@@ -50,7 +49,7 @@ impl Sightings {
     pub fn succession(&self, now: i64) -> Option<Succession> {
         let last = self.latest.back()?;
         let earliest = self.latest.iter().rfind(|it| it.writes + 2 <= last.writes)?.last_asked;
-        let drift = (DRIFT * (now - earliest) as f64) as i64;
+        let drift = (now - earliest) / DRIFT as i64;
         let doubt = (last.first_answered - earliest + 2 * drift).try_into().ok()?;
         Some(Succession {
             boot: self.boot.clone()?,

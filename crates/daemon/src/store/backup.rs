@@ -42,12 +42,7 @@ impl Reader {
         let (mut lines, mut records) = (Vec::new(), 0);
         for entry in self.all() {
             let (key, value) = entry?;
-            write!(
-                lines,
-                "
-[{},",
-                Value::from(key)
-            )?;
+            write!(lines, "\n[{},", Value::from(key))?;
             lines.extend(value.iter().chain(b"]"));
             records += 1;
         }

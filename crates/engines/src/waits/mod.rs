@@ -65,18 +65,14 @@ impl WaitFigures {
     /// Of jobs that a cluster ran, each with its wait and its run time. `None` if there are none.
     #[doc(hidden)]
     pub fn of_log(jobs: &[[f64; 2]]) -> Option<Self> {
-        let (mut waits, count) =
-            (Vec::from_iter(jobs.iter().map(|[wait, _]| *wait)), jobs.len() as f64);
-        waits.sort_by(f64::total_cmp);
-        let ranked =
-            |share: f64| waits.get(((share * count).ceil() as usize).checked_sub(1)?).copied();
-        let slowdowns = jobs.iter().map(|[wait, ran]| ((wait + ran) / ran.max(SHORT_JOB)).max(1.0));
-        Some(Self {
+        let mut waits = Vec::from_iter(jobs.iter().map(|[wait, _]| micros(*wait)));
+        let mean = |of: fn(&[f64; 2]) -> f64| jobs.iter().map(of).sum::<f64>() / jobs.len() as f64;
+        (!jobs.is_empty()).then(|| Self {
             count: jobs.len() as u64,
-            wait_mean: waits.iter().sum::<f64>() / count,
-            wait_p50: ranked(0.5)?,
-            wait_p95: ranked(0.95)?,
-            slowdown_mean: slowdowns.sum::<f64>() / count,
+            wait_mean: mean(|[wait, _]| *wait),
+            wait_p50: nearest_rank(&mut waits, 0.5),
+            wait_p95: nearest_rank(&mut waits, 0.95),
+            slowdown_mean: mean(|[wait, ran]| slowdown(wait + ran, *ran)),
             ..Self::default()
         })
     }
@@ -111,6 +107,10 @@ fn band_of(cpus: u32) -> usize {
     cpus.saturating_sub(1).checked_ilog2().map_or(0, |power| power as usize / 2 + 1)
 }
 
+fn slowdown(stay: f64, run_time: f64) -> f64 {
+    (stay / run_time.max(SHORT_JOB)).max(1.0)
+}
+
 fn nearest_rank(waits: &mut [Micros], share: f64) -> f64 {
     let rank = ((share * waits.len() as f64 - 1e-9).ceil() as usize).max(1);
     if waits.is_empty() { 0.0 } else { seconds(*waits.select_nth_unstable(rank - 1).1) }
@@ -142,9 +142,8 @@ impl WaitFigures {
                 let Some(finish) = finish else { continue };
                 let wait = seconds(*waits.push_mut(finish.start - job.submitted));
                 sum.wait_mean += wait;
-                sum.slowdown_mean += (seconds(finish.end - job.submitted)
-                    / seconds(job.run_time).max(SHORT_JOB))
-                .max(1.0);
+                sum.slowdown_mean +=
+                    slowdown(seconds(finish.end - job.submitted), seconds(job.run_time));
                 sum.ran_elsewhere += u64::from(finish.is_elsewhere);
                 sum.weeks.add(job.submitted - warm_up, wait);
                 let band = &mut bands[band_of(job.cpus)];

@@ -7,7 +7,7 @@ use crate::pools::Pool;
 use crate::{Decision, LeaseRef, Micros, Name, Rank, Serial, Term, Token, User, micros};
 
 /// Clocks may drift apart by one part in this many.
-pub(crate) const DRIFT: Micros = 500;
+pub const DRIFT: Micros = 500;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Lent {

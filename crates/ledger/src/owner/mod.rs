@@ -8,7 +8,8 @@ mod offers;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub(crate) use lease::{DRIFT, LentEvent};
+pub use lease::DRIFT;
+pub(crate) use lease::LentEvent;
 pub use lease::{Lent, LentLease};
 pub(crate) use offers::Offers;
 

@@ -99,8 +99,7 @@ fn resolve((civil, offset): Written, zone: &TimeZone) -> Result<f64, String> {
     Ok(instant.as_microsecond() as f64 / 1e6)
 }
 
-/// Reads a date that someone typed, in UTC unless it has an offset.
-/// Seconds since 1970. With no offset it is in UTC.
+/// Reads a date that someone typed, in UTC unless it has an offset, as seconds since 1970.
 pub fn typed_date(text: &str) -> Option<f64> {
     resolve(plain_date(text.trim())?, &TimeZone::UTC).ok()
 }
