@@ -1,7 +1,5 @@
 //! The other commands, on jobs.
 
-use serde_json::Value;
-
 use super::made_up::{EXAMPLE, MadeUp};
 use super::{federation, job};
 use crate::lab::Lab;

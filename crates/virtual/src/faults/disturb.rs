@@ -38,7 +38,10 @@ impl Storm {
             spec.pools.iter().flat_map(|pool| pool.nodes.clone()).collect();
         let node = (!nodes.is_empty()).then(|| pick(dice, &nodes));
         match (dice.random_range(0..100), node) {
-            (0..7, _) => world.crash(&site, dice.random_range(0..3), dice.random_bool(0.4)),
+            (0..7, _) => match (dice.random_range(0..3), dice.random::<f64>()) {
+                (surviving, ..0.2) => world.lose_machine(&site, surviving),
+                (surviving, chance) => world.crash(&site, surviving, chance < 0.4),
+            },
             (7..22, _) => start_the_stopped(world),
             (22..25, _) if site != other => world.cut(&site, &other),
             (25..28, _) if site != other => world.cut_one_way(&site, &other),

@@ -46,6 +46,8 @@ pub(crate) struct Site {
     frozen: Frozen,
     /// False from a loss of power until the next commit, which records the new boot.
     pub knows_boot: bool,
+    /// Its next start is on another machine, which misses time too, but knows how much at most.
+    pub is_taken_over: bool,
 
     /// Parts in a million by which its clock is fast.
     pub drift: i64,
@@ -72,6 +74,7 @@ impl Site {
             wake_at: None,
             disk_free_at: 0,
             knows_boot: true,
+            is_taken_over: false,
             drift: 0,
             offset: 0,
             wall_offset: 1 << 40,
@@ -157,8 +160,7 @@ impl World {
         if rebooted {
             self.sites[index].offset -= missed;
         }
-        // A standby on another machine misses time too, but knows how much at most.
-        let is_standby = rebooted && self.bug.is_none() && self.now.is_multiple_of(2);
+        let is_standby = std::mem::take(&mut self.sites[index].is_taken_over);
         let site = &self.sites[index];
         let start = Start {
             now: self.clock(index),
@@ -196,6 +198,14 @@ impl World {
         self.advance(self.now);
     }
 
+    /// Loses a running site's machine, so that a standby starts next.
+    pub fn lose_machine(&mut self, name: &str, surviving: usize) {
+        let index = self.index(name);
+        let was_running = self.sites[index].ledger.is_some();
+        self.crash(name, surviving, true);
+        self.sites[index].is_taken_over = was_running && self.bug.is_none();
+    }
+
     /// Of the writes under way, the first `surviving` reach the disk unacknowledged.
     pub fn crash(&mut self, name: &str, surviving: usize, loses_power: bool) {
         let index = self.index(name);
@@ -216,6 +226,7 @@ impl World {
         (site.wake_at, site.paused_until, site.disk_free_at) = (None, 0, 0);
         site.life += 1;
         site.knows_boot &= !loses_power;
+        site.is_taken_over &= !loses_power;
         site.cached.clear();
         site.published.clear();
         site.links.clear();
