@@ -242,6 +242,15 @@ fn coalescing_keeps_the_cost_with_few_states_and_finds_the_bottleneck() {
 }
 
 #[test]
+fn a_grid_too_large_to_count_is_refused_by_its_limit() {
+    let keys = ["reserve", "max_lend", "max_borrow", "borrow_threshold", "donate_threshold"];
+    let axes = keys.map(|key| format!("--vary policy.{key}=1..10000")).join(" ");
+    for (command, limit) in [("sweep", "over the limit of"), ("compare", "limit of 64")] {
+        Lab::new(EAGER).fails(&format!("{command} {axes}"), 2, &["more than 10^19", limit]);
+    }
+}
+
+#[test]
 fn sensitivity_is_what_making_the_change_shows() {
     let lab = Lab::new(PAIR);
     let base = lab.json("predict --sensitivity --set costs.remote_node=1");

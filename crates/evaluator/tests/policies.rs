@@ -170,7 +170,8 @@ fn a_bad_rule_is_refused_with_its_place_and_cause() {
         ("policy.under_load={ above = 1, lease = 5 }", "cannot change with load"),
         ("costs.remote_node_from.wets=1", "did you mean `west`"),
         (&long, "2000 bytes"),
-        (&deep, "not CEL"),
+        (&deep, "may nest 24 levels"),
+        (&format!("policy.lend_if=0 < 1{}", " + 1".repeat(25)), "may nest 24 levels"),
         (&chained, "shorten it"),
     ] {
         let message = run(STEADY, &[setting], Engine::Exact).unwrap_err().to_string();

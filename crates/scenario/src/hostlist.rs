@@ -2,6 +2,8 @@
 //!
 //! The size is checked before anything is expanded, so `g[1-999999999]` is refused at once.
 
+use std::num::IntErrorKind;
+
 use crate::error::quote;
 use crate::limits::{NAME_BYTES, POOL_NODES};
 
@@ -31,11 +33,13 @@ fn expand_pattern(pattern: &str, room: usize) -> Result<Vec<String>, String> {
         for range in ranges.split(',').map(str::trim) {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
             let width = first.len();
-            let (Ok(first), Ok(last)) = (first.parse::<u32>(), last.parse::<u32>()) else {
-                return Err(malformed());
+            let number = |digits: &str| match digits.parse::<u128>() {
+                Err(error) if *error.kind() == IntErrorKind::PosOverflow => Err(too_many()),
+                number => number.map_err(|_| malformed()),
             };
-            let count = u64::from(last.checked_sub(first).ok_or_else(malformed)?) + 1;
-            if longer.len() as u64 + count * names.len() as u64 > room as u64 {
+            let (first, last) = (number(first)?, number(last)?);
+            let count = last.checked_sub(first).ok_or_else(malformed)?.min(room as u128) + 1;
+            if longer.len() as u128 + count * names.len() as u128 > room as u128 {
                 return Err(too_many());
             }
             if names[0].len() + text.len() + width > NAME_BYTES {
@@ -68,8 +72,11 @@ mod tests {
 
     #[test]
     fn bad_and_huge_lists_are_refused() {
-        for list in ["g[1-", "g[]", "g[5-1]", "g[a-b]", "g[1-999999999]", "a[1-999]b[1-999]"] {
-            assert!(expand(list).is_err(), "{list}");
+        for list in ["g[1-", "g[]", "g[5-1]", "g[a-b]"] {
+            assert!(expand(list).unwrap_err().contains("not a host list"), "{list}");
+        }
+        for list in ["n[1-99999999999]", "a[1-999]b[1-999]", &format!("n[1-{}]", "9".repeat(50))] {
+            assert!(expand(list).unwrap_err().contains("at most 100000 nodes"), "{list}");
         }
     }
 }

@@ -268,7 +268,6 @@ impl Rule {
         if text.len() > limits::RULE_BYTES {
             return Err(format!("a rule may have {} bytes; shorten it", limits::RULE_BYTES));
         }
-        // A chain such as 1+1+1 nests as deep as it is long, and the parser's own limit misses that.
         if text.matches(['+', '-', '*', '/', '%', '.', '<', '>', '=', '!', '[']).count()
             > limits::RULE_OPERATORS
         {
@@ -279,6 +278,13 @@ impl Rule {
         }
         let parsed = cel::parser::Parser::new().max_recursion_depth(limits::RULE_DEPTH).parse(text);
         let mut expression = parsed.map_err(|errors| {
+            if errors.errors.iter().any(|error| error.msg.contains("Recursion limit")) {
+                return format!(
+                    "a rule may nest {} levels deep, and each operator of a chain such as a + b + c is a level; \
+                     take out brackets, or split a long chain as in (a + b) + (c + d)",
+                    limits::RULE_DEPTH
+                );
+            }
             let first = errors.errors.first().map(|error| {
                 (error.pos.1.max(1), error.msg.split(" expecting").next().unwrap_or_default())
             });

@@ -67,7 +67,7 @@ impl Axis {
         format!("{}={}", self.key, self.values[value])
     }
 
-    /// How many points a grid has.
+    /// How many points a grid has, or `u64::MAX` if it has more.
     pub fn points(axes: &[Self]) -> u64 {
         axes.iter().fold(1, |points, axis| points.saturating_mul(axis.values.len() as u64))
     }

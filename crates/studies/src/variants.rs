@@ -28,6 +28,11 @@ pub fn check_axes(axes: &[Axis]) -> Result<(), InputError> {
     Ok(())
 }
 
+/// For a count that stops at the largest that can be held.
+pub(crate) fn count_in_words(count: u64) -> String {
+    if count == u64::MAX { "more than 10^19".into() } else { count.to_string() }
+}
+
 /// Makes an error in a setting name the flag that the setting came from.
 pub fn blame_axes(axes: &[Axis], error: impl ToString) -> InputError {
     let blame = |message: String, axis: &Axis| {
@@ -46,7 +51,8 @@ pub fn variants(
     let count = Axis::points(axes).saturating_mul(1 + other_files.len() as u64);
     if count > MOST_COMPARED {
         return Err(InputError(format!(
-            "that is {count} scenarios, over the limit of {MOST_COMPARED}; use `sublet sweep`"
+            "that is {} scenarios, over the limit of {MOST_COMPARED}; use `sublet sweep`",
+            count_in_words(count)
         )));
     }
     let mut variants = Vec::new();

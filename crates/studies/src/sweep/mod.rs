@@ -14,6 +14,7 @@ pub(crate) use self::choices::is_circumstance;
 pub use self::choices::{Choice, choices};
 pub use self::curves::{Crossing, Curve, Curves};
 pub use self::row::{Live, Mean, Row};
+use crate::variants::count_in_words;
 use crate::{InputError, Source, blame_axes, check_axes};
 
 /// The part of the grid that one of several sweeps takes: every `count`th point, from `index` on.
@@ -96,6 +97,12 @@ impl<'a> Sweep<'a> {
         max_points: u64,
     ) -> Result<Self, InputError> {
         check_axes(axes)?;
+        if Axis::points(axes) == u64::MAX {
+            return Err(InputError(format!(
+                "that is {}, over the limit of {max_points}; list fewer values",
+                size_in_words(u64::MAX, axes)
+            )));
+        }
         let count = Axis::points(axes).saturating_sub(shard.index).div_ceil(shard.count);
         if count > max_points {
             return Err(InputError(format!(
@@ -181,5 +188,5 @@ impl<'a> Sweep<'a> {
 
 fn size_in_words(count: u64, axes: &[Axis]) -> String {
     let sizes: Vec<String> = axes.iter().map(|axis| axis.values.len().to_string()).collect();
-    format!("{count} points ({})", sizes.join(" x "))
+    format!("{} points ({})", count_in_words(count), sizes.join(" x "))
 }
