@@ -25,7 +25,7 @@ pub fn fit(args: &Fit, output: Output) -> Result<(), Failure> {
             (args.series.clone(), args.timezone.clone(), args.time_format.clone());
         trace.count_every = args.count_every;
         trace.decimal = args.decimal.as_ref().and_then(|mark| mark.chars().next());
-        trace.read(args.from.clone(), args.to.clone())
+        trace.scan(args.from.clone(), args.to.clone())
     };
     let recordings = args.files.iter().map(|file| read(file).map(|data| (file.as_str(), data)));
     let recordings = recordings.collect::<Result<Vec<_>, _>>()?;

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use sublet_scenario::{Time, format_seconds};
+use sublet_scenario::{Stepwise, Time, format_seconds};
 use sublet_studies::NamedFit;
 
 use crate::plot::{BLUE, ORANGE, Plot, Series, Shape, Stroke, time_unit};
@@ -11,6 +11,8 @@ use crate::{Report, printable, scenario};
 
 /// A longer recording is drawn by the peak of each stretch.
 const MOST_STEPS: usize = 1500;
+/// With more changes than this, the table of them is cut short, and is named so.
+const MOST_EXPORTED: usize = 1_000_000;
 
 fn short(number: f64) -> f64 {
     format!("{number:.5e}").parse().unwrap_or(number)
@@ -22,7 +24,7 @@ fn summary(named: &NamedFit<'_>) -> String {
     format!(
         "{}, over {}: a mean of {mean} nodes, deviation {deviation}. The model: {fitted_mean}, deviation {fitted_deviation}.",
         printable(named.file),
-        format_seconds(named.data.duration)
+        format_seconds(named.data.duration())
     )
 }
 
@@ -69,14 +71,18 @@ pub fn demand_table(named: &NamedFit<'_>) -> String {
 }
 
 fn plots(named: &NamedFit<'_>) -> [Plot; 2] {
-    let (steps, levels, (unit, seconds)) =
-        (&named.data.recording.steps, &named.fit.levels, time_unit(named.data.duration));
-    let peaks = steps.chunks(steps.len().div_ceil(MOST_STEPS)).map(|stretch| {
-        (stretch[0].0 / seconds, stretch.iter().map(|(_, nodes)| *nodes).max().unwrap_or(0))
-    });
-    let peaks: Vec<(f64, u32)> = peaks
-        .chain(steps.last().map(|(_, nodes)| (named.data.duration / seconds, *nodes)))
-        .collect();
+    let (levels, duration) = (&named.fit.levels, named.data.duration());
+    let ((unit, seconds), stretch) =
+        (time_unit(duration), named.data.steps().count().div_ceil(MOST_STEPS));
+    let (mut peaks, mut last) = (Vec::<(f64, u32)>::new(), 0);
+    for (index, (time, nodes)) in named.data.steps().enumerate() {
+        match peaks.get_mut(index / stretch) {
+            Some((_, peak)) => *peak = nodes.max(*peak),
+            None => peaks.push((time / seconds, nodes)),
+        }
+        last = nodes;
+    }
+    peaks.push((duration / seconds, last));
     let nearest = |nodes: u32| {
         levels
             .iter()
@@ -90,11 +96,7 @@ fn plots(named: &NamedFit<'_>) -> [Plot; 2] {
         stroke,
         points: peaks.iter().map(|(time, nodes)| (*time, level(*nodes).into())).collect(),
     };
-    let ends = steps.iter().skip(1).map(|(time, _)| *time).chain([named.data.duration]);
-    let recorded = steps
-        .iter()
-        .zip(ends)
-        .map(|((start, nodes), end)| (*nodes, (end - start) / named.data.duration));
+    let recorded = named.data.spans().map(|(nodes, span)| (nodes, span / duration));
     [
         Plot {
             name: format!("{}-demand", named.name),
@@ -145,9 +147,12 @@ pub fn fit(all: &[NamedFit<'_>]) -> Report {
             ]
         })
     });
-    let steps = all.iter().flat_map(|named| {
-        named.data.recording.steps.iter().map(|(time, nodes)| row![&named.name, *time, *nodes])
-    });
+    let steps = all
+        .iter()
+        .flat_map(|named| named.data.steps().map(|(time, nodes)| row![&named.name, time, nodes]));
+    let steps = steps.take(MOST_EXPORTED);
+    let cut = all.iter().flat_map(|named| named.data.steps()).nth(MOST_EXPORTED);
+    let name = if cut.is_some() { "recorded-start" } else { "recorded" };
     Report {
         title: "Fitted demand".into(),
         about: all.iter().map(summary).collect(),
@@ -158,7 +163,7 @@ pub fn fit(all: &[NamedFit<'_>]) -> Report {
             levels,
         )],
         plots: all.iter().flat_map(plots).collect(),
-        series: vec![Table::new("recorded", "", &["demand", "seconds", "nodes"], steps)],
+        series: vec![Table::new(name, "", &["demand", "seconds", "nodes"], steps)],
         ..Report::default()
     }
 }

@@ -90,5 +90,5 @@ pub use {
     policy_keys::PolicyKey,
     rule::{Facts, PeerFacts, SiteFacts, WorkloadFacts},
     schema::json_schema,
-    trace::{Shelf, typed_date},
+    trace::{Scanned, Shelf, Stepwise, typed_date},
 };

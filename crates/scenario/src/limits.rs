@@ -4,6 +4,10 @@
 pub const SCENARIO_BYTES: u64 = 16 << 20;
 /// Bytes in one recording.
 pub const TRACE_BYTES: u64 = 256 << 20;
+/// Bytes in one line of a table.
+pub(crate) const LINE_BYTES: usize = 4 << 20;
+/// Rows of a table that has times. With a time of its own for each, no recording has room for more.
+pub(crate) const TIMED_ROWS: usize = 30_000_000;
 /// Sites in a scenario.
 pub const SITES: usize = 1_000;
 /// Workloads in a scenario.

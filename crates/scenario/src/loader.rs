@@ -130,12 +130,17 @@ pub fn read_scenario(path: &Path) -> Result<String, Error> {
 
 #[doc(hidden)]
 pub fn read_text(path: &Path, limit: u64) -> Result<String, String> {
-    let mut bytes = Vec::new();
+    let read = |file: std::fs::File| {
+        let mut text = String::with_capacity(file.metadata()?.len().min(limit) as usize + 1);
+        let mut decoding = encoding_rs_io::DecodeReaderBytesBuilder::new();
+        let decoded = decoding.encoding(Some(encoding_rs::UTF_8)).bom_override(true).build(file);
+        // A character may straddle the limit, which is then no fault of the text.
+        let mut within = decoded.take(limit + 1);
+        let outcome = within.read_to_string(&mut text);
+        if within.limit() == 0 { Ok(None) } else { outcome.map(|_| Some(text)) }
+    };
     std::fs::File::open(path)
-        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
-        .map_err(|error| format!("cannot be read: {error}"))?;
-    if bytes.len() as u64 > limit {
-        return Err(format!("is larger than the limit of {} MiB", limit >> 20));
-    }
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+        .and_then(read)
+        .map_err(|error| format!("cannot be read: {error}"))?
+        .ok_or_else(|| format!("is larger than the limit of {} MiB", limit >> 20))
 }

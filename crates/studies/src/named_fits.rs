@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use sublet_scenario::Recorded;
+use sublet_scenario::Scanned;
 
-use crate::{Fit, fit, peak_together};
+use crate::Fit;
+use crate::fit::{fit_steps, notable_correlation};
 
 /// A fitted model, with the recording that it came from.
 #[derive(Debug, Clone)]
@@ -14,7 +15,7 @@ pub struct NamedFit<'a> {
     /// The recording's file.
     pub file: &'a str,
     /// The recording.
-    pub data: &'a Recorded,
+    pub data: &'a Scanned,
     /// The model.
     pub fit: Fit,
 }
@@ -22,7 +23,7 @@ pub struct NamedFit<'a> {
 /// Takes each file with its recording, and gives the fits and their warnings. A lone fit is called
 /// `lone_name`, and several are called after their files.
 pub fn fit_each<'a>(
-    recordings: &'a [(&'a str, Recorded)],
+    recordings: &'a [(&'a str, Scanned)],
     most_levels: usize,
     lone_name: &str,
 ) -> (Vec<NamedFit<'a>>, Vec<String>) {
@@ -32,8 +33,8 @@ pub fn fit_each<'a>(
         while fits.iter().any(|earlier| earlier.name == name) {
             name = format!("{name}-{}", fits.len() + 1);
         }
-        let named = NamedFit { name, file, data, fit: fit(data, most_levels) };
-        warnings.extend_from_slice(&data.warnings);
+        let named = NamedFit { name, file, data, fit: fit_steps(data, most_levels) };
+        warnings.extend_from_slice(data.warnings());
         warnings.extend(named.fit.warnings.iter().map(|warning| format!("{file}: {warning}")));
         warnings.extend(fits.iter().filter_map(|earlier| correlation_warning(earlier, &named)));
         fits.push(named);
@@ -47,7 +48,7 @@ fn name_of(file: &str) -> String {
 }
 
 fn correlation_warning(one: &NamedFit<'_>, other: &NamedFit<'_>) -> Option<String> {
-    let correlation = peak_together(one.data, other.data)?;
+    let correlation = notable_correlation(one.data, other.data)?;
     let (how, effect) =
         if correlation > 0.0 { ("together", "overstate") } else { ("apart", "understate") };
     Some(format!(

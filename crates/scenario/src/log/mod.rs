@@ -85,6 +85,7 @@ impl JobLog {
         }
         let text =
             read_text(path, limits::TRACE_BYTES).map_err(|cause| Error::new(&file, cause))?;
+        crate::trace::check_lines(&text, &file)?;
         let log = sacct::read_log(&text, sacct::AS_SAVED, &file, timezone);
         log.map(|log| log.map(Self::sorted)).unwrap_or_else(|| {
             let remedy = format!("name a FILE.swf, or what this prints: {}", sacct::COMMAND);

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::series::Series;
 use super::{Recording, Window, cut, formats, narrow, times};
 use crate::{Error, Trace};
 
@@ -17,6 +18,68 @@ pub struct Recorded {
     pub duration: f64,
     /// What is allowed but probably not meant.
     pub warnings: Vec<String>,
+}
+
+/// The same in a fraction of the memory, since its steps are worked out when they are asked for.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct Scanned {
+    series: Series,
+    start: f64,
+    end: f64,
+}
+
+/// A demand that changes in steps.
+#[doc(hidden)]
+pub trait Stepwise {
+    /// In seconds since the Unix epoch.
+    fn start(&self) -> f64;
+    fn duration(&self) -> f64;
+    /// As `Recording::steps`.
+    fn steps(&self) -> impl Iterator<Item = (f64, u32)>;
+
+    /// Each demand with how long it lasted.
+    fn spans(&self) -> impl Iterator<Item = (u32, f64)> {
+        let mut steps = self.steps().peekable();
+        std::iter::from_fn(move || {
+            let (start, nodes) = steps.next()?;
+            Some((nodes, steps.peek().map_or(self.duration(), |(end, _)| *end) - start))
+        })
+    }
+}
+
+impl Stepwise for Recorded {
+    fn start(&self) -> f64 {
+        self.start
+    }
+
+    fn duration(&self) -> f64 {
+        self.duration
+    }
+
+    fn steps(&self) -> impl Iterator<Item = (f64, u32)> {
+        self.recording.steps.iter().copied()
+    }
+}
+
+impl Stepwise for Scanned {
+    fn start(&self) -> f64 {
+        self.start
+    }
+
+    fn duration(&self) -> f64 {
+        self.end - self.start
+    }
+
+    fn steps(&self) -> impl Iterator<Item = (f64, u32)> {
+        self.series.steps(0.0, self.start, self.end)
+    }
+}
+
+impl Scanned {
+    pub fn warnings(&self) -> &[String] {
+        &self.series.warnings
+    }
 }
 
 impl Trace {
@@ -45,6 +108,13 @@ impl Trace {
     /// # Errors
     /// The first fault in the file. Remedies are given as the flags of `sublet fit`.
     pub fn read(&self, from: Option<String>, to: Option<String>) -> Result<Recorded, Error> {
+        let Scanned { series, start, end } = self.scan(from, to)?;
+        let recording = cut(&series, 0.0, start, end);
+        Ok(Recorded { recording, start, duration: end - start, warnings: series.warnings })
+    }
+
+    #[doc(hidden)]
+    pub fn scan(&self, from: Option<String>, to: Option<String>) -> Result<Scanned, Error> {
         times::zone(&self.timezone)
             .ok_or_else(|| Error::new("--timezone", "name a zone such as Europe/Oslo"))?;
         let unreadable = |cause| Error::new(&self.trace, cause);
@@ -63,12 +133,7 @@ impl Trace {
             )));
         }
         let (start, end) = narrow(Some(0.0), found.start(), found.end(), &Window { from, to })?;
-        Ok(Recorded {
-            recording: cut(&found, self.per_node, 0.0, start, end),
-            start,
-            duration: end - start,
-            warnings: found.warnings,
-        })
+        Ok(Scanned { series: found, start, end })
     }
 }
 

@@ -8,6 +8,7 @@ use crate::loader::read_text;
 use crate::{Error, Trace, limits, quote};
 
 const MOST_PERIODS: usize = 5_000_000;
+const MOST_CELLS: usize = 12_000_000;
 const TIME_NAMES: &[&str] = &["period", "time", "timestamp", "date", "step", "t"];
 const SUM_NAMES: &[&str] = &["total", "all", "sum", "mean", "average"];
 
@@ -23,6 +24,7 @@ pub fn read_arrivals(path: impl AsRef<Path>, period: Option<f64>) -> Result<Vec<
     let is_log = [".swf", ".gz"].iter().any(|ending| file.to_lowercase().ends_with(ending));
     let text =
         if is_log { String::new() } else { read_text(path, limits::TRACE_BYTES).map_err(fault)? };
+    super::check_lines(&text, &file)?;
     if !is_log && !crate::log::is_sacct(&text) {
         return table(&text, &file)
             .and_then(|all| if all.len() > MOST_PERIODS { Err(too_long()) } else { Ok(all) });
@@ -33,13 +35,12 @@ pub fn read_arrivals(path: impl AsRef<Path>, period: Option<f64>) -> Result<Vec<
     let (series, _) =
         formats::read(path, &Trace { count_every: Some(period), ..Trace::new(&file, 1.0) }, fault)?;
     let periods = ((series.end() - series.start()) / period).round() as usize;
+    let (mut steps, mut jobs) = (series.steps(0.0, series.start(), series.end()).peekable(), 0);
     let jobs = |index: usize| {
-        series.points[series
-            .points
-            .partition_point(|point| point.0 <= series.start() + (index as f64 + 0.5) * period)
-            - 1]
-        .1
-        .round() as u64
+        while let Some(step) = steps.next_if(|(time, _)| *time <= (index as f64 + 0.5) * period) {
+            jobs = step.1;
+        }
+        u64::from(jobs)
     };
     if periods > MOST_PERIODS { Err(too_long()) } else { Ok((0..periods).map(jobs).collect()) }
 }
@@ -49,9 +50,18 @@ fn table(text: &str, file: &str) -> Result<Vec<u64>, Error> {
         text.lines().rfind(|line| line.contains(|c: char| c.is_ascii_digit())).unwrap_or("");
     let separator =
         b"\t;|".iter().copied().find(|mark| last_line.contains(char::from(*mark))).unwrap_or(b',');
-    let mut rows: Vec<_> = records(text, separator)
-        .filter(|(_, cells)| !cells[0].starts_with('#') || is_fault(&cells[0]))
-        .collect();
+    let (mut rows, mut cells) = (Vec::new(), 0);
+    for row in
+        records(text, separator).filter(|(_, it)| !it[0].starts_with('#') || is_fault(&it[0]))
+    {
+        cells += rows.push_mut(row).1.len();
+        if cells > MOST_CELLS {
+            let message = format!(
+                "has more than the limit of {MOST_PERIODS} periods, or of {MOST_CELLS} cells; make periods longer, or keep only the last column"
+            );
+            return Err(Error::new(file, message));
+        }
+    }
     let filled = |cells: &[String]| cells.iter().rposition(|cell| !cell.is_empty()).unwrap_or(0);
     let column = rows.iter().rev().take(100).map(|(_, cells)| filled(cells)).max().unwrap_or(0);
     let Some(start) = first_data_row(&rows, column) else {

@@ -5,23 +5,33 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use super::series::{Series, nodes_for};
+use super::series::Series;
 use crate::loader::read_text;
 use crate::log::is_swf;
-use crate::{Error, JobLog, Trace, limits, quote};
+use crate::{Error, JobLog, Trace, limits};
 
 #[derive(Deserialize)]
 struct Metric {
     metric: BTreeMap<String, String>,
-    values: Vec<(f64, String)>,
+    values: Vec<(f64, Sample)>,
 }
 
+/// Prometheus writes a number as text. One that is no number counts as out of range.
 #[derive(Deserialize)]
-#[serde(untagged)]
-enum Answer {
-    Result(Vec<Metric>),
-    Data { result: Vec<Metric> },
-    Whole { data: Box<Answer> },
+#[serde(from = "String")]
+struct Sample(f64);
+
+impl From<String> for Sample {
+    fn from(text: String) -> Self {
+        Self(text.parse().unwrap_or(f64::NEG_INFINITY))
+    }
+}
+
+/// A whole answer, or its `data`.
+#[derive(Deserialize)]
+struct Answer {
+    data: Option<Box<Answer>>,
+    result: Option<Vec<Metric>>,
 }
 
 /// With its jobs, if it has a `scheduler`.
@@ -38,14 +48,17 @@ pub(super) fn read(
         let text = read_text(path, limits::TRACE_BYTES).map_err(unreadable)?;
         let is_query =
             text.trim_start().starts_with(['[', '{']) && !file.to_lowercase().ends_with(".csv");
-        match JobLog::from_sacct(&text, &file, &trace.timezone).filter(|_| !is_query) {
+        if !is_query {
+            super::check_lines(&text, &file)?;
+        }
+        match (!is_query).then(|| JobLog::from_sacct(&text, &file, &trace.timezone)).flatten() {
             Some(log) => log?,
             None if trace.partitions.is_some() => {
                 return Err(fault("is no log of jobs; remove `partitions`".into()));
             }
             None if is_query => {
-                let found = from_query(&text, trace.series.as_deref()).map_err(fault)?;
-                return Ok((checked(found, trace).map_err(fault)?, None));
+                let found = from_query(text, trace.series.as_deref()).map_err(fault)?;
+                return Ok((from_changes(found, trace).map_err(fault)?, None));
             }
             None if trace.count_every.is_some() => {
                 return Err(fault("is no log of jobs; remove `count_every`".into()));
@@ -57,57 +70,54 @@ pub(super) fn read(
         let chosen = log.partition_numbers(names).map_err(fault)?;
         log.jobs.retain(|job| chosen.contains(&job.partition));
     }
-    let spans = log
-        .jobs
-        .iter()
-        .map(|job| (job.submitted, job.submitted + job.run_time, f64::from(job.cpus)));
-    let found = checked(from_spans(spans.collect(), trace), trace).map_err(fault)?;
-    Ok((found, trace.batch.is_some().then_some(log)))
+    let changes = changes_of(&log, trace);
+    let log = trace.batch.is_some().then_some(log);
+    Ok((from_changes(changes, trace).map_err(fault)?, log))
 }
 
-fn checked(found: Series, trace: &Trace) -> Result<Series, String> {
-    let peak = found.points.iter().map(|(_, load)| *load).fold(0.0, f64::max);
-    if found.points.len() < 2 || found.end() - found.start() < limits::SHORTEST_TIME {
-        Err("covers no time; name a longer recording".into())
-    } else if nodes_for(peak, trace.per_node) > f64::from(limits::DEMAND) {
-        Err(format!("a load of {peak} needs over {} nodes; raise `per_node`", limits::DEMAND))
-    } else {
-        Ok(found)
-    }
-}
-
-fn from_changes(mut changes: Vec<(f64, f64)>) -> Series {
-    changes.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let (mut points, mut load) = (Vec::<(f64, f64)>::new(), 0.0);
-    for (time, by) in changes {
-        load += by;
-        points.pop_if(|(last, _)| *last == time);
+/// Each is a time, and what it adds to the load.
+fn from_changes(mut points: Vec<(f64, f64)>, trace: &Trace) -> Result<Series, String> {
+    points.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)));
+    points.dedup_by(|later, kept| (later.0 == kept.0).then(|| kept.1 += later.1).is_some());
+    let mut load = 0.0;
+    for (_, value) in &mut points {
+        load += *value;
         // What is left of adding and taking away fractions must not need a node.
-        points.push((time, if load < 1e-9 { 0.0 } else { load }));
+        *value = if load < 1e-9 { 0.0 } else { load };
     }
-    Series { points, warnings: Vec::new(), gap: None }
+    Series::of_loads(&points, trace.per_node)
 }
 
-/// Each is a start, an end and a load. Nobody waits in it, so it is demand and not use.
-fn from_spans(mut spans: Vec<(f64, f64, f64)>, trace: &Trace) -> Series {
-    if let Some(every) = trace.count_every {
-        let first = spans.iter().map(|span| span.0).fold(f64::INFINITY, f64::min);
-        let edge = |time: f64, more: f64| first + (((time - first) / every).floor() + more) * every;
-        spans.iter_mut().for_each(|span| *span = (edge(span.0, 0.0), edge(span.0, 1.0), 1.0));
-    }
-    let spans = spans.into_iter().filter(|(start, end, _)| end > start);
-    from_changes(spans.flat_map(|(start, end, load)| [(start, load), (end, -load)]).collect())
-}
-
-fn from_query(text: &str, wanted: Option<&str>) -> Result<Series, String> {
-    let mut answer = serde_json::from_str(text)
-        .map_err(|_| "is not the answer to a Prometheus range query; save /api/v1/query_range")?;
-    let all = loop {
-        match answer {
-            Answer::Whole { data } => answer = *data,
-            Answer::Result(result) | Answer::Data { result } => break result,
+/// Nobody waits in it, so it is demand and not use.
+fn changes_of(log: &JobLog, trace: &Trace) -> Vec<(f64, f64)> {
+    let first = log.jobs.first().map_or(0.0, |job| job.submitted);
+    let mut changes = Vec::with_capacity(2 * log.jobs.len());
+    for job in &log.jobs {
+        let (start, end, load) = match trace.count_every {
+            Some(every) => {
+                let period = ((job.submitted - first) / every).floor();
+                (first + period * every, first + (period + 1.0) * every, 1.0)
+            }
+            None => (job.submitted, job.submitted + job.run_time, f64::from(job.cpus)),
+        };
+        if end > start {
+            changes.extend([(start, load), (end, -load)]);
         }
-    };
+    }
+    changes
+}
+
+fn metrics(text: String) -> Option<Vec<Metric>> {
+    if text.trim_start().starts_with('[') {
+        return serde_json::from_str(&text).ok();
+    }
+    let answer: Answer = serde_json::from_str(&text).ok()?;
+    answer.result.or_else(|| answer.data?.result)
+}
+
+fn from_query(text: String, wanted: Option<&str>) -> Result<Vec<(f64, f64)>, String> {
+    let all = metrics(text)
+        .ok_or("is not the answer to a Prometheus range query; save /api/v1/query_range")?;
     let labels = |series: &Metric| {
         series.metric.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>()
     };
@@ -127,17 +137,16 @@ fn from_query(text: &str, wanted: Option<&str>) -> Result<Series, String> {
             format_args!("{example:?}")
         ));
     }
-    let mut changes = Vec::new();
+    let mut changes = Vec::with_capacity(chosen.iter().map(|it| it.values.len() + 1).sum());
     for metric in chosen {
         let mut before = 0.0;
-        for (time, value) in metric.values.iter().filter(|(_, value)| value != "NaN") {
-            let load = value.parse().ok().filter(|load: &f64| load.is_finite() && *load >= 0.0);
-            let load = load.ok_or_else(|| {
-                format!("the value {} at {time} is not a load of zero or more", quote(value))
-            })?;
-            changes.push((*time, load - std::mem::replace(&mut before, load)));
+        for &(time, Sample(load)) in metric.values.iter().filter(|(_, load)| !load.0.is_nan()) {
+            if !(load.is_finite() && load >= 0.0) {
+                return Err(format!("the value at {time} is not a load of zero or more"));
+            }
+            changes.push((time, load - std::mem::replace(&mut before, load)));
         }
         changes.extend(metric.values.last().map(|(time, _)| (*time, -before)));
     }
-    Ok(from_changes(changes))
+    Ok(changes)
 }

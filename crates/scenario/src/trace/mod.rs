@@ -12,14 +12,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
-pub use alone::Recorded;
+pub use alone::{Recorded, Scanned, Stepwise};
 pub use arrivals::read_arrivals;
 use serde::Serialize;
-pub(crate) use table::{Record, records};
+pub(crate) use table::{Record, check_lines, records};
 pub use times::typed_date;
 pub(crate) use times::{plain_date, zone};
 
-use self::series::{Series, nodes_for};
+use self::series::Series;
 use crate::error::quote;
 use crate::read::Field;
 use crate::{
@@ -167,7 +167,7 @@ pub(crate) fn attach(
                 offset: one.offset - start,
                 stretch: 1.0,
             });
-            let demand = cut(&one.series, one.trace.per_node, one.offset, start, end);
+            let demand = cut(&one.series, one.offset, start, end);
             (one.name.to_owned(), Recording { jobs, ..demand })
         })
         .collect();
@@ -297,23 +297,15 @@ fn narrow(clock: Option<f64>, start: f64, end: f64, window: &Window) -> Result<(
     Ok((from, to))
 }
 
-fn cut(series: &Series, per_node: f64, offset: f64, start: f64, end: f64) -> Recording {
-    let mut steps: Vec<(f64, u32)> = vec![(0.0, 0)];
-    for &(time, load) in series.points.iter().take_while(|(time, _)| time + offset < end) {
-        let time = (time + offset - start).max(0.0);
-        let nodes = nodes_for(load, per_node) as u32;
-        steps.pop_if(|(earlier, _)| *earlier == time);
-        if steps.last().is_none_or(|(_, before)| *before != nodes) {
-            steps.push((time, nodes));
-        }
-    }
+fn cut(series: &Series, offset: f64, start: f64, end: f64) -> Recording {
+    let steps = Vec::from_iter(series.steps(offset, start, end));
     let ends = steps.iter().skip(1).map(|(time, _)| *time).chain([end - start]);
     let node_seconds: f64 =
         steps.iter().zip(ends).map(|((from, nodes), to)| (to - from) * f64::from(*nodes)).sum();
     Recording {
         first: utc(series.start()),
         last: utc(series.end()),
-        rows: series.points.len(),
+        rows: series.rows(),
         mean_nodes: node_seconds / (end - start),
         peak_nodes: steps.iter().map(|(_, nodes)| *nodes).max().unwrap_or(0),
         steps,
@@ -323,7 +315,7 @@ fn cut(series: &Series, per_node: f64, offset: f64, start: f64, end: f64) -> Rec
 
 /// Warnings for each workload whose recording is flat at its own site's capacity.
 fn flattening(one: &Loaded<'_>, scenario: &Scenario, recordings: &Recordings) -> Vec<String> {
-    let (share, peak) = (one.series.share_at_peak(), recordings.traces[one.name].peak_nodes);
+    let (share, peak) = (one.series.share_at_peak, recordings.traces[one.name].peak_nodes);
     let mut warnings = Vec::new();
     for site in scenario.sites.iter().filter(|_| share >= 0.02 && peak > 0) {
         for workload in site.workloads.iter().filter(|w| w.demand.as_deref() == Some(one.name)) {

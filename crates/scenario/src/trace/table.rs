@@ -1,23 +1,30 @@
 //! Finds the table in an exported file: its separator, its header and its rows.
 
 use crate::error::{quote, suggest};
-use crate::{Error, Trace};
+use crate::{Error, Trace, limits};
 
-/// The columns that a trace asks for, still as text.
-pub(super) struct Table {
+/// Where the columns are that a trace asks for. Its rows are read anew for each pass, and never kept.
+pub(super) struct Table<'a> {
+    text: &'a str,
+    file: &'a str,
     pub separator: u8,
+    /// Empty if there is none.
+    header: Vec<String>,
+    /// The records before the data.
+    skipped: usize,
+    time_at: Option<usize>,
+    value_at: Vec<usize>,
     /// The header of the time column, if there is one.
     pub time_name: Option<String>,
     pub value_names: Vec<String>,
     /// Other named columns, when the second was taken for want of a `value_column`.
     pub passed_over: Vec<String>,
-    pub rows: Vec<Row>,
 }
 
-pub(super) struct Row {
-    pub line: usize,
-    pub time: String,
-    pub values: Vec<String>,
+/// The rows of a table, one at a time.
+pub(super) struct Rows<'a> {
+    table: &'a Table<'a>,
+    cells: Cells<'a>,
 }
 
 /// How far down the first row of data is looked for.
@@ -25,28 +32,120 @@ const SEARCHED_ROWS: usize = 10_000;
 
 pub(crate) type Record = (usize, Vec<String>);
 
-pub(crate) fn records(text: &str, separator: u8) -> impl Iterator<Item = Record> + '_ {
-    let (mut counted, mut line) = (0, 1);
-    csv::ReaderBuilder::new()
-        .delimiter(separator)
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(text.as_bytes())
-        .into_records()
+/// Reads records into one buffer, and passes over the empty ones.
+struct Cells<'a> {
+    text: &'a [u8],
+    reader: csv::Reader<&'a [u8]>,
+    record: csv::StringRecord,
+    /// The record's line, and the bytes before it.
+    line: usize,
+    counted: usize,
+}
+
+impl<'a> Cells<'a> {
+    fn new(text: &'a str, separator: u8) -> Self {
+        let (text, mut builder) = (text.as_bytes(), csv::ReaderBuilder::new());
+        let reader =
+            builder.delimiter(separator).has_headers(false).flexible(true).from_reader(text);
+        Self { text, reader, record: csv::StringRecord::new(), line: 1, counted: 0 }
+    }
+
+    fn advance(&mut self) -> bool {
         // The text is valid UTF-8 in memory and rows may be ragged, so no record can fail.
-        .map_while(Result::ok)
-        .map(move |record| {
+        while self.reader.read_record(&mut self.record).unwrap_or(false) {
             // The reader places a record before the blank lines that precede it.
-            let bytes = text.as_bytes();
-            let offset = record.position().map_or(counted, |position| position.byte() as usize);
-            let offset =
-                offset + bytes[offset..].iter().take_while(|byte| b"\r\n".contains(byte)).count();
-            line += bytes[counted..offset].iter().filter(|byte| **byte == b'\n').count();
-            counted = offset;
-            let cell = |cell: &str| cell.trim().trim_matches('"').trim().to_owned();
-            (line, record.iter().map(cell).collect::<Vec<_>>())
-        })
-        .filter(|(_, cells)| cells.iter().any(|cell| !cell.is_empty()))
+            let offset = self.record.position().map_or(self.counted, |at| at.byte() as usize);
+            let blank = self.text[offset..].iter().take_while(|byte| b"\r\n".contains(byte));
+            let start = offset + blank.count();
+            self.line += self.text[self.counted..start].iter().filter(|it| **it == b'\n').count();
+            self.counted = start;
+            if self.all().any(|cell| !cell.is_empty()) {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn get(&self, index: usize) -> &str {
+        self.record.get(index).unwrap_or("").trim().trim_matches('"').trim()
+    }
+
+    fn all(&self) -> impl Iterator<Item = &str> {
+        (0..self.record.len().min(limits::LINE_BYTES)).map(|index| self.get(index))
+    }
+}
+
+pub(crate) fn records(text: &str, separator: u8) -> impl Iterator<Item = Record> + '_ {
+    let mut cells = Cells::new(text, separator);
+    std::iter::from_fn(move || {
+        cells.advance().then(|| (cells.line, cells.all().map(String::from).collect()))
+    })
+}
+
+/// A cell takes far more memory than its text, so one endless row must not be split.
+pub(crate) fn check_lines(text: &str, file: &str) -> Result<(), Error> {
+    let has_no_end = |part: &[u8]| !part.iter().any(|byte| b"\r\n".contains(byte));
+    let is_too_long = text.as_bytes().chunks_exact(limits::LINE_BYTES / 2).any(has_no_end)
+        && text.split(['\r', '\n']).any(|line| line.len() > limits::LINE_BYTES);
+    let most = limits::LINE_BYTES >> 20;
+    let message =
+        format!("has a line over the limit of {most} MiB; give each time a row of its own");
+    if is_too_long { Err(Error::new(file, message)) } else { Ok(()) }
+}
+
+impl Table<'_> {
+    pub fn rows(&self) -> Rows<'_> {
+        let mut cells = Cells::new(self.text, self.separator);
+        (0..self.skipped).for_each(|_| _ = cells.advance());
+        Rows { table: self, cells }
+    }
+
+    /// No fewer than it has.
+    pub fn most_rows(&self) -> usize {
+        self.text.bytes().filter(|byte| b"\r\n".contains(byte)).count().min(self.text.len() / 2) + 1
+    }
+
+    /// The line and the time of a row, for a message.
+    pub fn find(&self, index: usize) -> (usize, String) {
+        let mut rows = self.rows();
+        (0..=index).for_each(|_| _ = rows.advance());
+        (rows.line(), rows.time().to_owned())
+    }
+}
+
+impl Rows<'_> {
+    /// Goes to the next row, if there is one.
+    pub fn advance(&mut self) -> Result<bool, Error> {
+        let (Table { header, file, separator, .. }, cells) = (self.table, &mut self.cells);
+        while cells.advance() {
+            if cells.get(0).starts_with('#') || cells.all().eq(header) {
+                continue;
+            }
+            if header.is_empty() || cells.all().skip(header.len()).all(str::is_empty) {
+                return Ok(true);
+            }
+            let message = format!(
+                "has {} cells, but the header has {}; put quotes around a value that holds `{}`",
+                cells.record.len(),
+                header.len(),
+                char::from(*separator).escape_default()
+            );
+            return Err(Error::new(*file, message).on_line(cells.line));
+        }
+        Ok(false)
+    }
+
+    pub fn line(&self) -> usize {
+        self.cells.line
+    }
+
+    pub fn time(&self) -> &str {
+        self.table.time_at.map_or("", |index| self.cells.get(index))
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &str> {
+        self.table.value_at.iter().map(|index| self.cells.get(*index))
+    }
 }
 
 pub(super) fn starts_as_number(cell: &str) -> bool {
@@ -98,7 +197,7 @@ fn find_start(text: &str, separator: u8, trace: &Trace) -> Option<(Option<Record
     first_dated.map(|index| (header, index))
 }
 
-pub(super) fn read(text: &str, file: &str, trace: &Trace) -> Result<Table, Error> {
+pub(super) fn read<'a>(text: &'a str, file: &'a str, trace: &Trace) -> Result<Table<'a>, Error> {
     let first_line =
         text.lines().next().unwrap_or_default().trim_matches(['"', ' ']).to_lowercase();
     let separators = match first_line.strip_prefix("sep=").map(str::as_bytes) {
@@ -123,9 +222,9 @@ pub(super) fn read(text: &str, file: &str, trace: &Trace) -> Result<Table, Error
             Error::new(file, message).on_line(header_line).at_key(key)
         })
     };
-    let mut data = records(text, separator).skip(skipped).peekable();
+    let first = records(text, separator).nth(skipped);
     // A sheet whose table starts in a later column is saved with empty ones before it.
-    let margin = data.peek().and_then(|(_, cells)| cells.iter().position(|cell| !cell.is_empty()));
+    let margin = first.and_then(|(_, cells)| cells.iter().position(|cell| !cell.is_empty()));
     let margin = margin.unwrap_or(0);
     let time_at = match (&trace.time_column, trace.step) {
         (Some(name), _) => Some(column("time_column", name)?),
@@ -147,27 +246,17 @@ pub(super) fn read(text: &str, file: &str, trace: &Trace) -> Result<Table, Error
             .collect::<Result<_, _>>()?
     };
 
-    let mut rows = Vec::new();
-    for (line, cells) in data.filter(|(_, cells)| *cells != header && !cells[0].starts_with('#')) {
-        if has_header && cells.iter().skip(header.len()).any(|cell| !cell.is_empty()) {
-            let message = format!(
-                "has {} cells, but the header has {}; put quotes around a value that holds `{}`",
-                cells.len(),
-                header.len(),
-                char::from(separator).escape_default()
-            );
-            return Err(Error::new(file, message).on_line(line));
-        }
-        let cell = |index: &usize| cells.get(*index).cloned().unwrap_or_default();
-        let time = time_at.as_ref().map(cell).unwrap_or_default();
-        rows.push(Row { line, time, values: value_at.iter().map(cell).collect() });
-    }
     let label = |index: &usize| name_of(*index).unwrap_or_else(|| format!("column {}", index + 1));
     Ok(Table {
+        text,
+        file,
         separator,
+        skipped,
+        time_at,
         time_name: time_at.and_then(name_of),
         value_names: value_at.iter().map(label).collect(),
         passed_over,
-        rows,
+        value_at,
+        header,
     })
 }

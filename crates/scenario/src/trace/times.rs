@@ -6,10 +6,10 @@ use jiff::civil::{Date, DateTime};
 use jiff::fmt::strtime;
 use jiff::tz::{AmbiguousOffset, TimeZone};
 
-use super::table::{Row, Table};
+use super::table::Table;
 use super::values::number;
 use crate::error::quote;
-use crate::{Error, Trace};
+use crate::{Error, Trace, limits};
 
 /// Ways to write a date that cannot be confused with each other.
 const PLAIN_DATES: &[&str] = &[
@@ -109,35 +109,43 @@ pub(super) fn timestamp(seconds: f64) -> Option<Timestamp> {
 }
 
 struct Column<'a> {
-    table: &'a Table,
+    table: &'a Table<'a>,
     file: &'a str,
     zone: TimeZone,
+    first: String,
 }
 
 impl Column<'_> {
-    fn fault(&self, row: &Row, message: &str) -> Error {
+    fn fault(&self, row: usize, message: &str) -> Error {
         let key = self.table.time_name.clone().unwrap_or_else(|| "time".to_owned());
-        let time = if row.time.is_empty() { "an empty cell".to_owned() } else { quote(&row.time) };
-        Error::new(self.file, format!("{time} {message}")).on_line(row.line).at_key(key)
+        let (line, time) = self.table.find(row);
+        let time = if time.is_empty() { "an empty cell".to_owned() } else { quote(&time) };
+        Error::new(self.file, format!("{time} {message}")).on_line(line).at_key(key)
+    }
+
+    fn each(&self, read: impl Fn(&str) -> Result<f64, String>) -> Result<Vec<f64>, Error> {
+        let mut times = Vec::with_capacity(self.table.most_rows().min(limits::TIMED_ROWS));
+        let mut row = self.table.rows();
+        while row.advance()? {
+            if times.len() == limits::TIMED_ROWS {
+                let message =
+                    format!("has over the limit of {} rows; sample it less often", times.len());
+                return Err(Error::new(self.file, message));
+            }
+            times.push(read(row.time()).map_err(|message| self.fault(times.len(), &message))?);
+        }
+        Ok(times)
     }
 
     fn dates(&self, parse: impl Fn(&str) -> Option<Written>) -> Result<Vec<f64>, Error> {
         let unread =
             "is not a time; write it like 2024-03-01 14:30:00, or give the demand a `time_format`";
-        let time = |row: &Row| {
-            let written = parse(&row.time).ok_or_else(|| self.fault(row, unread))?;
-            resolve(written, &self.zone).map_err(|message| self.fault(row, &message))
-        };
-        self.table.rows.iter().map(time).collect()
+        self.each(|cell| resolve(parse(cell).ok_or(unread)?, &self.zone))
     }
 
     fn numbers(&self) -> Result<Vec<f64>, Error> {
-        let count = |row: &Row| {
-            number(&row.time, '.').or_else(|| number(&row.time, ',')).ok_or_else(|| {
-                self.fault(row, "is not a number, as the other times are; correct it")
-            })
-        };
-        self.table.rows.iter().map(count).collect()
+        let unread = "is not a number, as the other times are; correct it";
+        self.each(|cell| Ok(number(cell, '.').or_else(|| number(cell, ',')).ok_or(unread)?))
     }
 
     fn spreadsheet_days(&self) -> Result<Vec<f64>, Error> {
@@ -157,10 +165,10 @@ impl Column<'_> {
     }
 
     fn detect_numbers(&self, named: bool) -> Result<Vec<f64>, Error> {
-        let first = &self.table.rows[0];
+        let first = &self.first;
         for (digits, pattern) in [(8, "%Y%m%d"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S")] {
-            if first.time.len() == digits
-                && (first.time.starts_with("19") || first.time.starts_with("20"))
+            if first.len() == digits
+                && (first.starts_with("19") || first.starts_with("20"))
                 && let Ok(times) = self.by_pattern(pattern)
             {
                 return Ok(times);
@@ -176,14 +184,14 @@ impl Column<'_> {
         if !called_time && !ordered && largest < 1e8 {
             let message = "starts a column that does not look like times; name `time_column`, \
                 or give `step` (such as \"5m\") if the file has none";
-            return Err(self.fault(first, message));
+            return Err(self.fault(0, message));
         }
         if numbers.iter().all(|time| (25_000.0..75_000.0).contains(time))
             && numbers.iter().any(|time| time.fract() != 0.0)
         {
             let message = "could be seconds or a spreadsheet's count of days; \
                 give the demand time_format = \"spreadsheet\" or \"seconds\"";
-            return Err(self.fault(first, message));
+            return Err(self.fault(0, message));
         }
         // An epoch in seconds stays below 1e11 until the year 5138, and so on for finer units.
         let unit =
@@ -191,15 +199,15 @@ impl Column<'_> {
         if let Some(index) = numbers.iter().position(|time| unit(*time) != unit(numbers[0])) {
             let message =
                 "is in another unit than the first row; use seconds or milliseconds throughout";
-            return Err(self.fault(&self.table.rows[index], message));
+            return Err(self.fault(index, message));
         }
         let per_second = 1000_f64.powi(unit(largest) as i32);
-        Ok(numbers.iter().map(|time| time / per_second).collect())
+        Ok(numbers.into_iter().map(|time| time / per_second).collect())
     }
 
     fn detect_dates(&self) -> Result<Vec<f64>, Error> {
-        let first = &self.table.rows[0];
-        let fits = |pattern: &&str| with_date_pattern(&first.time, pattern).is_some();
+        let first = &self.first;
+        let fits = |pattern: &&str| with_date_pattern(first, pattern).is_some();
         let Some(rivals) = RIVAL_DATES.iter().find(|rivals| rivals.iter().any(fits)) else {
             return self.dates(plain_date);
         };
@@ -210,7 +218,7 @@ impl Column<'_> {
                     "is ambiguous: the day or the month could be first; \
                      give the demand time_format = \"{day}\" or \"{month}\""
                 );
-                Err(self.fault(first, &message))
+                Err(self.fault(0, &message))
             }
             [Ok(times), _] | [_, Ok(times)] => Ok(times),
             [Err(a), Err(b)] => Err(if a.line >= b.line { a } else { b }),
@@ -219,24 +227,24 @@ impl Column<'_> {
 }
 
 /// Each row's time, in seconds since the Unix epoch.
-pub(super) fn read(table: &Table, file: &str, trace: &Trace) -> Result<Vec<f64>, Error> {
-    if let Some(step) = trace.step {
-        return Ok((0..table.rows.len()).map(|row| row as f64 * step).collect());
+pub(super) fn read(table: &Table<'_>, file: &str, trace: &Trace) -> Result<Vec<f64>, Error> {
+    if !table.rows().advance()? {
+        return Ok(Vec::new());
     }
-    let Some(first) = table.rows.first() else { return Ok(Vec::new()) };
-    let column = Column { table, file, zone: zone(&trace.timezone).unwrap_or(TimeZone::UTC) };
+    let (first, zone) = (table.find(0).1, zone(&trace.timezone).unwrap_or(TimeZone::UTC));
+    let column = Column { table, file, zone, first };
     let times = match trace.time_format.as_deref() {
         Some("seconds") => column.numbers()?,
-        Some("milliseconds") => column.numbers()?.iter().map(|time| time / 1000.0).collect(),
+        Some("milliseconds") => column.numbers()?.into_iter().map(|time| time / 1000.0).collect(),
         Some("spreadsheet") => column.spreadsheet_days()?,
         Some(pattern) => column.by_pattern(pattern)?,
-        None if number(&first.time, '.').or(number(&first.time, ',')).is_some() => {
+        None if number(&column.first, '.').or(number(&column.first, ',')).is_some() => {
             column.detect_numbers(trace.time_column.is_some())?
         }
         None => column.detect_dates()?,
     };
     match times.iter().position(|time| timestamp(*time).is_none()) {
-        Some(index) => Err(column.fault(&table.rows[index], "is out of range; correct it")),
+        Some(index) => Err(column.fault(index, "is out of range; correct it")),
         None => Ok(times),
     }
 }

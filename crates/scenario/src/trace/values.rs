@@ -13,6 +13,9 @@ pub(super) fn is_no_sample(cell: &str) -> bool {
 
 /// Reads a number with this decimal mark. Other marks must stand between groups of digits.
 pub(super) fn number(cell: &str, decimal: char) -> Option<f64> {
+    if cell.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.' && decimal == '.') {
+        return cell.parse().ok().filter(|number: &f64| number.is_finite());
+    }
     let (whole, fraction) = cell.split_once(decimal).unwrap_or((cell, ""));
     let groups: Vec<&str> = whole.split([',', '.', ' ', '\'', '’', '\u{a0}', '\u{202f}']).collect();
     if let [first, middle @ .., last] = &groups[..] {
@@ -40,14 +43,15 @@ pub(super) fn proved_mark(cell: &str) -> Option<char> {
 }
 
 /// The decimal mark: the one that some cell proves, or else the one that the separator implies.
-fn decimal_mark(table: &Table, file: &str) -> Result<char, Error> {
-    let mut doubtful = None;
-    for row in &table.rows {
-        for cell in row.values.iter().filter(|cell| cell.contains([',', '.'])) {
+pub(super) fn decimal_mark(table: &Table<'_>, file: &str) -> Result<char, Error> {
+    let (mut doubtful, mut row) = (None, table.rows());
+    while row.advance()? {
+        for cell in row.values().filter(|cell| cell.contains([',', '.'])) {
             if let Some(mark) = proved_mark(cell) {
                 return Ok(mark);
             }
-            doubtful = doubtful.or_else(|| number(cell, '.').map(|_| (row.line, cell)));
+            doubtful =
+                doubtful.or_else(|| number(cell, '.').map(|_| (row.line(), cell.to_owned())));
         }
     }
     let usual = if table.separator == b';' { ',' } else { '.' };
@@ -56,7 +60,7 @@ fn decimal_mark(table: &Table, file: &str) -> Result<char, Error> {
             let message = format!(
                 "{} is ambiguous: its mark could be decimal or set off thousands; \
                  give the demand decimal = \".\" or decimal = \",\"",
-                quote(cell)
+                quote(&cell)
             );
             Err(Error::new(file, message).on_line(line))
         }
@@ -64,25 +68,25 @@ fn decimal_mark(table: &Table, file: &str) -> Result<char, Error> {
     }
 }
 
-/// Each row's values. An empty cell is `None`.
+/// Gives `take` each row's values. An empty cell is `None`.
 pub(super) fn read(
-    table: &Table,
+    table: &Table<'_>,
     file: &str,
-    decimal: Option<char>,
-) -> Result<Vec<Vec<Option<f64>>>, Error> {
-    let decimal = decimal.map_or_else(|| decimal_mark(table, file), Ok)?;
-    let value = |line: usize, column: &String, cell: &String| {
+    decimal: char,
+    mut take: impl FnMut(&[Option<f64>]) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let value = |line: usize, column: &String, cell: &str| {
         if is_no_sample(cell) {
             return Ok(None);
         }
-        let bare = cell.trim_matches(|c: char| !c.is_ascii_digit() && c != '-');
+        let bare = || cell.trim_matches(|c: char| !c.is_ascii_digit() && c != '-');
         let fault = match number(cell, decimal) {
             Some(value) if value >= 0.0 => return Ok(Some(value)),
             Some(_) => "is negative; load is zero or more, so correct the cell or leave it empty",
             None if cell.starts_with('#') => {
                 "is a spreadsheet's error; correct its formula, or leave the cell empty"
             }
-            None if number(bare, decimal).is_some() => {
+            None if number(bare(), decimal).is_some() => {
                 "has a unit, and units may differ from row to row; export plain numbers \
                  (in Grafana, turn off \"Formatted data\")"
             }
@@ -93,9 +97,12 @@ pub(super) fn read(
         };
         Err(Error::new(file, format!("{} {fault}", quote(cell))).on_line(line).at_key(column))
     };
-    let row = |row: &super::table::Row| {
-        let cells = table.value_names.iter().zip(&row.values);
-        cells.map(|(column, cell)| value(row.line, column, cell)).collect()
-    };
-    table.rows.iter().map(row).collect()
+    let (mut row, mut values) = (table.rows(), vec![None; table.value_names.len()]);
+    while row.advance()? {
+        for ((column, cell), place) in table.value_names.iter().zip(row.values()).zip(&mut values) {
+            *place = value(row.line(), column, cell)?;
+        }
+        take(&values)?;
+    }
+    Ok(())
 }
