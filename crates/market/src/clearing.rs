@@ -10,6 +10,9 @@ use crate::exchange::Key;
 use crate::prices::BankOfG;
 use crate::{Bid, Bundle, Exchange, Micros, Order, PricePoint, State, micros};
 
+const HURRIED: &str =
+    "it pays its bid, since the clearing had no time to work out Vickrey's payments";
+
 /// What one pool of one site has for sale.
 #[derive(Debug, Clone, Copy)]
 pub struct OnSale {
@@ -63,8 +66,13 @@ impl Exchange {
         supply
     }
 
+    /// For how long a site's word is recent.
+    pub(crate) fn patience(&self) -> Micros {
+        micros(self.terms.clear_every.max(5.0))
+    }
+
     pub(crate) fn recent(&self) -> impl Iterator<Item = (&String, &crate::Position)> {
-        let oldest: Micros = self.head.now.saturating_sub(micros(self.terms.clear_every.max(5.0)));
+        let oldest: Micros = self.head.now.saturating_sub(self.patience());
         self.positions
             .iter()
             .filter(move |(_, (time, _))| *time >= oldest)
@@ -119,13 +127,14 @@ impl Exchange {
         })
     }
 
-    /// For each order, the bundle that it wins and what it pays above that bundle's floor.
+    /// For each order, the bundle that it wins and what it pays above that bundle's floor. Then whether
+    /// that is its bid only because time ran out.
     fn decide(
         &self,
         orders: &[(Option<u64>, Order)],
         supply: &Supply,
         has_time: HasTime<'_>,
-    ) -> Vec<Option<(usize, i64)>> {
+    ) -> (Vec<Option<(usize, i64)>>, bool) {
         let names: Vec<&String> = supply.keys().collect();
         // A site's own order was made within the owners' limits, and may name nodes that it holds.
         let floor = |(number, order): &(Option<u64>, Order), bundle: &Bundle| {
@@ -158,7 +167,7 @@ impl Exchange {
             bids,
         };
         if !matches!(self.terms.mechanism, Mechanism::Vickrey | Mechanism::PayAsBid) {
-            return auction.in_turn().into_iter().map(|won| Some((won?, 0))).collect();
+            return (auction.in_turn().into_iter().map(|won| Some((won?, 0))).collect(), false);
         }
         let clearing = auction.clear(has_time);
         let vickrey = (self.terms.mechanism == Mechanism::Vickrey)
@@ -173,7 +182,9 @@ impl Exchange {
         let sound = |bidder: usize| {
             clearing.won[bidder].filter(|won| auction.bids[bidder][*won].value > 0.0)
         };
-        (0..orders.len()).map(|bidder| sound(bidder).map(|won| (won, pays(bidder, won)))).collect()
+        let outcomes =
+            (0..orders.len()).map(|bidder| sound(bidder).map(|won| (won, pays(bidder, won))));
+        (outcomes.collect(), self.terms.mechanism == Mechanism::Vickrey && vickrey.is_none())
     }
 
     fn why_lost(&self, order: &Order, supply: &Supply) -> &'static str {
@@ -218,8 +229,9 @@ impl Exchange {
         let orders: Vec<_> =
             open.map(|bid| (Some(bid.number), bid.order.clone())).chain(own).collect();
         let mut sales = BTreeMap::<String, Sales>::new();
-        for ((number, order), outcome) in orders.iter().zip(self.decide(&orders, &supply, has_time))
-        {
+        let (outcomes, is_hurried) = self.decide(&orders, &supply, has_time);
+        self.hurried_clearings += u64::from(is_hurried);
+        for ((number, order), outcome) in orders.iter().zip(outcomes) {
             let Some((won, premium, mut shares)) = outcome.and_then(|(won, premium)| {
                 Some((won, premium, self.floor(order, &order.bundles[won], &supply)?))
             }) else {
@@ -253,37 +265,33 @@ impl Exchange {
             sale.node_hours += node_hours(order, count);
             sale.nodes += count;
             let until = now + micros(self.terms.deliver_within);
+            let reason = if is_hurried { HURRIED.into() } else { String::new() };
+            let win = |bundle: usize, bid: Bid| Bid {
+                state: State::Won,
+                bundle: Some(bundle),
+                credits,
+                shares,
+                until,
+                reason,
+                ..bid
+            };
             match number {
-                Some(number) => self.change(*number, |bid| {
-                    *bid = Bid {
-                        state: State::Won,
-                        bundle: Some(won),
-                        credits,
-                        shares,
-                        until,
-                        ..bid.clone()
-                    }
-                }),
+                Some(number) => self.change(*number, |bid| *bid = win(won, bid.clone())),
                 None => {
                     let number = self.number();
                     let order = Order {
+                        account: order.account.clone(),
                         id: format!("{OWN}{number}"),
+                        workload: order.workload.clone(),
+                        seconds: order.seconds,
                         bundles: vec![order.bundles[won].clone()],
-                        ..order.clone()
                     };
-                    self.enter(Bid {
-                        number,
-                        order,
-                        state: State::Won,
-                        bundle: Some(0),
-                        credits,
-                        shares,
-                        until,
-                        reason: String::new(),
-                    });
+                    self.enter(win(0, Bid::open(number, order, 0, until)));
                 }
             }
         }
+        // So that a crash forgets no more than one interval of what sites have vouched for.
+        self.dirty.extend(self.live.iter().copied().map(Key::Bid));
         self.note_prices(&orders, &supply, &sales);
     }
 

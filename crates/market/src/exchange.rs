@@ -76,6 +76,10 @@ pub struct Exchange {
     pub(crate) live: BTreeSet<u64>,
     pub(crate) dirty: BTreeSet<Key>,
     stored_head: Head,
+    /// What sites said before this time, they have had no way to take back.
+    pub(crate) opened: Micros,
+    /// Since then: the clearings that had no time to work out Vickrey's payments.
+    pub hurried_clearings: u64,
 }
 
 impl Exchange {
@@ -99,6 +103,8 @@ impl Exchange {
             live,
             dirty,
             stored_head,
+            opened: now,
+            hurried_clearings: 0,
         };
         for record in records {
             match record {
@@ -195,7 +201,7 @@ impl Exchange {
     fn book(&mut self, bid: &Bid, sign: i64) {
         match bid.state {
             State::Open | State::Won => self.account(&bid.order.account).held += sign * bid.credits,
-            State::Delivered | State::Finished | State::CutShort => {
+            State::Delivered | State::Finished | State::CutShort | State::Refunded => {
                 self.transfer(Some(&bid.order.account), None, sign * bid.credits);
                 for (seller, share) in &bid.shares {
                     self.transfer(None, Some(seller), sign * share);
@@ -203,7 +209,7 @@ impl Exchange {
                         if bid.state == State::Delivered { sign * share } else { 0 };
                 }
             }
-            State::Lost | State::Cancelled | State::Refunded => {}
+            State::Lost | State::Cancelled => {}
         }
     }
 
@@ -230,9 +236,13 @@ impl Exchange {
             match &self.bids[&number] {
                 bid if self.expiry(bid) > self.head.now || bid.state == State::Open => {}
                 bid if bid.state == State::Won => {
-                    self.change(number, |bid| (bid.state, bid.credits) = (State::Refunded, 0))
+                    let end = self.known_until(bid, bid.until);
+                    self.change(number, |bid| {
+                        bid.count_arrived(end);
+                        bid.refund();
+                    });
                 }
-                _ => self.change(number, |bid| bid.state = State::Finished),
+                bid => self.end(number, bid.until, State::Finished),
             }
         }
         if self.head.now >= self.head.next_renewal {

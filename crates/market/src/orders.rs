@@ -1,7 +1,5 @@
 //! Placing and cancelling bids, and the checks that an order must pass.
 
-use std::collections::BTreeMap;
-
 use sublet_scenario::{is_name, limits, quote, suggest};
 
 use crate::{Bid, BidError, Exchange, Order, State};
@@ -126,16 +124,7 @@ impl Exchange {
                 "an account may have {MOST_OPEN_BIDS} open bids; wait for the clearing"
             )));
         }
-        let bid = Bid {
-            number: self.number(),
-            order,
-            state: State::Open,
-            bundle: None,
-            credits: needed,
-            shares: BTreeMap::new(),
-            until: self.head.next_clearing,
-            reason: String::new(),
-        };
+        let bid = Bid::open(self.number(), order, needed, self.head.next_clearing);
         self.enter(bid.clone());
         Ok(bid)
     }

@@ -57,7 +57,7 @@ impl Exchange {
             self.live.iter().map(|number| &self.bids[number]).filter(is_due).cloned().collect();
         let (mut ended, now) = (Ended::default(), self.head.now);
         for bid in due {
-            self.change(bid.number, |bid| bid.end_early(now, State::Finished));
+            self.end(bid.number, now, State::Finished);
             for (seller, pool, nodes) in bid.parts() {
                 let buyer = (bid.order.account.clone(), bid.order.workload.clone());
                 let resource = format!("{seller}/{pool}");

@@ -184,21 +184,110 @@ fn each_mechanism_has_its_price_and_nobody_pays_before_all_the_nodes_have_come()
             [(1000 - price, 0), (1000 + share, share), (1000 + share, share)],
             "{keys}"
         );
+        market.advance(109 * SECOND);
+        report(&mut market, 0, |_, _| true);
         market.advance(110 * SECOND);
         assert_eq!((balances(&market)[1], market.tickets()), ((1000 + share, 0), vec![]), "{keys}");
     }
 }
 
 #[test]
-fn a_bundle_that_never_comes_whole_is_free_and_one_cut_short_is_paid_in_part() {
-    let (mut never, mut cut) = (cleared("tax = 0"), cleared("tax = 0"));
-    report(&mut never, 0, |_, ticket| ticket.holding.seller == "b");
-    never.advance(30 * SECOND);
-    assert_eq!((balances(&never), never.tickets()), ([(1000, 0); 3], vec![]));
+fn a_bundle_that_never_comes_whole_or_is_cut_short_is_paid_for_what_it_had() {
+    let [mut none, mut half, mut cut] = [(); 3].map(|()| cleared("tax = 0"));
+    report(&mut none, 0, |site, _| site == "b");
+    none.advance(30 * SECOND);
+    assert_eq!((balances(&none), none.tickets()), ([(1000, 0); 3], vec![]));
+    // b's share is 150 for 100 s, and its node is held for 20 s.
+    report(&mut half, 0, |_, ticket| ticket.holding.seller == "b");
+    half.advance(30 * SECOND);
+    assert_eq!((balances(&half), half.tickets()), ([(970, 0), (1030, 0), (1000, 0)], vec![]));
+    assert_eq!(half.find("a", "x").unwrap().state, State::Refunded);
     report(&mut cut, 0, |_, _| true);
     cut.advance(30 * SECOND);
     report(&mut cut, 0, |_, ticket| ticket.holding.seller == "b");
     assert_eq!((balances(&cut), cut.tickets()), ([(940, 0), (1030, 0), (1030, 0)], vec![]));
+}
+
+#[test]
+fn nodes_that_came_early_are_paid_for_if_the_bundle_is_then_cut_short() {
+    let mut market = cleared("tax = 0");
+    report(&mut market, 0, |_, ticket| ticket.holding.seller == "b");
+    market.advance(28 * SECOND);
+    report(&mut market, 0, |_, _| true);
+    market.advance(30 * SECOND);
+    report(&mut market, 0, |_, _| false);
+    assert_eq!(balances(&market), [(967, 0), (1030, 0), (1003, 0)]);
+}
+
+/// `a` wins these bundles of `b`'s nodes for 5 s, at their values, and one node comes.
+fn one_node_comes(bundles: &[u32]) -> Exchange {
+    let mut market = exchange("mechanism = 'pay-as-bid'", [], 0);
+    report(&mut market, 0, |_, _| true);
+    position(&mut market, "b").offers[0].nodes = 9;
+    for nodes in bundles {
+        let order = order("a", &format!("n{nodes}"), 100.0 * f64::from(*nodes), &[("b", *nodes)]);
+        market.place(Order { seconds: 5.0, ..order }).unwrap();
+    }
+    market.advance(10 * SECOND);
+    market.clear(&|| true);
+    let holdings = BTreeMap::from([(market.tickets().remove(0).holding, 1)]);
+    market.report_all(
+        ["a", "b"].map(|site| {
+            (site.into(), Position { holdings: holdings.clone(), ..Position::default() })
+        }),
+    );
+    market
+}
+
+#[test]
+fn a_node_that_is_held_longer_than_its_bid_does_not_pay_for_those_that_never_came() {
+    let mut market = one_node_comes(&[4]);
+    market.advance(30 * SECOND);
+    assert_eq!(market.find("a", "n4").unwrap().credits, 100);
+}
+
+#[test]
+fn a_bid_that_is_not_whole_keeps_no_node_from_one_that_could_be() {
+    let market = one_node_comes(&[4, 1]);
+    let states = ["n4", "n1"].map(|id| market.find("a", id).unwrap().state);
+    assert_eq!(states, [State::Won, State::Delivered]);
+}
+
+#[test]
+fn a_node_that_may_have_been_lost_while_the_market_was_down_is_not_paid_for() {
+    for (back_at, is_there, paid) in
+        [(35, false, 60), (70, false, 60), (500, false, 60), (70, true, 300)]
+    {
+        let mut market = cleared("tax = 0");
+        report(&mut market, 0, |_, _| true);
+        market.advance(30 * SECOND);
+        report(&mut market, 0, |_, _| true);
+        market.clear(&|| true);
+        let stored = market.take_writes().into_iter().filter_map(|(_, record)| record);
+        let mut market = exchange("tax = 0", stored, back_at * SECOND);
+        for seconds in back_at..back_at + 100 {
+            market.advance(seconds * SECOND);
+            report(&mut market, 0, |_, _| is_there);
+        }
+        let bid = market.find("a", "x").unwrap();
+        assert_eq!((bid.credits, balances(&market)[0]), (paid, (1000 - paid, 0)), "{bid:?}");
+        assert_eq!(bid.reason.contains("were free"), !is_there, "{bid:?}");
+    }
+}
+
+#[test]
+fn a_clearing_with_no_time_for_its_payment_rule_says_so() {
+    for (mechanism, has_time, says) in
+        [("vickrey", false, true), ("vickrey", true, false), ("pay-as-bid", false, false)]
+    {
+        let mut market = exchange(&format!("mechanism = '{mechanism}'"), [], 0);
+        report(&mut market, 0, |_, _| true);
+        market.place(order("a", "x", 600.0, &[("b", 1)])).unwrap();
+        market.advance(10 * SECOND);
+        market.clear(&|| has_time);
+        assert_eq!(market.find("a", "x").unwrap().reason.contains("pays its bid"), says);
+        assert_eq!(market.hurried_clearings, u64::from(says));
+    }
 }
 
 #[test]

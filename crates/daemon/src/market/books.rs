@@ -1,10 +1,11 @@
 //! An exchange with its store and its clock.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use sublet_market::{Bid, Exchange, Record};
+use sublet_market::{Bid, Exchange, Record, State};
 use sublet_scenario::Market;
 use sublet_scenario::units::Micros;
 
@@ -36,6 +37,8 @@ pub(super) struct Books {
     /// Made with the next commit, before the exchange's own.
     staged: Batch,
     accounts: Vec<String>,
+    /// By live bid, the state that was last logged.
+    logged: BTreeMap<u64, State>,
 }
 
 impl Pace {
@@ -82,7 +85,7 @@ impl Books {
             exchange.head.next_clearing = exchange.head.next_clearing.min(due.max(heard));
         }
         accounts.iter().for_each(|site| exchange.open_account(site));
-        Ok(Self { exchange, store, pace, staged: Batch::new(), accounts })
+        Ok(Self { exchange, store, pace, staged: Batch::new(), accounts, logged: BTreeMap::new() })
     }
 
     /// Starts afresh, at this pace.
@@ -92,6 +95,7 @@ impl Books {
         self.staged = stored.collect::<io::Result<_>>()?;
         self.staged.insert(PACE.into(), Some(serde_json::to_vec(&pace)?));
         self.pace = Some(pace);
+        self.logged.clear();
         self.exchange = Exchange::open(self.exchange.terms.clone(), [], pace.since);
         self.accounts.iter().for_each(|site| self.exchange.open_account(site));
         Ok(())
@@ -101,7 +105,13 @@ impl Books {
     pub fn catch_up(&mut self) {
         let deadline = Instant::now() + CLEARING_TIME;
         self.exchange.advance(Pace::now(self.pace));
+        let hurried = self.exchange.hurried_clearings;
         self.exchange.clear(&|| Instant::now() < deadline);
+        if self.exchange.hurried_clearings > hurried {
+            tracing::warn!(
+                "a clearing took over {CLEARING_TIME:?}, so its winners pay their bids, and not Vickrey's payments"
+            );
+        }
     }
 
     /// The real time until this time of the exchange's.
@@ -127,13 +137,16 @@ impl Books {
     pub fn commit(&mut self) -> io::Result<()> {
         let mut batch = std::mem::take(&mut self.staged);
         for (key, record) in self.exchange.take_writes() {
-            if let Some(Record::Bid(Bid { order, state, credits, reason, .. })) = &record {
+            if let Some(Record::Bid(Bid { order, state, credits, reason, number, .. })) = &record
+                && self.logged.insert(*number, *state) != Some(*state)
+            {
                 let (account, id) = (&order.account, &order.id);
                 tracing::info!(account, id, credits, reason, "a bid is {}", state.name());
             }
             let value = record.as_ref().map(serde_json::to_vec).transpose()?;
             batch.insert(format!("{FOLDER}/{key}"), value);
         }
+        self.logged.retain(|_, state| state.is_live());
         if batch.is_empty() { Ok(()) } else { self.store.commit(batch) }
     }
 }

@@ -38,7 +38,7 @@ impl Inspector {
         for bid in exchange.bids.values() {
             match bid.state {
                 State::Open | State::Won => enter(&bid.order.account, 0, bid.credits),
-                State::Delivered | State::Finished | State::CutShort => {
+                State::Delivered | State::Finished | State::CutShort | State::Refunded => {
                     // A committee's price goes to the treasury.
                     let earned: i64 = bid.shares.values().sum();
                     let due = if terms.mechanism == Mechanism::Committee { 0 } else { bid.credits };
@@ -54,7 +54,7 @@ impl Inspector {
                         );
                     }
                 }
-                State::Lost | State::Cancelled | State::Refunded => {}
+                State::Lost | State::Cancelled => {}
             }
         }
         self.require(expected == exchange.accounts, || {
