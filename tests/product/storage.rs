@@ -123,6 +123,8 @@ fn a_restore_raises_tokens_and_releases_every_node_before_reuse() {
 #[test]
 fn a_failed_write_stops_acknowledgements_and_loses_none() {
     let lab = Lab::new(PAIR);
+    // The first start makes the log, which is larger than the limit.
+    lab.site("west", "").stop();
     let mut limited = lab.command("sh", "-c");
     limited.args([
         &format!("trap '' XFSZ; ulimit -f 100; exec \"$0\" {SERVE_WEST} --json --log error"),

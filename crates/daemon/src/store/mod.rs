@@ -1,8 +1,10 @@
 //! A daemon's records: keys and JSON values, in a data folder or in etcd.
 
 mod backup;
+mod database;
 pub(crate) mod etcd;
 mod folder;
+mod log;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,14 +12,15 @@ use std::path::Path;
 
 pub use backup::{Backup, Place, back_up, save_backup};
 
+use self::database::Database;
 use self::etcd::Records;
-use self::folder::{Database, Folder};
+use self::folder::Folder;
 use crate::Error;
 use crate::error::is_machine_fault;
 use crate::standby::{Succession, Tenure};
 
 /// The version of the layout and of the records. Format 2 gave jobs their phases, and added
-/// witnesses' notes, CPU-hours and history. Its readers take the records of format 1 as they are.
+/// witnesses' notes, CPU-hours, history and a folder's log. Its readers take the records of format 1 as they are.
 const FORMAT: u32 = 2;
 /// A folder's own count, which is no record.
 const COMMITS_KEY: &str = "commits";
