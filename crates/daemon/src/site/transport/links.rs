@@ -26,6 +26,9 @@ const MOST_CALLS_TO_A_PEER: usize = 64;
 const MOST_NEWS_UNDER_WAY: usize = 256;
 /// For each other link.
 const PING_PAUSE: Duration = Duration::from_secs(1);
+/// For each peer past the first few.
+const NEWS_PAUSE: Duration = Duration::from_millis(2);
+const UNPACED_PEERS: usize = 8;
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
@@ -114,6 +117,12 @@ impl Links {
         let (bulletin, receiver) = watch::channel(latest);
         bulletins.insert(peer.clone(), bulletin);
         receiver
+    }
+
+    /// The least time between two offers to one peer. Each change is news to all of them, so with many
+    /// it is paced, and only the latest goes. A peer that waits for a node is called at once all the same.
+    pub fn news_pause(&self) -> Duration {
+        NEWS_PAUSE * lock(&self.bulletins).len().saturating_sub(UNPACED_PEERS) as u32
     }
 
     fn envelope(&self, peer: &Name, age_micros: Micros) -> Option<v1::Envelope> {

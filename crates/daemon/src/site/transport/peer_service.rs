@@ -1,11 +1,13 @@
 //! `PeerService`: other sites' calls, each checked and handed to the ledger.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use sublet_ledger::{Answer, Call, Event, Micros, Name, Reply};
 use sublet_proto::v1::peer_service_server::PeerService;
 use sublet_proto::{message, v1};
+use tokio::time::Instant;
 use tokio_stream::wrappers::WatchStream;
 use tonic::codegen::BoxStream;
 use tonic::{Code, Request, Response, Status};
@@ -204,6 +206,16 @@ impl PeerService for Service {
             .submit(caller, Event::Introduced { peer: peer.clone(), address }, |_| ())
             .await?;
         let news = WatchStream::new(self.0.links.subscribe(&peer));
+        // A testbed's time runs faster than any pause allows for.
+        let links = Some(self.0.links.clone()).filter(|_| !self.0.options.testbed);
+        let news =
+            stream::unfold((news, links, Instant::now()), async |(mut news, links, sent)| {
+                let due = sent + links.as_ref().map_or(Duration::ZERO, |links| links.news_pause());
+                if due > Instant::now() {
+                    tokio::time::sleep_until(due).await;
+                }
+                Some((news.next().await?, (news, links, Instant::now())))
+            });
         let cut = self.0.links.wiring.until_cut(&peer);
         let watcher = Watcher(self.0.engine.clone(), peer);
         let news = news.filter_map(std::future::ready).map(move |availability| {
