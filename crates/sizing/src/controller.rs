@@ -5,6 +5,8 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 use sublet_scenario::Queue;
 
+use crate::{greatest, least};
+
 /// Periods of arrivals that the forecast learns from.
 const MEMORY: usize = 200;
 /// The forecast is tried with the surprises of this many stretches of the past.
@@ -13,6 +15,9 @@ const PATHS: usize = 8;
 const GAINS: [f64; 3] = [0.08, 0.2, 0.5];
 /// What is left, after a period, of the level's distance from the mean.
 const PERSISTENCE: f64 = 0.97;
+/// The most by which a period counts for less than the one before. The rule that is played out is
+/// cruder than the controller, so what it does far ahead must not decide the present.
+const FADING: f64 = 0.1;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Controller {
@@ -21,41 +26,49 @@ pub struct Controller {
     asked: VecDeque<u32>,
 }
 
-/// One period of a future, in jobs.
+/// A figure in each of the futures, which the processor then works on together.
+type Each = [f64; PATHS];
+
+/// One period of the futures, in jobs.
 struct Foreseen {
     /// Those that come after it.
-    coming: f64,
+    coming: Each,
     /// Those that came too lately to be late.
-    early: f64,
+    early: Each,
     /// Those that came too lately to be lost.
-    alive: f64,
+    alive: Each,
+}
+
+#[inline(always)]
+fn each(of: impl FnMut(usize) -> f64) -> Each {
+    std::array::from_fn(of)
 }
 
 /// Futures of a level that is smoothed exponentially, and sinks slowly back to the mean. Each has
 /// the surprises of a stretch of the past, in proportion to the level.
-fn forecast(history: &VecDeque<u32>, horizon: usize) -> Vec<Vec<f64>> {
+fn forecast(history: &VecDeque<u32>, horizon: usize) -> Vec<Each> {
     let past: Vec<f64> = history.iter().rev().map(|jobs| f64::from(*jobs)).collect();
     let mean = past.iter().sum::<f64>() / past.len() as f64;
-    let smooth = |gain: f64| {
-        let (mut level, mut error, mut ratios) = (past[0], 0.0, Vec::new());
-        for jobs in &past {
-            ratios.push((jobs + 0.1) / (level + 0.1));
-            error += (jobs - level).powi(2);
-            level += gain * (jobs - level);
+    let (mut levels, mut errors) = ([past[0]; GAINS.len()], [0.0; GAINS.len()]);
+    let smooth = |jobs: &f64| {
+        let before = levels;
+        for (index, gain) in GAINS.iter().enumerate() {
+            errors[index] += (jobs - before[index]).powi(2);
+            levels[index] += gain * (jobs - before[index]);
         }
-        (error, level, ratios)
+        before
     };
-    let (_, level, ratios) =
-        GAINS.map(smooth).into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default();
+    let expected: Vec<_> = past.iter().map(smooth).collect();
+    let best = (0..GAINS.len()).min_by(|a, b| errors[*a].total_cmp(&errors[*b])).unwrap_or(0);
+    let ratios =
+        past.iter().zip(&expected).map(|(jobs, levels)| (jobs + 0.1) / (levels[best] + 0.1));
+    let ratios: Vec<f64> = ratios.collect();
     let usual = ratios.iter().sum::<f64>() / ratios.len() as f64;
-    let path = |nth: usize| {
-        let next = |level: &mut f64, ahead: usize| {
-            *level = mean + PERSISTENCE * (*level - mean);
-            Some(*level * ratios[(nth * horizon + ahead) % ratios.len()] / usual)
-        };
-        (0..horizon).scan(level, next).collect()
+    let next = |level: &mut f64, ahead: usize| {
+        *level = mean + PERSISTENCE * (*level - mean);
+        Some(each(|nth| *level * ratios[(nth * horizon + ahead) % ratios.len()] / usual))
     };
-    (0..PATHS).map(path).collect()
+    (0..horizon).scan(levels[best], next).collect()
 }
 
 impl Controller {
@@ -64,10 +77,12 @@ impl Controller {
         self.arrivals.push_front(arrivals.try_into().unwrap_or(u32::MAX));
         self.arrivals.truncate(MEMORY);
         self.asked.resize(terms.start_delay as usize + 1, 1);
-        let paths = forecast(&self.arrivals, (terms.horizon + terms.start_delay) as usize);
-        let paths: Vec<_> = paths.iter().map(|path| self.foresee(terms, path)).collect();
-        let worth = |nodes: u32| {
-            paths.iter().map(|path| self.roll_out(terms, nodes, waiting as f64, path)).sum::<f64>()
+        let paths = self
+            .foresee(terms, forecast(&self.arrivals, (terms.horizon + terms.start_delay) as usize));
+        let mut tried = Vec::<(u32, f64)>::new();
+        let mut worth = |nodes: u32| match tried.iter().find(|(known, _)| *known == nodes) {
+            Some((_, worth)) => *worth,
+            None => tried.push_mut((nodes, self.roll_out(terms, nodes, waiting as f64, &paths))).1,
         };
         // Worth rises and then falls with capacity, near enough, so ever smaller steps find the top.
         let start = self.asked[0].min(terms.max);
@@ -90,28 +105,39 @@ impl Controller {
         best
     }
 
-    /// What holds along a path whatever the capacity.
-    fn foresee(&self, terms: &Queue, path: &[f64]) -> Vec<Foreseen> {
-        let past = self.arrivals.iter().map(|jobs| f64::from(*jobs));
-        let latest_first: Vec<f64> = path.iter().rev().copied().chain(past).collect();
+    /// What holds along the paths whatever the capacity.
+    fn foresee(&self, terms: &Queue, paths: Vec<Each>) -> Vec<Foreseen> {
+        let known =
+            (terms.wait.max(terms.time_limit.unwrap_or(0)) as usize).min(self.arrivals.len());
+        let past = self.arrivals.range(..known).rev().map(|jobs| [f64::from(*jobs); PATHS]);
+        let mut sums = vec![[0.0; PATHS]];
+        for jobs in past.chain(paths.iter().copied()) {
+            sums.push(each(|path| sums[sums.len() - 1][path] + jobs[path]));
+        }
         let newest = |ahead: usize, periods: u32| {
-            latest_first[path.len() - ahead..].iter().take(periods as usize).sum::<f64>()
+            let (end, start) =
+                (sums[known + ahead], sums[(known + ahead).saturating_sub(periods as usize)]);
+            each(|path| end[path] - start[path])
         };
-        let period = |(ahead, coming): (usize, &f64)| Foreseen {
-            coming: *coming,
+        let period = |(ahead, coming): (usize, Each)| Foreseen {
+            coming,
             early: newest(ahead, terms.wait),
-            alive: terms.time_limit.map_or(f64::INFINITY, |limit| newest(ahead, limit - 1)),
+            alive: terms
+                .time_limit
+                .map_or([f64::INFINITY; PATHS], |limit| newest(ahead, limit - 1)),
         };
-        path.iter().enumerate().map(period).collect()
+        paths.into_iter().enumerate().map(period).collect()
     }
 
     /// The utility of taking `nodes` now, and from then on of a plain rule: give up idle nodes as fast as
-    /// their cost outweighs a start, and add nodes once the queue is long enough to pay for them.
-    fn roll_out(&self, terms: &Queue, nodes: u32, mut waiting: f64, path: &[Foreseen]) -> f64 {
+    /// their cost outweighs a start, give up those that will soon be idle, and add nodes once the queue
+    /// is long enough to pay for them.
+    fn roll_out(&self, terms: &Queue, nodes: u32, waiting: f64, paths: &[Foreseen]) -> f64 {
         let (delay, most) = (terms.start_delay as usize, f64::from(terms.max));
-        let mut held = Vec::with_capacity(self.asked.len() + path.len());
-        held.extend(self.asked.iter().rev().map(|nodes| f64::from(*nodes)));
-        let (adding, mut utility) = (terms.start_cost + terms.cost * delay as f64, 0.0);
+        let mut held = Vec::with_capacity(self.asked.len() + paths.len());
+        held.extend(self.asked.iter().rev().map(|nodes| [f64::from(*nodes); PATHS]));
+        let adding = terms.start_cost + terms.cost * delay as f64;
+        let (mut waiting, mut utility) = ([waiting; PATHS], [0.0; PATHS]);
         // Starting n nodes to clear a queue q costs n × adding, and its wait about penalty × q² / n.
         let clearing = if adding > 0.0 {
             (terms.penalty / adding)
@@ -122,28 +148,49 @@ impl Controller {
             1.0
         };
         let kept = 0.5 * adding / (adding + terms.cost).max(1e-300);
-        for (ahead, period) in path.iter().enumerate() {
-            let before = held[held.len() - 1];
-            let now = match ahead {
-                0 => nodes.into(),
-                _ if waiting < before => waiting + kept * (before - waiting),
-                _ => before.max(clearing * waiting),
+        // Where starts are dear, they pay back slowly: it then looks further, and keeps more in reserve.
+        let (fading, reserve) =
+            ((5.0 * clearing.powi(2)).min(FADING), (0.015 / clearing.powi(2)).clamp(0.8, 1e9));
+        let soon = &paths[..paths.len().min(8)];
+        let level =
+            soon.iter().flat_map(|period| period.coming).sum::<f64>() / (soon.len() * PATHS) as f64;
+        let (margin, mut weight) = ((terms.revenue - terms.cost).max(0.0), 1.0);
+        for (ahead, period) in paths.iter().enumerate() {
+            let (before, fading) =
+                (held[held.len() - 1], if ahead + 1 < delay { 0.0 } else { fading });
+            let by_rule = |path: usize| {
+                let (waiting, before) = (waiting[path], before[path]);
+                // At most one of these is above zero, since `clearing` is at most 1.
+                let idle = greatest(before - waiting, 0.0);
+                let added = greatest(clearing * waiting - before, 0.0);
+                let enough = least(reserve * level + clearing * waiting, most);
+                greatest(least(before - (1.0 - kept) * idle + added, enough), 1.0)
             };
-            let now = now.clamp(1.0, most);
+            let now = if ahead == 0 { [f64::from(nodes); PATHS] } else { each(by_rule) };
             held.push(now);
-            let run = held[held.len() - 1 - delay..].iter().copied().fold(waiting, f64::min);
-            waiting -= run;
-            utility += terms.revenue * run
-                - terms.cost * now
-                - terms.start_cost * (now - before).max(0.0)
-                - terms.penalty * (waiting - period.early).max(0.0);
-            waiting = waiting.min(period.alive) + period.coming;
+            let started = held[held.len() - 1 - delay..].iter();
+            let run = started.fold(waiting, |run, held| each(|path| least(run[path], held[path])));
+            for path in 0..PATHS {
+                let left = waiting[path] - run[path];
+                let earned = terms.revenue * run[path]
+                    - terms.cost * now[path]
+                    - terms.start_cost * greatest(now[path] - before[path], 0.0)
+                    - terms.penalty * greatest(left - period.early[path], 0.0);
+                // What fades is replaced by a guess: each job is run some time, and half the nodes save a start.
+                let left = least(left, period.alive[path]);
+                utility[path] +=
+                    weight * (earned + fading * (margin * left + 0.5 * adding * now[path]));
+                waiting[path] = left + period.coming[path];
+            }
+            weight *= 1.0 - fading;
         }
         // What still waits is run later, and the nodes that it takes need no start.
-        let last = held[held.len() - 1];
-        let periods = (waiting / last).min(1.0 / clearing.max(1e-9));
-        utility
-            + waiting * (terms.revenue - terms.cost - terms.penalty * periods / 2.0).max(0.0)
-            + adding * last.min(clearing * waiting)
+        let in_the_end = |path: usize| {
+            let (last, waiting) = (held[held.len() - 1][path], waiting[path]);
+            let periods = (waiting / last).min(1.0 / clearing.max(1e-9));
+            let later = waiting * (margin - terms.penalty * periods / 2.0).max(0.0);
+            utility[path] + weight * (later + adding * last.min(clearing * waiting))
+        };
+        (0..PATHS).map(in_the_end).sum()
     }
 }

@@ -19,5 +19,16 @@ pub use plan::{TooLarge, best_plan};
 pub use reports::{BadReport, QueueReport, StepReport};
 pub use yardsticks::{Outcome, Yardsticks, controlled, outcome};
 
+/// `f64::min` minds NaN, and so is not vectorised.
+#[inline(always)]
+fn least(a: f64, b: f64) -> f64 {
+    if a < b { a } else { b }
+}
+
+#[inline(always)]
+fn greatest(a: f64, b: f64) -> f64 {
+    if a > b { a } else { b }
+}
+
 #[cfg(test)]
 mod tests;

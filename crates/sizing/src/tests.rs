@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use rand::RngExt;
 use sublet_policy::Seed;
 use sublet_scenario::{Loader, Queue, Quorum};
@@ -32,6 +34,45 @@ fn the_plan_is_as_good_as_trying_every_one() {
         };
         let best = (0..terms.max.pow(arrivals.len() as u32)).map(nth).fold(f64::MIN, f64::max);
         assert_eq!(planned(&terms, &arrivals).utility, best, "{terms:?} {arrivals:?}");
+    }
+}
+
+/// Drops no state, and has no bound.
+fn utility_by_plain_recursion(terms: &Queue, arrivals: &[u64]) -> f64 {
+    let mut best = BTreeMap::from([((1, 0), 0.0)]);
+    for (period, jobs) in arrivals.iter().enumerate() {
+        let agreed: u64 = arrivals[..=period].iter().rev().take(terms.wait as usize).sum();
+        for ((before, queue), sum) in std::mem::take(&mut best) {
+            for nodes in 1..=terms.max {
+                let run = (queue + jobs).min(nodes.into());
+                let left = queue + jobs - run;
+                let gain = terms.revenue * run as f64
+                    - terms.penalty * left.saturating_sub(agreed) as f64
+                    - terms.cost * f64::from(nodes)
+                    - terms.start_cost * f64::from(nodes.saturating_sub(before));
+                let known = best.entry((nodes, left)).or_insert(f64::MIN);
+                *known = known.max(sum + gain);
+            }
+        }
+    }
+    best.into_values().fold(f64::MIN, f64::max)
+}
+
+#[test]
+fn bounds_drop_no_state_of_the_best_long_plan() {
+    for seed in 0..60 {
+        let rng = &mut Seed(seed).stream();
+        let penalty = [0.0, 0.125, 1.0, 8.0][seed as usize % 4];
+        let mut terms =
+            Queue::new(50.0, penalty, rng.random_range(0..55).into(), rng.random_range(2..8));
+        (terms.start_cost, terms.wait) = (rng.random_range(1..200).into(), rng.random_range(0..4));
+        let arrivals =
+            Vec::from_iter((0..60).map(|_| rng.random_range(0..12_u64).saturating_sub(4)));
+        assert_eq!(
+            planned(&terms, &arrivals).utility,
+            utility_by_plain_recursion(&terms, &arrivals),
+            "{seed}"
+        );
     }
 }
 
