@@ -3,11 +3,11 @@
 //! Invariant: each site's working nodes are its idle ones plus everything held there. Only
 //! `shift` and `change_up` move nodes.
 
-use fixedbitset::FixedBitSet;
 use sublet_policy::{self as policy, Block, Supply, Utilisation, Willing};
 use sublet_scenario::{Facts, PeerFacts, Policy, SiteFacts, WorkloadFacts};
 
 use crate::federation::Pool;
+use crate::set::Set;
 use crate::simulate::Micros;
 
 /// What one site has lent to another.
@@ -69,16 +69,18 @@ pub(crate) struct Counts<'a> {
     trades: Vec<Trade>,
     pub hour: f64,
     pub idle: u32,
-    pub short: FixedBitSet,
+    pub short: Set,
     /// Workloads that may hold too much.
-    pub surplus: FixedBitSet,
+    pub surplus: Set,
     /// Workloads that hold a borrowed node under a policy that may bring them home.
-    pub away: FixedBitSet,
-    /// By site: something has changed there since the last settling. The others have no node to
-    /// offer their own workloads.
-    pub needs_settling: Vec<bool>,
-    pub guests: Vec<FixedBitSet>,
-    pub locals: Vec<FixedBitSet>,
+    pub away: Set,
+    /// Workloads at whose home something has changed since the last settling. It has no node for the others.
+    pub unsettled: Set,
+    pub sites_with_idle: Set,
+    /// By workload, the other sites at which it holds a node.
+    pub lenders_of: Vec<Set>,
+    pub guests: Vec<Set>,
+    pub locals: Vec<Set>,
     /// Net changes since the last `take_changes`, indexed like `holding`.
     net: Vec<i32>,
     touched: Vec<(usize, usize)>,
@@ -90,7 +92,7 @@ impl<'a> Counts<'a> {
     /// Every node up and idle, and no demand.
     pub fn new(pool: &'a Pool<'a>) -> Self {
         let (workloads, sites) = (pool.workloads.len(), pool.sites.len());
-        let nobody = FixedBitSet::with_capacity(workloads);
+        let nobody = Set::new(workloads);
         let sized = |is_needed: bool, size: usize| if is_needed { size } else { 0 };
         let queues =
             sized(pool.workloads.iter().any(|workload| workload.jobs.is_some()), workloads);
@@ -122,7 +124,9 @@ impl<'a> Counts<'a> {
             short: nobody.clone(),
             surplus: nobody.clone(),
             away: nobody,
-            needs_settling: vec![true; sites],
+            unsettled: Set::of(workloads, 0..workloads),
+            sites_with_idle: Set::of(sites, (0..sites).filter(|site| pool.sites[*site].nodes > 0)),
+            lenders_of: vec![Set::new(sites); workloads],
             unready: vec![0; if pool.finish_moves { workloads * sites } else { 0 }],
             site_demand: vec![0; sites],
             tickets: vec![0; if pool.has_market { workloads * sites } else { 0 }],
@@ -147,15 +151,15 @@ impl<'a> Counts<'a> {
         self.pool.sites[site].nodes - self.supply[site].up
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set_demand(&mut self, workload: usize, nodes: u32) {
         let home = self.pool.workloads[workload].home;
-        self.needs_settling[home] = true;
+        self.unsettle(home);
         let at_site = &mut self.site_demand[home];
         *at_site = *at_site + u64::from(nodes)
             - u64::from(std::mem::replace(&mut self.demand[workload], nodes));
         self.short.set(workload, self.held[workload] < nodes);
-        self.surplus.insert(workload);
+        self.surplus.set(workload, self.held[workload] > nodes);
     }
 
     /// For a queue of jobs. Says whether the settling may now do anything else.
@@ -168,7 +172,7 @@ impl<'a> Counts<'a> {
         let was_short = self.short.contains(workload);
         self.demand[workload] = at_home + self.borrowed[workload];
         self.short.set(workload, self.held[workload] < self.demand[workload]);
-        self.needs_settling[home] = true;
+        self.unsettle(home);
         let reads_demand =
             self.pool.has_rules || self.pool.sites[home].pool.policy.under_load.is_some();
         reads_demand || was_short != self.short.contains(workload)
@@ -188,11 +192,17 @@ impl<'a> Counts<'a> {
     /// Idle nodes fail, or nodes return idle.
     #[inline]
     pub fn change_up(&mut self, site: usize, by: i32) {
-        self.needs_settling[site] = true;
+        self.unsettle(site);
         let supply = &mut self.supply[site];
         for count in [&mut supply.up, &mut supply.idle, &mut self.idle] {
             *count = count.wrapping_add_signed(by);
         }
+        self.sites_with_idle.set(site, supply.idle > 0);
+    }
+
+    #[inline(always)]
+    fn unsettle(&mut self, site: usize) {
+        self.unsettled.add_all(&self.pool.sites[site].workloads);
     }
 
     /// Moves nodes between a workload and a site's idle ones, outside any settling.
@@ -202,11 +212,12 @@ impl<'a> Counts<'a> {
     pub fn shift(&mut self, Change { workload, site, by }: Change) {
         let add = |count: &mut u32, by: i32| *count = count.wrapping_add_signed(by);
         let (cell, home) = (self.cell(workload, site), self.pool.workloads[workload].home);
-        (self.needs_settling[site], self.needs_settling[home]) = (true, true);
+        self.unsettle(site);
         add(&mut self.holding[cell], by);
         add(&mut self.held[workload], by);
         add(&mut self.supply[site].idle, -by);
         add(&mut self.idle, -by);
+        self.sites_with_idle.set(site, self.supply[site].idle > 0);
         if site != home && self.runs_jobs(workload) {
             add(&mut self.demand[workload], by);
         }
@@ -214,6 +225,8 @@ impl<'a> Counts<'a> {
         if site == home {
             self.locals[site].set(workload, self.holding[cell] > 0);
         } else {
+            self.unsettle(home);
+            self.lenders_of[workload].set(site, self.holding[cell] > 0);
             add(&mut self.borrowed[workload], by);
             add(&mut self.site_borrowed[home], by);
             add(&mut self.supply[site].lent, by);
@@ -228,7 +241,7 @@ impl<'a> Counts<'a> {
     }
 
     /// Like `shift`, but counted among the changes of the settling.
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, change: Change) {
         self.shift(change);
         let cell = self.cell(change.workload, change.site);
@@ -242,7 +255,7 @@ impl<'a> Counts<'a> {
     #[inline]
     pub fn mark_settled(&mut self) {
         if self.pool.homes_stand_alone {
-            self.needs_settling.fill(false);
+            self.unsettled.clear();
         }
     }
 
@@ -284,12 +297,12 @@ impl<'a> Counts<'a> {
     /// Only where moves must finish.
     #[inline]
     pub fn change_unready(&mut self, workload: usize, site: usize, by: i32) {
-        let cell = self.cell(workload, site);
-        if let Some(unready) = self.unready.get_mut(cell) {
-            *unready = unready.wrapping_add_signed(by);
-            (self.needs_settling[site], self.needs_settling[self.pool.workloads[workload].home]) =
-                (true, true);
-            self.surplus.insert(workload);
+        if self.pool.finish_moves {
+            let cell = self.cell(workload, site);
+            self.unready[cell] = self.unready[cell].wrapping_add_signed(by);
+            self.unsettle(site);
+            self.unsettle(self.pool.workloads[workload].home);
+            self.surplus.set(workload, true);
         }
     }
 

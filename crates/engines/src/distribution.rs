@@ -70,8 +70,15 @@ impl Histogram {
         bins
     }
 
-    pub fn merge(&mut self, other: &Self) {
-        other.0.values().for_each(|bin| self.add_bin(*bin));
+    pub fn merge(&mut self, other: &Self, by: f64) {
+        for Bin { weight, sum, squares, highest } in other.0.values().copied() {
+            self.add_bin(Bin {
+                weight: by * weight,
+                sum: by * sum,
+                squares: by * squares,
+                highest,
+            });
+        }
     }
 
     /// The distribution of the sum of two independent rates.

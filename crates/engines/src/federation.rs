@@ -9,6 +9,7 @@ use sublet_policy::{self as policy, Borrower, lenders_in_order, lends_to, rank};
 use sublet_scenario::{Demand, Scenario, WorkloadFacts};
 
 use crate::Error;
+use crate::set::Set;
 
 pub(crate) struct Federation<'a> {
     pub scenario: &'a Scenario,
@@ -28,6 +29,8 @@ pub(crate) struct Pool<'a> {
     pub finish_moves: bool,
     /// What a site can do for its own workloads depends on its counts and theirs alone.
     pub homes_stand_alone: bool,
+    /// And nothing comes between two moves of one workload at one site, so many can be made as one.
+    pub moves_in_bulk: bool,
     /// Some site's policy has `linger`, `reclaim_after` or `fair_share`.
     pub lingers: bool,
     pub protects_leases: bool,
@@ -44,6 +47,12 @@ pub(crate) struct Site<'a> {
     pub nodes: u32,
     /// The sites that it may ask and that deal with it.
     pub lenders: Vec<usize>,
+    pub lender_set: Set,
+    /// It has no order of its own for them.
+    pub asks_by_name: bool,
+    pub workloads: Set,
+    /// Whether a lease there can ever end at the end of a term.
+    pub terms_matter: bool,
     /// The cycles after which its threshold decays no further.
     pub decay_steps: u32,
 }
@@ -73,7 +82,7 @@ pub(crate) struct Workload<'a> {
 impl<'a> Workload<'a> {
     #[inline]
     pub fn fits(&self, site: usize) -> bool {
-        !self.unfit.contains(site)
+        self.unfit.is_empty() || !self.unfit.contains(site)
     }
 
     /// Its log, whichever queue that goes to.
@@ -170,6 +179,10 @@ impl<'a> Pool<'a> {
                     pool,
                     nodes,
                     lenders: Vec::new(),
+                    lender_set: Set::default(),
+                    asks_by_name: true,
+                    workloads: Set::default(),
+                    terms_matter: false,
                     decay_steps,
                 });
             }
@@ -187,7 +200,12 @@ impl<'a> Pool<'a> {
                     && lends_to(&lender.pool.policy, borrower.name).is_ok()
             });
             let lenders = lenders_in_order(&borrower.pool.policy, open.map(|lender| lender.name));
-            sites[site_index].lenders = lenders.into_iter().map(|name| index[name]).collect();
+            let lenders = Vec::from_iter(lenders.into_iter().map(|name| index[name]));
+            let own = (0..workloads.len()).filter(|one| workloads[*one].home == site_index);
+            sites[site_index].workloads = Set::of(workloads.len(), own);
+            sites[site_index].lender_set = Set::of(sites.len(), lenders.clone());
+            sites[site_index].asks_by_name = lenders.is_sorted();
+            sites[site_index].lenders = lenders;
         }
         for workload in workloads
             .iter_mut()
@@ -213,8 +231,14 @@ impl<'a> Pool<'a> {
         let homes_stand_alone = !(has_rules || meets_jobs || protects_leases)
             && scenario.market.is_none()
             && workloads.iter().all(|workload| workload.spec.quorum.is_none());
-        Self {
-            takes_turns: any(|policy| policy.fair_share),
+        let takes_turns = any(|policy| policy.fair_share);
+        let moves_in_bulk = homes_stand_alone
+            && !(lingers || takes_turns || scenario.finish_moves)
+            && !any(|policy| policy.variants().any(|variant| variant.borrow_first))
+            && workloads.iter().all(|workload| workload.log().is_none());
+        let mut pool = Self {
+            takes_turns,
+            moves_in_bulk,
             lingers,
             protects_leases,
             sites,
@@ -224,7 +248,13 @@ impl<'a> Pool<'a> {
             has_market: scenario.market.is_some(),
             finish_moves: scenario.finish_moves,
             adaptive,
-        }
+        };
+        let terms_matter = pool.terms_matter();
+        pool.sites
+            .iter_mut()
+            .zip(terms_matter)
+            .for_each(|(site, matter)| site.terms_matter = matter);
+        pool
     }
 
     /// What a node held at a site costs per second: its rent, if it is borrowed, and its running.
@@ -255,8 +285,7 @@ impl<'a> Pool<'a> {
         [workload.home].into_iter().chain(lenders).collect()
     }
 
-    /// For each site, whether a lease there can ever end at the end of a term.
-    pub fn terms_matter(&self) -> Vec<bool> {
+    fn terms_matter(&self) -> Vec<bool> {
         let (mut lends, mut hosts) = (vec![false; self.sites.len()], vec![false; self.sites.len()]);
         for workload in &self.workloads {
             hosts[workload.home] = true;

@@ -10,6 +10,7 @@ mod exact;
 mod federation;
 mod figures;
 mod prediction;
+mod set;
 mod settle;
 mod simulate;
 mod together;

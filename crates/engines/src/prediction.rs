@@ -134,6 +134,11 @@ pub struct Prediction {
     #[doc(hidden)]
     #[serde(skip)]
     pub job_detail: Option<crate::waits::JobDetail>,
+    /// Simulated: what a rival needs to be run on the same draws.
+    #[serde(skip)]
+    pub(crate) run_totals: Vec<f64>,
+    #[serde(skip)]
+    pub(crate) plan: Option<simulate::Plan>,
 }
 
 impl Prediction {
@@ -142,6 +147,12 @@ impl Prediction {
             &scenario.alone(),
             &Options { alone: false, keeps_job_runs: false, ..options.clone() },
         )
+    }
+
+    /// By how much a scenario costs more than this simulated one, if a few of the same runs leave no doubt.
+    #[doc(hidden)]
+    pub fn clearly_beats(&self, scenario: &Scenario, options: &Options) -> Option<f64> {
+        simulate::clear_loss(&Federation::new(scenario).ok()?, options, self)
     }
 
     /// Adds what a prediction of the same scenario with no sharing says.
@@ -181,6 +192,8 @@ impl Prediction {
             why_simulated: None,
             warnings: Vec::new(),
             job_detail: None,
+            run_totals: Vec::new(),
+            plan: None,
         }
     }
 }

@@ -1,17 +1,17 @@
 //! The settling loop of one pool, on counts. Every engine runs this same loop.
 
-use fixedbitset::FixedBitSet;
 use sublet_policy::{self as policy, Choice, HomeNode, PoolView};
 
 use crate::counts::{BorrowedForJobs, Change, Counts};
+use crate::set::Set;
 use crate::view::Avoidance;
 
 /// Follows a settling, and draws its lots.
 pub(crate) trait Observer: Avoidance {
     /// `busy` if the node was taken from another workload.
-    fn gained(&mut self, workload: usize, site: usize, busy: bool);
+    fn gained(&mut self, workload: usize, site: usize, nodes: u32, busy: bool);
     /// `taker` if the node goes straight to that workload.
-    fn lost(&mut self, _workload: usize, _site: usize, _taker: Option<usize>) {}
+    fn lost(&mut self, _workload: usize, _site: usize, _nodes: u32, _taker: Option<usize>) {}
     /// Picks among willing lenders with these idle nodes. `None` suspends the settling.
     fn draw_lot(&mut self, workload: usize, idle: &[u32]) -> Option<usize>;
 }
@@ -32,12 +32,12 @@ impl Counts<'_> {
                 Some((away, self.last_lender(away)?, node))
             };
             if let Some((workload, node)) = self.first_unsettled(&self.short, serve) {
-                self.take_home_node(workload, node, observer);
+                self.take_home_nodes(workload, node, observer);
             } else if let Some((workload, lender, node)) =
                 self.first_unsettled(&self.away, come_home)
             {
-                self.lose(workload, lender, observer);
-                self.take_home_node(workload, node, observer);
+                self.lose(workload, lender, 1, observer);
+                self.take_home_nodes(workload, node, observer);
             } else if let Some((workload, choice)) = self.first_borrower(observer) {
                 let picked = match choice {
                     Choice::Lender(index) => Some(index),
@@ -45,7 +45,7 @@ impl Counts<'_> {
                 };
                 let Some(index) = picked else { return false };
                 for _ in 0..self.take_block(workload) {
-                    self.gain(workload, self.willing.lenders[index], false, observer);
+                    self.gain(workload, self.willing.lenders[index], 1, false, observer);
                 }
             } else {
                 self.mark_settled();
@@ -60,35 +60,40 @@ impl Counts<'_> {
     /// One that lingers is looked at again, since any move may leave another of its site short.
     #[inline]
     fn give_back(&mut self, observer: &mut impl Observer) {
-        let mut lingering = Vec::new();
-        while let Some(workload) = self.surplus.minimum() {
+        let mut from = 0;
+        while let Some(workload) = { self.surplus.iter().find(|workload| *workload >= from) } {
             while let Some(site) = self.gives_back(workload) {
-                self.lose(workload, site, observer);
+                let spare =
+                    (self.held[workload] - self.demand[workload]).min(self.holding(workload, site));
+                self.lose(
+                    workload,
+                    site,
+                    if self.pool.moves_in_bulk { spare } else { 1 },
+                    observer,
+                );
             }
-            self.surplus.remove(workload);
-            if self.lingers(workload) && self.held[workload] > self.demand[workload] {
-                lingering.push(workload);
-            }
+            self.surplus.set(
+                workload,
+                self.held[workload] > self.demand[workload] && self.lingers(workload),
+            );
+            from = workload + 1;
         }
-        self.surplus.extend(lingering);
     }
 
-    #[inline]
-    fn first_unsettled<T>(
-        &self,
-        workloads: &FixedBitSet,
-        find: impl Fn(usize) -> Option<T>,
-    ) -> Option<T> {
-        workloads
-            .ones()
-            .filter(|workload| self.needs_settling[self.pool.workloads[*workload].home])
-            .find_map(find)
+    #[inline(always)]
+    fn first_unsettled<T>(&self, workloads: &Set, find: impl Fn(usize) -> Option<T>) -> Option<T> {
+        for workload in workloads.shared_with(&self.unsettled) {
+            if let found @ Some(_) = find(workload) {
+                return found;
+            }
+        }
+        None
     }
 
     /// After a settling: whether a workload of the site tried to borrow, and is still short.
     pub fn failed_to_borrow(&self, site: usize) -> bool {
         let view = self.view(site, &());
-        let mut own = self.short.ones().filter(|short| self.pool.workloads[*short].home == site);
+        let mut own = self.short.shared_with(&self.pool.sites[site].workloads);
         own.any(|short| {
             self.next_block(short).is_some()
                 && policy::borrowing_room(view.policy(), view.borrower(short)).is_ok()
@@ -128,25 +133,34 @@ impl Counts<'_> {
             && self.home_view(workload, &()).strongest_short().is_none()
     }
 
-    fn gain(&mut self, workload: usize, site: usize, busy: bool, observer: &mut impl Observer) {
-        self.record(Change { workload, site, by: 1 });
-        self.change_unready(workload, site, 1);
+    #[inline]
+    fn gain(
+        &mut self,
+        workload: usize,
+        site: usize,
+        nodes: u32,
+        busy: bool,
+        observer: &mut impl Observer,
+    ) {
+        self.record(Change { workload, site, by: nodes as i32 });
+        self.change_unready(workload, site, nodes as i32);
         if self.pool.takes_turns && site != self.pool.workloads[workload].home {
             let cell = self.cell(workload, site);
             self.turns += 1;
             self.last_turns[cell] = self.turns;
         }
-        observer.gained(workload, site, busy);
+        observer.gained(workload, site, nodes, busy);
     }
 
-    fn lose(&mut self, workload: usize, site: usize, observer: &mut impl Observer) {
-        self.record(Change { workload, site, by: -1 });
+    #[inline]
+    fn lose(&mut self, workload: usize, site: usize, nodes: u32, observer: &mut impl Observer) {
+        self.record(Change { workload, site, by: -(nodes as i32) });
         if let Some(own) = self.for_jobs.get_mut(workload)
             && let Some(newest) = own.nodes.iter().rposition(|(_, lender)| *lender == site)
         {
             own.nodes.remove(newest);
         }
-        observer.lost(workload, site, None);
+        observer.lost(workload, site, nodes, None);
     }
 
     /// The site at which it gives up a node. It gives up a home node to keep a borrowed one only if that has a job.
@@ -181,20 +195,23 @@ impl Counts<'_> {
     }
 
     /// What it has paid for, it keeps.
+    #[inline]
     fn last_lender(&self, workload: usize) -> Option<usize> {
-        let home = self.pool.workloads[workload].home;
-        let sites = if self.borrowed[workload] > 0 { self.pool.sites.len() } else { 0 };
         let has_spare = |site: &usize| {
-            *site != home
-                && self.ready(workload, *site) > 0
+            self.ready(workload, *site) > 0
                 && self.holding(workload, *site) > self.bought(workload, *site)
         };
         let newest =
             |own: &BorrowedForJobs| own.nodes.iter().map(|(_, site)| *site).rfind(has_spare);
-        self.for_jobs.get(workload).and_then(newest).or_else(|| (0..sites).rfind(has_spare))
+        self.for_jobs
+            .get(workload)
+            .and_then(newest)
+            .or_else(|| self.lenders_of[workload].falling().find(has_spare))
     }
 
-    fn take_home_node(
+    /// One, or as many idle ones as it lacks.
+    #[inline]
+    fn take_home_nodes(
         &mut self,
         workload: usize,
         node: HomeNode<usize>,
@@ -203,14 +220,17 @@ impl Counts<'_> {
         let home = self.pool.workloads[workload].home;
         if let HomeNode::TakenFrom(victim) = node {
             self.record(Change { workload: victim, site: home, by: -1 });
-            observer.lost(victim, home, Some(workload));
+            observer.lost(victim, home, 1, Some(workload));
         }
-        self.gain(workload, home, node != HomeNode::Idle, observer);
+        let lacking = self.demand[workload].saturating_sub(self.held[workload]);
+        let nodes =
+            if self.pool.moves_in_bulk { lacking.min(self.supply[home].idle).max(1) } else { 1 };
+        self.gain(workload, home, nodes, node != HomeNode::Idle, observer);
     }
 
     /// The first short workload that finds a lender. Leaves its willing lenders in `willing`.
     fn first_borrower(&mut self, observer: &impl Observer) -> Option<(usize, Choice)> {
-        if self.idle == 0 || (self.short.is_clear() && self.blocks.is_empty()) {
+        if self.idle == 0 || (self.short.last().is_none() && self.blocks.is_empty()) {
             return None;
         }
         let mut willing = std::mem::take(&mut self.willing);
@@ -227,7 +247,7 @@ impl Counts<'_> {
             ))
         };
         let found = match self.blocks.is_empty() {
-            true => self.short.ones().find_map(try_to_borrow),
+            true => self.short.iter().find_map(try_to_borrow),
             false => {
                 (0..self.blocks.len()).filter(|one| self.would_borrow(*one)).find_map(try_to_borrow)
             }

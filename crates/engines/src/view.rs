@@ -56,7 +56,7 @@ impl<A: Avoidance> SiteView<'_, '_, A> {
             borrower.site_borrowed += wanted;
             policy::borrowing_room(self.policy, borrower).unwrap_or(0)
         };
-        let before = counts.short.ones().take_while(|other| *other < workload);
+        let before = counts.short.iter().take_while(|other| *other < workload);
         let before = before.filter(|other| counts.pool.workloads[*other].home == site);
         let wanted = before.filter(|_| !counts.runs_jobs(workload)).fold(0, |wanted, other| {
             wanted + (counts.demand[other] - counts.held[other]).min(room(other, wanted))
@@ -93,13 +93,16 @@ impl<'a, A: Avoidance> PoolView<'a> for SiteView<'_, 'a, A> {
         self.counts.facts(self.site, workload, self.counts.pool.workloads[workload].home)
     }
 
-    #[inline]
+    #[inline(always)]
     fn home(&self, workload: usize) -> Option<Home> {
         let Self { counts, site, .. } = *self;
-        counts.pool.workloads[workload].fits(site).then(|| Home {
+        if !counts.pool.workloads[workload].fits(site) {
+            return None;
+        }
+        Some(Home {
             idle: if self.avoidance.accepts(workload, site) { self.supply().idle } else { 0 },
-            weakest_guest: counts.guests[site].maximum().map(|guest| self.priority(guest)),
-            weakest_local: counts.locals[site].maximum().map(|local| self.priority(local)),
+            weakest_guest: counts.guests[site].last().map(|guest| self.priority(guest)),
+            weakest_local: counts.locals[site].last().map(|local| self.priority(local)),
         })
     }
 
@@ -107,7 +110,7 @@ impl<'a, A: Avoidance> PoolView<'a> for SiteView<'_, 'a, A> {
     fn victims(&self, taker: usize, among: Source) -> impl Iterator<Item = usize> {
         let Self { counts, site, avoidance, .. } = *self;
         let holders = if among == Source::WeakestGuest { &counts.guests } else { &counts.locals };
-        holders[site].ones().rev().filter(move |victim| {
+        holders[site].falling().filter(move |victim| {
             counts.ready(*victim, site) > 0 && avoidance.accepts_from(taker, site, *victim)
         })
     }
@@ -136,7 +139,7 @@ impl<'a, A: Avoidance> PoolView<'a> for SiteView<'_, 'a, A> {
         };
         let others = counts
             .short
-            .ones()
+            .iter()
             .filter(move |other| *other != workload && is_local(*other) == is_local(workload));
         let able = others.filter(move |other| match is_local(*other) {
             true => counts.pool.workloads[*other].fits(site),
@@ -148,8 +151,12 @@ impl<'a, A: Avoidance> PoolView<'a> for SiteView<'_, 'a, A> {
 
     #[inline]
     fn strongest_short(&self) -> Option<u32> {
-        let mut short = self.counts.short.ones().map(|index| &self.counts.pool.workloads[index]);
-        short.find(|own| own.home == self.site && own.fits(self.site)).map(|own| own.priority)
+        let Self { counts, site, .. } = *self;
+        let short = counts.short.shared_with(&counts.pool.sites[site].workloads);
+        short
+            .map(|index| &counts.pool.workloads[index])
+            .find(|own| own.fits(site))
+            .map(|own| own.priority)
     }
 
     #[inline]
@@ -172,6 +179,16 @@ impl<'a, A: Avoidance> PoolView<'a> for SiteView<'_, 'a, A> {
         let pool = self.counts.pool;
         let workload = &pool.workloads[workload];
         pool.sites[self.site].lenders.iter().copied().filter(|lender| workload.fits(*lender))
+    }
+
+    #[inline]
+    fn lenders_with_idle(&self, workload: usize) -> impl Iterator<Item = usize> {
+        let (counts, home) = (self.counts, &self.counts.pool.sites[self.site]);
+        let mut by_name = home.lender_set.shared_with(&counts.sites_with_idle);
+        let (mut listed, workload) =
+            (home.lenders.iter().copied(), &counts.pool.workloads[workload]);
+        let next = move || if home.asks_by_name { by_name.next() } else { listed.next() };
+        std::iter::from_fn(next).filter(|lender| workload.fits(*lender))
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
+use sublet_evaluator::replay::Runs;
 use sublet_evaluator::{Engine, Error, Options, Prediction, predict};
 use sublet_scenario::{Loader, Scenario};
 
@@ -97,11 +98,11 @@ fn the_simulator_agrees_with_every_exact_answer() {
 }
 
 /// `SUBLET_SEEDS` raises the number of seeds for each scenario.
-#[test]
-fn intervals_hold_the_exact_total_about_95_times_in_100() {
+fn check_coverage(change: impl Fn(&str) -> Option<Scenario>) {
     let seeds = std::env::var("SUBLET_SEEDS").map_or(8, |seeds| seeds.parse().unwrap());
     let (mut held, mut tried) = (0, 0);
-    for (_, scenario, answer) in references().iter().filter(|case| case.2["tolerance"].is_null()) {
+    for (name, _, answer) in references().iter().filter(|case| case.2["tolerance"].is_null()) {
+        let Some(scenario) = &change(name) else { continue };
         for seed in 0..seeds {
             let [low, high] =
                 simulated(scenario, 1000 * tried + seed, 0.01).intervals.unwrap().total;
@@ -112,6 +113,77 @@ fn intervals_hold_the_exact_total_about_95_times_in_100() {
     let share = held as f64 / tried as f64;
     println!("{held} of {tried} intervals hold the exact total");
     assert!((share - 0.95).abs() <= 2.7 * (0.95 * 0.05 / tried as f64).sqrt(), "{held} of {tried}");
+}
+
+#[test]
+fn intervals_hold_the_exact_total_about_95_times_in_100() {
+    check_coverage(|name| Some(reference(name)));
+}
+
+/// A rule makes events slow, so runs are weighted by their luck. This one changes no decision.
+fn with_a_rule(name: &str) -> Scenario {
+    let file = reference_folder().join(format!("{name}.toml"));
+    Loader::new().set("policy.lend_if=true").load(file).unwrap()
+}
+
+#[test]
+fn intervals_of_weighted_runs_hold_it_as_often_with_fewer_events() {
+    check_coverage(|name| (name < "12").then(|| with_a_rule(name)));
+    let events = |scenario| simulated(&scenario, 1, 0.003).events.unwrap();
+    assert!(5 * events(with_a_rule("03-sharing")) < events(reference("03-sharing")));
+}
+
+#[test]
+fn only_a_clear_loser_is_dropped_and_its_loss_is_about_right() {
+    let (sharing, alone, options) =
+        (reference("03-sharing"), reference("02-alone"), Options::default());
+    let loss = simulated(&sharing, options.seed, 0.01).clearly_beats(&alone, &options).unwrap();
+    assert!((loss / (0.7271 - 0.5402913043) - 1.0).abs() < 0.15, "{loss}");
+    for winner in [&sharing, &alone] {
+        assert_eq!(simulated(&alone, options.seed, 0.01).clearly_beats(winner, &options), None);
+    }
+}
+
+#[test]
+fn a_coalesced_interval_holds_the_exact_total_whether_it_walks_or_solves_the_whole() {
+    for (name, scenario, answer) in references().iter().filter(|case| case.2["tolerance"].is_null())
+    {
+        let (total, merged) = (answer["total"].as_f64().unwrap(), |limit| {
+            run(scenario, |o| (o.engine, o.time_limit) = (Some(Engine::Coalesced), limit)).unwrap()
+        });
+        let [low, high] = merged(None).intervals.unwrap().total;
+        assert!((low..=high).contains(&total) && high - low < 0.003 * total, "{name}");
+        if name.ends_with("reclaim") || name.ends_with("failures") {
+            let walked = merged(Some(std::time::Duration::from_secs(3600))).figures.costs.total;
+            assert!((1e-9..0.02).contains(&(walked / total - 1.0).abs()), "{name}: {walked}");
+        }
+    }
+}
+
+/// With any rule each node is followed and moved on its own.
+#[test]
+fn moving_nodes_in_bulk_changes_no_figure() {
+    let site = |index| {
+        format!(
+            "{{ name = 's{index:02}', nodes = 6, workload = [{{ name = 'w', demand = 'd', priority = {} }}] }},",
+            index % 3 + 1
+        )
+    };
+    let text = format!(
+        "policy = {{ reclaim = true, repatriate = true, break_cycles = true, lease = 60 }}
+        demand.d = {{ nodes = [0, 5, 13], dwell = {{ exponential = 100 }}, weights = [1, 1, 1] }}
+        site = [{}]",
+        String::from_iter((0..70).map(site))
+    );
+    let one_run = |text: &str| {
+        let mut rough = Options::default();
+        (rough.max_events, rough.precision) = (1000, 0.5);
+        Runs::with(&parse(text), &rough, |runs| runs.simulate(0, 20_000.0)).unwrap()
+    };
+    assert_eq!(
+        one_run(&text),
+        one_run(&text.replace("lease = 60", "lease = 60, lend_if = 'true'"))
+    );
 }
 
 #[test]

@@ -94,15 +94,18 @@ pub(crate) fn willing_lenders<'a, V: PoolView<'a>>(
     view: &V,
     workload: V::Workload,
 ) -> Option<impl Iterator<Item = V::Lender>> {
-    let policy = view.policy();
-    borrowing_room(policy, view.borrower(workload)).ok()?;
-    Some(view.lenders(workload).filter(move |&lender| {
-        view.would_lend(lender, workload)
-            && rules_let_borrow(policy, || view.facts_toward(workload, lender)).is_ok()
-    }))
+    borrowing_room(view.policy(), view.borrower(workload)).ok()?;
+    Some(view.lenders_with_idle(workload).filter(move |lender| is_willing(view, workload, *lender)))
 }
 
-/// Whom a workload asks for its next node. The choice is among `willing`, which this fills.
+#[inline]
+fn is_willing<'a, V: PoolView<'a>>(view: &V, workload: V::Workload, lender: V::Lender) -> bool {
+    view.would_lend(lender, workload)
+        && rules_let_borrow(view.policy(), || view.facts_toward(workload, lender)).is_ok()
+}
+
+/// Whom a workload asks for its next node. The choice is among `willing`, which this fills with
+/// those that may be chosen.
 #[inline]
 pub fn choose_lender<'a, V: PoolView<'a>>(
     view: &V,
@@ -120,22 +123,32 @@ pub fn choose_lender_of<'a, V: PoolView<'a>>(
     nodes: u32,
     willing: &mut Willing<V::Lender>,
 ) -> Option<Choice> {
-    let Willing { lenders, idle } = willing;
+    let (policy, Willing { lenders, idle }) = (view.policy(), willing);
+    borrowing_room(policy, view.borrower(workload)).ok().filter(|room| *room >= nodes)?;
+    let would_do = |lender: &V::Lender| {
+        is_willing(view, workload, *lender)
+            && (nodes <= 1
+                || view.would_lend_all(*lender, workload, nodes)
+                    && rules_let_take(view, workload, *lender, nodes))
+    };
     lenders.clear();
-    lenders.extend(willing_lenders(view, workload)?);
-    if nodes > 1 {
-        borrowing_room(view.policy(), view.borrower(workload))
-            .ok()
-            .filter(|room| *room >= nodes)?;
-        lenders.retain(|lender| {
-            view.would_lend_all(*lender, workload, nodes)
-                && rules_let_take(view, workload, *lender, nodes)
-        });
+    if policy.lender == LenderChoice::MostIdle && policy.rules.lender_score.is_none() {
+        // Of many lenders, only the few that would beat the best so far need to be asked.
+        let (mut best, mut least_idle) = (None, 0);
+        for lender in view.lenders_with_idle(workload) {
+            let idle = view.lender(lender).idle;
+            if idle >= least_idle && would_do(&lender) {
+                (best, least_idle) = (Some(lender), idle.saturating_add(1));
+            }
+        }
+        lenders.push(best?);
+    } else {
+        lenders.extend(view.lenders_with_idle(workload).filter(would_do));
+        keep_best_lenders(policy, lenders, |lender| view.facts_toward(workload, lender));
     }
-    keep_best_lenders(view.policy(), lenders, |lender| view.facts_toward(workload, lender));
     idle.clear();
     idle.extend(lenders.iter().map(|lender| view.lender(*lender).idle));
-    choose_by_idle(view.policy(), idle)
+    choose_by_idle(policy, idle)
 }
 
 /// How many more nodes a workload could borrow now, from all its lenders together.

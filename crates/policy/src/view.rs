@@ -40,6 +40,10 @@ pub trait PoolView<'a> {
     /// The sites that it may ask and whose machines it can use, as [`crate::lenders_in_order`]
     /// sorts them.
     fn lenders(&self, workload: Self::Workload) -> impl Iterator<Item = Self::Lender>;
+    /// Those of them that may have an idle node, in the same order.
+    fn lenders_with_idle(&self, workload: Self::Workload) -> impl Iterator<Item = Self::Lender> {
+        self.lenders(workload)
+    }
     fn lender(&self, lender: Self::Lender) -> LenderFacts<'a>;
     /// What a rule reads, with the lender as the peer.
     fn facts_toward(&self, workload: Self::Workload, lender: Self::Lender) -> Facts<'a>;

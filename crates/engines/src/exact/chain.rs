@@ -1,7 +1,6 @@
 //! A sparse matrix of rates between states, row by row. Few rates differ, so each is kept once.
 
 use fixedbitset::FixedBitSet;
-use rayon::prelude::*;
 
 use super::numbering::Numbering;
 
@@ -11,24 +10,6 @@ pub(super) struct Chain {
     /// A state, and the number of a rate.
     entries: Vec<[u32; 2]>,
     rates: Numbering,
-}
-
-/// Lets a loop keep all that it needs in registers.
-#[derive(Clone, Copy)]
-pub(super) struct View<'a> {
-    starts: &'a [usize],
-    entries: &'a [[u32; 2]],
-    rates: &'a [u64],
-}
-
-impl View<'_> {
-    #[inline]
-    pub fn row(self, state: usize) -> impl Iterator<Item = (usize, f64)> {
-        let entries = &self.entries[self.starts[state]..self.starts[state + 1]];
-        entries
-            .iter()
-            .map(move |[to, rate]| (*to as usize, f64::from_bits(self.rates[*rate as usize])))
-    }
 }
 
 impl Default for Chain {
@@ -82,51 +63,19 @@ impl Chain {
 
     #[inline]
     pub fn row(&self, state: usize) -> impl Iterator<Item = (usize, f64)> {
-        self.view().row(state)
+        let rate = |number: u32| f64::from_bits(self.rates.rows.words()[number as usize]);
+        self.entries(state..state + 1).iter().map(move |[to, number]| (*to as usize, rate(*number)))
     }
 
+    /// The transitions out of these states, each as its target and the number of its rate.
     #[inline]
-    pub fn view(&self) -> View<'_> {
-        View { starts: &self.starts, entries: &self.entries, rates: self.rates.rows.words() }
+    pub fn entries(&self, states: std::ops::Range<usize>) -> &[[u32; 2]] {
+        &self.entries[self.starts[states.start]..self.starts[states.end]]
     }
 
-    pub fn least_rate(&self) -> f64 {
-        self.rates
-            .rows
-            .words()
-            .iter()
-            .map(|bits| f64::from_bits(*bits))
-            .fold(f64::INFINITY, f64::min)
-    }
-
-    /// How many transitions lead to each state.
-    pub fn arrivals(&self) -> Vec<u32> {
-        let mut arrivals = vec![0; self.states()];
-        self.entries.iter().for_each(|[to, _]| arrivals[*to as usize] += 1);
-        arrivals
-    }
-
-    /// Turns each row into a column. State `order[n]` becomes state n.
-    pub fn transposed(self, order: &[u32], arrivals: &[u32]) -> Self {
-        let Self { starts: rows, entries: mut old, rates } = self;
-        let (mut place, mut starts, mut end) =
-            (vec![0; order.len()], Vec::with_capacity(rows.len()), 0);
-        for (state, position) in order.iter().zip(0..) {
-            place[*state as usize] = position;
-            end += arrivals[*state as usize] as usize;
-            starts.push(end);
-        }
-        starts.push(end);
-        old.par_iter_mut().with_min_len(1 << 14).for_each(|[to, _]| *to = place[*to as usize]);
-        let mut entries = vec![[0; 2]; end];
-        // Rows fill from their ends, so each of `starts` runs down to its row's start.
-        for (row, from) in rows.windows(2).zip(place) {
-            for [to, rate] in &old[row[0]..row[1]] {
-                starts[*to as usize] -= 1;
-                entries[starts[*to as usize]] = [from, *rate];
-            }
-        }
-        Self { starts, entries, rates }
+    /// By their numbers.
+    pub fn rates(&self) -> impl Iterator<Item = f64> {
+        self.rates.rows.words().iter().map(|bits| f64::from_bits(*bits))
     }
 
     /// Whether it is quick to show that every state leads to the first. In breadth-first order it

@@ -11,14 +11,21 @@ pub(super) struct LongRun {
     pub residual: f64,
 }
 
+/// `groups` come with a chain that was found by a search from `start`.
 pub(super) fn long_run(
     chain: Chain,
     start: &[(usize, f64)],
     groups: Option<Groups>,
+    accuracy: f64,
 ) -> Result<LongRun, String> {
+    // A search from one start has found only states that it reaches.
+    let is_searched = groups.is_some() && start.iter().all(|(state, _)| *state == 0);
     let groups = groups.unwrap_or_else(|| Groups::single(chain.states()));
-    if chain.plainly_returns_to_first() && chain.reachable_from_first() == chain.states() {
-        let stationary::Stationary { shares, residual } = stationary::solve(chain, groups)?;
+    if chain.plainly_returns_to_first()
+        && (is_searched || chain.reachable_from_first() == chain.states())
+    {
+        let stationary::Stationary { shares, residual } =
+            stationary::solve(chain, groups, accuracy)?;
         let shares = shares.into_iter().map(Some).collect();
         return Ok(LongRun { shares, closed_classes: 1, residual });
     }
@@ -50,7 +57,7 @@ pub(super) fn long_run(
         drop(chain);
     }
     for ((class, part), odds) in classes.iter().zip(parts).zip(odds) {
-        let solved = stationary::solve(part, groups.restricted_to(class))?;
+        let solved = stationary::solve(part, groups.restricted_to(class), accuracy)?;
         residual = residual.max(solved.residual);
         for (state, share) in class.iter().zip(solved.shares) {
             shares[*state as usize] = Some(odds * share);
@@ -142,7 +149,7 @@ fn absorption(
         looped.end_state();
     }
     let groups = Groups::single(looped.states());
-    let solved = stationary::solve(looped, groups)?;
+    let solved = stationary::solve(looped, groups, super::ACCURACY)?;
     let visits = &solved.shares[..restart];
     let all: f64 = visits.iter().sum();
     Ok((visits.iter().map(|share| share / all).collect(), solved.residual))

@@ -1,8 +1,11 @@
 //! The coalesced engine: merges states that are near each other and cost alike, and solves the rest.
 //!
 //! A walk through the chain says how a merged state's time is spread over its members. Every way out of
-//! each member that it meets is counted, and not only the one that it takes. The whole chain is never
-//! built. Walks are independent and each has its own merged chain, so their spread gives the error.
+//! each member that it meets is counted, and not only the one that it takes. Walks are
+//! independent and each has its own merged chain, so their spread gives the error.
+//!
+//! Where the whole chain is small enough to be quicker than walks, it is solved instead, just as closely
+//! as is asked, and its states are merged afterwards.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -15,11 +18,12 @@ use sublet_policy::{Seed, draw_weighted};
 use sublet_scenario::Scenario;
 
 use super::chain::Chain;
-use super::packing::Layout;
+use super::classes::LongRun;
+use super::explore::Space;
+use super::packing::{Layout, Unpacked};
 use super::rates::Rates;
 use super::successors::Expander;
-use super::{classes, count_state};
-use crate::counts::Counts;
+use super::{ACCURACY, classes, count_state};
 use crate::distribution::Histogram;
 use crate::federation::{Federation, Pool};
 use crate::figures::{Costs, Usage};
@@ -31,6 +35,8 @@ const FIRST_STEPS: u64 = 4000;
 const MOST_STEPS: u64 = 1_000_000;
 /// Fewer visits than this do not say how a merged state is entered.
 const FEWEST_VISITS: u32 = 30;
+/// Up to about this many states, solving a chain is quicker than walking it.
+const MOST_WHOLE_STATES: usize = 5_000_000;
 const LISTED: usize = 10;
 
 /// What the coalesced engine has left.
@@ -90,6 +96,12 @@ impl Merged {
         }
     }
 
+    fn add(&mut self, other: &Self, weight: f64) {
+        (self.time, self.cost) = (self.time + weight * other.time, self.cost + weight * other.cost);
+        self.usage.add(&other.usage, weight);
+        self.see_next(other.next_cost);
+    }
+
     fn see_next(&mut self, [low, high]: [f64; 2]) {
         self.next_cost = [self.next_cost[0].min(low), self.next_cost[1].max(high)];
     }
@@ -100,8 +112,10 @@ struct Walker<'a> {
     pool: &'a Pool<'a>,
     rates: &'a Rates<'a>,
     layout: Layout,
-    distance: f64,
-    cost_threshold: f64,
+    /// How many nodes one cell spans, by workload and by site.
+    widths: [Vec<f64>; 2],
+    /// The logarithm of the ratio that one band of cost spans.
+    band: f64,
     deadline: Option<Instant>,
 }
 
@@ -111,6 +125,10 @@ fn now() -> Instant {
 }
 
 impl Walker<'_> {
+    fn unpacked(&self) -> Unpacked<'_> {
+        Unpacked::new(self.pool, self.rates, &self.layout)
+    }
+
     /// Members of one cell differ by under `distance` of each workload's peak in its demand, its
     /// shortage and its borrowing, and of each site's nodes in those that are down.
     /// Gives the cost of its shortages and its nodes too.
@@ -120,9 +138,8 @@ impl Walker<'_> {
         let mut add = |bin: u64| {
             cell = (cell.rotate_left(23) ^ bin).wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(1)
         };
-        let bin = |count: u32, most: u32| {
-            (f64::from(count) / (f64::from(most) * self.distance).max(1.0)) as u64
-        };
+        let bin =
+            |count: u32, width: f64| if count == 0 { 0 } else { (f64::from(count) / width) as u64 };
         for (index, (workload, demand)) in
             self.pool.workloads.iter().zip(&self.rates.demands).enumerate()
         {
@@ -135,18 +152,58 @@ impl Walker<'_> {
                         * self.pool.prices(workload, *site).iter().sum::<f64>();
                 }
             }
-            let (short, peak) =
-                (needed - held[0] - held[1], demand.nodes.iter().copied().max().unwrap_or(0));
-            [needed, short, held[1]].into_iter().for_each(|count| add(bin(count, peak)));
+            let short = needed - held[0] - held[1];
+            [needed, short, held[1]]
+                .into_iter()
+                .for_each(|count| add(bin(count, self.widths[0][index])));
             cost += workload.penalty * f64::from(short);
         }
-        self.pool
-            .sites
-            .iter()
-            .zip(&self.layout.downs)
-            .for_each(|(site, down)| add(bin(down.get(key), site.nodes)));
-        add((cost.ln() / self.cost_threshold.ln_1p()).floor() as i64 as u64);
+        let downs = self.layout.downs.iter().zip(&self.widths[1]);
+        downs.for_each(|(down, width)| add(bin(down.get(key), *width)));
+        add((cost.ln() / self.band).floor() as i64 as u64);
         (cell, cost)
+    }
+
+    /// Each merged state of a solved chain, with its share of time.
+    fn merge(
+        &self,
+        (space, solved): &(Space, LongRun),
+        checks_transitions: bool,
+    ) -> Result<Shares, String> {
+        const PART: usize = 1 << 13;
+        let part = |(part, shares): (usize, &[Option<f64>])| {
+            let (mut merged, mut unpacked) = (HashMap::<Cell, Merged>::new(), self.unpacked());
+            let mut expander = Expander::new(self.pool, self.rates, &self.layout);
+            for (number, share) in (part * PART..).zip(shares) {
+                let Some(share) = share.filter(|share| *share > 0.0) else { continue };
+                let key = space.keys.get(number);
+                let state =
+                    merged.entry(self.cell(key).0).or_insert_with(|| Merged::new(self.scenario));
+                unpacked.go_to(key);
+                state.time += share;
+                state.cost += share
+                    * count_state(&unpacked.counts, space.moves(number), share, &mut state.usage);
+                if checks_transitions {
+                    let next = expander.expand_alone(key)?;
+                    let costs = next
+                        .keys
+                        .chunks(key.len())
+                        .zip(&next.rates)
+                        .map(|(to, rate)| rate * self.cell(to).1);
+                    state.see_next(
+                        [costs.sum::<f64>() / next.rates.iter().sum::<f64>().max(1e-300); 2],
+                    );
+                }
+            }
+            Ok(merged)
+        };
+        let parts: Result<Vec<_>, String> =
+            solved.shares.par_chunks(PART).enumerate().map(part).collect();
+        let mut all = BTreeMap::<Cell, Merged>::new();
+        for (cell, state) in parts?.into_iter().flatten() {
+            all.entry(cell).and_modify(|sum| sum.add(&state, 1.0)).or_insert(state);
+        }
+        Ok(all.into_iter().map(|(cell, state)| (cell, state.time, state)).collect())
     }
 
     fn walk(&self, seed: Seed, steps: u64) -> Result<BTreeMap<Cell, Merged>, String> {
@@ -154,8 +211,8 @@ impl Walker<'_> {
         let first = Expander::new(self.pool, self.rates, &self.layout).first_settling()?;
         let mut key =
             first.keys[words * draw_weighted(&first.rates, rng.random())..][..words].to_vec();
-        let (mut expander, mut counts) =
-            (Expander::new(self.pool, self.rates, &self.layout), Counts::new(self.pool));
+        let (mut expander, mut unpacked) =
+            (Expander::new(self.pool, self.rates, &self.layout), self.unpacked());
         let (mut merged, mut at_end) = (BTreeMap::<Cell, Merged>::new(), 0);
         // It goes on to a common state, or else the last that it met would have no way out.
         for step in 0..2 * steps {
@@ -178,12 +235,11 @@ impl Walker<'_> {
                     if leaving > 0.0 { 1.0 / leaving } else { 1.0 },
                     merged.entry(self.cell(&key).0).or_insert_with(|| Merged::new(self.scenario)),
                 );
-                self.layout.unpack(&key, self.rates, &mut counts);
+                unpacked.go_to(&key);
                 state.time += time;
                 state.cost += time
                     * count_state(
-                        &self.layout,
-                        &counts,
+                        &unpacked.counts,
                         next.moves.iter().copied(),
                         time,
                         &mut state.usage,
@@ -210,8 +266,10 @@ impl Walker<'_> {
     }
 }
 
-/// Each merged state with its share of time, from the merged chain.
-fn solve(merged: BTreeMap<Cell, Merged>) -> Result<Vec<(Cell, Merged, f64)>, String> {
+/// Each merged state with its share of time.
+type Shares = Vec<(Cell, f64, Merged)>;
+
+fn solve(merged: BTreeMap<Cell, Merged>) -> Result<Shares, String> {
     let (cells, mut chain): (Vec<Cell>, _) = (merged.keys().copied().collect(), Chain::default());
     for (from, state) in &merged {
         // Rare states count by the moves that were made, so that those met stand in for those missed.
@@ -236,11 +294,11 @@ fn solve(merged: BTreeMap<Cell, Merged>) -> Result<Vec<(Cell, Merged, f64)>, Str
         .enumerate()
         .max_by(|a, b| a.1.time.total_cmp(&b.1.time))
         .map_or(0, |(index, _)| index);
-    let shares = classes::long_run(chain, &[(start, 1.0)], None)?.shares;
+    let shares = classes::long_run(chain, &[(start, 1.0)], None, ACCURACY)?.shares;
     Ok(merged
         .into_iter()
         .zip(shares)
-        .map(|((cell, state), share)| (cell, state, share.unwrap_or(0.0)))
+        .map(|((cell, state), share)| (cell, share.unwrap_or(0.0), state))
         .collect())
 }
 
@@ -251,10 +309,22 @@ pub(crate) fn predict(
 ) -> Result<Prediction, String> {
     let rates: Vec<Rates<'_>> =
         federation.pools.iter().map(Rates::new).collect::<Result<_, _>>()?;
+    if let Some(prediction) = from_whole_chains(federation, &rates, options) {
+        return Ok(prediction);
+    }
+    let attempt = |distance: f64, steps: u64, deadline: Option<Instant>| {
+        attempt(federation, &rates, options, distance, deadline, |walker| {
+            let seed = Seed(options.seed).of(&walker.pool.sites[0].pool.name);
+            (0..WALKS as u64)
+                .into_par_iter()
+                .map(|walk| solve(walker.walk(seed.nth(walk), steps)?))
+                .collect()
+        })
+    };
     let (mut steps, mut distance) = (FIRST_STEPS, options.distance);
     let most_steps = MOST_STEPS.min(options.max_events / WALKS as u64);
     let deadline = options.time_limit.and_then(|limit| now().checked_add(limit));
-    let (mut prediction, mut runs) = attempt(federation, &rates, options, distance, steps, None)?;
+    let (mut prediction, mut runs) = attempt(distance, steps, None)?;
     loop {
         let (total, half_width) = estimate(&runs.iter().map(|run| run.total).collect::<Vec<_>>());
         let stopped = |limit: String| {
@@ -271,7 +341,7 @@ pub(crate) fn predict(
             prediction.warnings.push(stopped(format!("the limit of {steps} steps in a walk")));
             return Ok(prediction);
         }
-        match attempt(federation, &rates, options, distance, steps, deadline) {
+        match attempt(distance, steps, deadline) {
             Err(_) if deadline.is_some_and(|deadline| now() > deadline) => {
                 prediction.warnings.push(stopped("the time limit".into()));
                 return Ok(prediction);
@@ -279,6 +349,29 @@ pub(crate) fn predict(
             better => (prediction, runs) = better?,
         }
     }
+}
+
+/// `None` if some chain is too large, or if there is a time limit, which a solver could not keep.
+fn from_whole_chains(
+    federation: &Federation<'_>,
+    rates: &[Rates<'_>],
+    options: &Options,
+) -> Option<Prediction> {
+    let (most, accuracy) =
+        (options.max_states.min(MOST_WHOLE_STATES), (options.precision / 100.0).min(1e-4));
+    if options.time_limit.is_some() || rates.iter().any(|rates| rates.fewest_states() > most as f64)
+    {
+        return None;
+    }
+    let merge = |walker: &Walker<'_>| {
+        let solved = super::solve(walker.pool, walker.rates, most, accuracy)?;
+        Ok(vec![walker.merge(&solved, options.check_transitions)?])
+    };
+    let (mut prediction, costs) =
+        attempt(federation, rates, options, options.distance, None, merge).ok()?;
+    let doubt = 10.0 * accuracy.max(ACCURACY);
+    prediction.intervals = Some(intervals(&costs, |cost| (cost[0], doubt * cost[0])));
+    Some(prediction)
 }
 
 /// The states that weigh most, by `weight`.
@@ -292,42 +385,46 @@ fn top_states(
     states
 }
 
+/// `estimates` gives those of one pool, which are independent, and as many for each pool.
 fn attempt(
     federation: &Federation<'_>,
     rates: &[Rates<'_>],
     options: &Options,
     distance: f64,
-    steps: u64,
     deadline: Option<Instant>,
+    estimates: impl Fn(&Walker<'_>) -> Result<Vec<Shares>, String>,
 ) -> Result<(Prediction, Vec<Costs>), String> {
     let (scenario, cost_threshold) = (federation.scenario, options.cost_threshold);
     let (mut usages, mut cost_rates, mut states) =
-        (vec![Usage::zero(scenario); WALKS], Histogram::certain(0.0), Vec::new());
+        (vec![Usage::zero(scenario)], Histogram::certain(0.0), Vec::new());
     for (pool, rates) in federation.pools.iter().zip(rates) {
+        let width = |most: u32| (f64::from(most) * distance).max(1.0);
         let walker = Walker {
             scenario,
             pool,
             rates,
             layout: Layout::new(pool, rates),
-            distance,
-            cost_threshold,
+            widths: [
+                rates
+                    .demands
+                    .iter()
+                    .map(|demand| width(demand.nodes.iter().copied().max().unwrap_or(0)))
+                    .collect(),
+                pool.sites.iter().map(|site| width(site.nodes)).collect(),
+            ],
+            band: cost_threshold.ln_1p(),
             deadline,
         };
-        let seed = Seed(options.seed).of(&pool.sites[0].pool.name);
-        let walks: Vec<_> = (0..WALKS as u64)
-            .into_par_iter()
-            .map(|walk| solve(walker.walk(seed.nth(walk), steps)?))
-            .collect::<Result<_, _>>()?;
+        let walks = estimates(&walker)?;
+        let count = walks.len() as f64;
+        usages.resize(walks.len(), Usage::zero(scenario));
         let (mut histogram, mut all) = (Histogram::default(), BTreeMap::<Cell, Merged>::new());
         for (walk, usage) in walks.into_iter().zip(&mut usages) {
-            for (cell, state, share) in walk {
-                let (weight, sum) =
-                    (share / state.time, all.entry(cell).or_insert_with(|| Merged::new(scenario)));
-                (sum.time, sum.cost) = (sum.time + share, sum.cost + weight * state.cost);
-                sum.usage.add(&state.usage, weight);
-                sum.see_next(state.next_cost);
+            for (cell, share, state) in walk {
+                let weight = share / state.time;
+                all.entry(cell).or_insert_with(|| Merged::new(scenario)).add(&state, weight);
                 usage.add(&state.usage, weight);
-                histogram.add(state.cost / state.time, share / WALKS as f64);
+                histogram.add(state.cost / state.time, share / count);
             }
         }
         cost_rates = cost_rates.convolve(&histogram);
@@ -346,7 +443,7 @@ fn attempt(
                 })
                 .collect();
             ImportantState {
-                share: state.time / WALKS as f64,
+                share: state.time / count,
                 cost: state.cost / state.time,
                 short,
                 next_cost: options.check_transitions.then_some(state.next_cost),
@@ -357,7 +454,7 @@ fn attempt(
         Usage::zero(scenario),
         usages.iter().map(|usage| usage.costs(scenario)).collect::<Vec<_>>(),
     );
-    usages.iter().for_each(|usage| mean.add(usage, 1.0 / WALKS as f64));
+    usages.iter().for_each(|usage| mean.add(usage, 1.0 / usages.len() as f64));
     let mut bottlenecks = BTreeMap::new();
     for (pool, workload) in federation
         .pools
@@ -376,7 +473,8 @@ fn attempt(
             .filter(|[low, high]| high - low > cost_threshold * high.max(total))
             .map_or(0.0, |_| state.share)
     };
-    (prediction.states, prediction.intervals) = (Some(states.len()), Some(intervals(&costs)));
+    (prediction.states, prediction.intervals) =
+        (Some(states.len()), Some(intervals(&costs, estimate)));
     prediction.coalescing = Some(Coalescing {
         distance,
         bottlenecks,

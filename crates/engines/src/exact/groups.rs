@@ -13,6 +13,8 @@ pub(super) struct Groups {
     pub of_state: Vec<u32>,
     /// Up to a common factor.
     pub shares: Vec<f64>,
+    /// A transition may stay within its group.
+    pub has_inner_moves: bool,
 }
 
 impl Groups {
@@ -34,17 +36,18 @@ impl Groups {
                 .map(|(site, field)| rates.down_share(site, field.get(load)));
             levels.chain(downs).product()
         };
-        Ok(Self { of_state, shares: (0..loads.rows.len()).map(share).collect() })
+        let has_inner_moves = rates.sites.iter().any(|site| site.term_end + site.cycle_end > 0.0);
+        Ok(Self { of_state, shares: (0..loads.rows.len()).map(share).collect(), has_inner_moves })
     }
 
     /// For a chain of which nothing is known.
     pub fn single(states: usize) -> Self {
-        Self { of_state: vec![0; states], shares: vec![1.0] }
+        Self { of_state: vec![0; states], shares: vec![1.0], has_inner_moves: true }
     }
 
     pub fn restricted_to(&self, states: &[u32]) -> Self {
         let of_state = states.iter().map(|state| self.of_state[*state as usize]).collect();
-        Self { of_state, shares: self.shares.clone() }
+        Self { of_state, shares: self.shares.clone(), has_inner_moves: self.has_inner_moves }
     }
 
     /// By group, such that no transition joins two groups of one colour.

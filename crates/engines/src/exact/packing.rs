@@ -36,6 +36,61 @@ pub(super) struct Layout {
     pub exposed: Vec<(usize, usize, Field)>,
     /// The same fields by workload, then site.
     by_cell: Vec<Vec<Field>>,
+    /// By bit of a key: its field, and what that counts.
+    by_bit: Vec<Option<(Field, Meaning)>>,
+}
+
+#[derive(Clone, Copy)]
+enum Meaning {
+    Level { workload: usize },
+    Holding { workload: usize, site: usize },
+    Decay { site: usize },
+    Down { site: usize },
+}
+
+/// The counts of one state after another. Only what differs from the last is read.
+pub(super) struct Unpacked<'a> {
+    pub counts: Counts<'a>,
+    key: Vec<u64>,
+    layout: &'a Layout,
+    rates: &'a Rates<'a>,
+}
+
+impl<'a> Unpacked<'a> {
+    /// At the key that is all zeros.
+    pub fn new(pool: &'a Pool<'a>, rates: &'a Rates<'a>, layout: &'a Layout) -> Self {
+        let mut counts = Counts::new(pool);
+        rates
+            .demands
+            .iter()
+            .enumerate()
+            .for_each(|(workload, it)| counts.set_demand(workload, it.nodes[0]));
+        Self { counts, key: vec![0; layout.words], layout, rates }
+    }
+
+    /// Any other change to the counts must have been undone.
+    #[inline]
+    pub fn go_to(&mut self, key: &[u64]) {
+        for (word, bits) in self.layout.by_bit.chunks(64).enumerate() {
+            let mut differing = self.key[word] ^ key[word];
+            while let Some(&Some((field, meaning))) = bits.get(differing.trailing_zeros() as usize)
+            {
+                differing &= !(field.mask << field.shift);
+                let (value, counts) = (field.get(key), &mut self.counts);
+                let by = value as i32 - field.get(&self.key) as i32;
+                match meaning {
+                    Meaning::Holding { workload, site } => {
+                        counts.shift(Change { workload, site, by })
+                    }
+                    Meaning::Level { workload } => counts
+                        .set_demand(workload, self.rates.demands[workload].nodes[value as usize]),
+                    Meaning::Decay { site } => counts.decayed[site] = value,
+                    Meaning::Down { site } => counts.change_up(site, -by),
+                }
+            }
+            self.key[word] = key[word];
+        }
+    }
 }
 
 impl Layout {
@@ -49,12 +104,12 @@ impl Layout {
             used += bits;
             Field { word, shift: used - bits, mask: (1 << bits) - 1 }
         };
-        let levels =
+        let levels: Vec<_> =
             rates.demands.iter().map(|demand| field(demand.nodes.len() as u32 - 1)).collect();
-        let downs = (pool.sites.iter().zip(&rates.sites))
+        let downs: Vec<_> = (pool.sites.iter().zip(&rates.sites))
             .map(|(site, rates)| field(if rates.failure > 0.0 { site.nodes } else { 0 }))
             .collect();
-        let decays = pool
+        let decays: Vec<_> = pool
             .adaptive
             .iter()
             .map(|site| (*site, field(pool.sites[*site].decay_steps)))
@@ -70,32 +125,26 @@ impl Layout {
         }
         let can_end = |site: usize| rates.sites[site].failure + rates.sites[site].term_end > 0.0;
         let exposed = holdings.iter().copied().filter(|(_, site, _)| can_end(*site)).collect();
-        Self { words: word + 1, levels, downs, decays, holdings, exposed, by_cell }
+        let meanings = (levels
+            .iter()
+            .enumerate()
+            .map(|(workload, it)| (*it, Meaning::Level { workload })))
+        .chain(downs.iter().enumerate().map(|(site, it)| (*it, Meaning::Down { site })))
+        .chain(decays.iter().map(|&(site, it)| (it, Meaning::Decay { site })))
+        .chain(
+            holdings.iter().map(|&(workload, site, it)| (it, Meaning::Holding { workload, site })),
+        );
+        let mut by_bit = vec![None; 64 * (word + 1)];
+        for (field, meaning) in meanings {
+            let bits = &mut by_bit[64 * field.word + field.shift as usize..];
+            bits[..field.mask.count_ones() as usize].fill(Some((field, meaning)));
+        }
+        Self { words: word + 1, levels, downs, decays, holdings, exposed, by_cell, by_bit }
     }
 
     #[inline]
     pub fn apply(&self, key: &mut [u64], change: Change) {
         self.by_cell[change.workload][change.site].add(key, change.by);
-    }
-
-    /// Makes `counts`, whatever they held before, those of this state.
-    pub fn unpack(&self, key: &[u64], rates: &Rates<'_>, counts: &mut Counts<'_>) {
-        for (workload, (field, demand)) in self.levels.iter().zip(&rates.demands).enumerate() {
-            let nodes = demand.nodes[field.get(key) as usize];
-            if nodes != counts.demand[workload] {
-                counts.set_demand(workload, nodes);
-            }
-        }
-        for &(workload, site, field) in &self.holdings {
-            match field.get(key) as i32 - counts.holding(workload, site) as i32 {
-                0 => {}
-                by => counts.shift(Change { workload, site, by }),
-            }
-        }
-        self.decays.iter().for_each(|(site, field)| counts.decayed[*site] = field.get(key));
-        for (site, field) in self.downs.iter().enumerate() {
-            counts.change_up(site, counts.down(site) as i32 - field.get(key) as i32);
-        }
     }
 
     /// The bits of a key that hold levels and failed nodes, and not who holds what.

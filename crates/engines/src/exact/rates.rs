@@ -4,7 +4,7 @@ use statrs::distribution::{Binomial, Discrete};
 use sublet_scenario::{Demand, Levels, Time, format_seconds};
 
 use super::chain::Chain;
-use super::classes;
+use super::{ACCURACY, classes};
 use crate::federation::Pool;
 
 pub(super) struct Rates<'a> {
@@ -38,15 +38,28 @@ fn rate(time: Time, what: impl FnOnce() -> String) -> Result<f64, String> {
     Err(format!("{} is {kind}, not exponential", what()))
 }
 
-fn level_chain(levels: &Levels, name: &str) -> Result<Chain, String> {
+fn level_chain(
+    levels: &Levels,
+    rate: impl Fn(Time) -> Result<f64, String>,
+) -> Result<Chain, String> {
     let mut chain = Chain::default();
     for (from, (dwell, row)) in levels.dwell.iter().zip(&levels.transitions).enumerate() {
         for (to, odds) in row.iter().enumerate().filter(|(to, odds)| *to != from && **odds > 0.0) {
-            chain.push(to as u32, odds * rate(*dwell, || format!("the dwell of demand `{name}`"))?);
+            chain.push(to as u32, odds * rate(*dwell)?);
         }
         chain.end_state();
     }
     Ok(chain)
+}
+
+fn long_run_shares(chain: Chain) -> Result<Vec<f64>, String> {
+    let solved = classes::long_run(chain, &[(0, 1.0)], None, ACCURACY)?;
+    Ok(solved.shares.into_iter().map(Option::unwrap_or_default).collect())
+}
+
+/// The long-run share of each level, which depends on its dwell only through the mean.
+pub(crate) fn level_shares(levels: &Levels) -> Option<Vec<f64>> {
+    level_chain(levels, |dwell| Ok(1.0 / dwell.mean())).and_then(long_run_shares).ok()
 }
 
 impl<'a> Rates<'a> {
@@ -79,12 +92,13 @@ impl<'a> Rates<'a> {
                 return Err(format!("demand `{name}` replays a recording"));
             };
             if !chains.contains_key(name) {
-                chains.insert(name, std::sync::Arc::new(level_chain(levels, name)?));
+                let rate = |dwell| rate(dwell, || format!("the dwell of demand `{name}`"));
+                chains.insert(name, std::sync::Arc::new(level_chain(levels, rate)?));
             }
             demands.push(DemandRates { nodes: &levels.nodes, changes: chains[name].clone() });
         }
         let mut sites = Vec::new();
-        for (site, terms_matter) in pool.sites.iter().zip(pool.terms_matter()) {
+        for site in &pool.sites {
             let mut rates = SiteRates {
                 nodes: site.nodes,
                 failure: 0.0,
@@ -111,7 +125,7 @@ impl<'a> Rates<'a> {
                 rates.cycle_end =
                     rate(site.pool.policy.cycle, || format!("the cycle at `{}`", site.name))?;
             }
-            if terms_matter {
+            if site.terms_matter {
                 rates.term_end =
                     rate(site.pool.policy.lease, || format!("the lease term at `{}`", site.name))?;
             }
@@ -133,11 +147,7 @@ impl<'a> Rates<'a> {
 
     /// For each workload, the long-run share of each level.
     pub fn level_shares(&self) -> Result<Vec<Vec<f64>>, String> {
-        let shares = |demand: &DemandRates<'_>| {
-            let solved = classes::long_run(Chain::clone(&demand.changes), &[(0, 1.0)], None)?;
-            Ok(solved.shares.into_iter().map(Option::unwrap_or_default).collect())
-        };
-        self.demands.iter().map(shares).collect()
+        self.demands.iter().map(|demand| long_run_shares(Chain::clone(&demand.changes))).collect()
     }
 
     /// The long-run share of time for which a site has this many nodes down.

@@ -13,8 +13,6 @@ const DIRECT_STATES: usize = 500;
 const ACCEPTED_RESIDUAL: f64 = 1e-11;
 /// About what rounding allows.
 const LEAST_RESIDUAL: f64 = 2e-14;
-/// An error that only rare events mend hardly shows, so the residual must be this much rarer still.
-const MARGIN: f64 = 1e-7;
 const MOST_RESTARTS: usize = 500;
 /// Restarts in a row that may fail to halve the residual.
 const PATIENCE: usize = 30;
@@ -40,21 +38,22 @@ pub(super) struct Stationary {
     pub residual: f64,
 }
 
-pub(super) fn solve(chain: Chain, groups: Groups) -> Result<Stationary, String> {
+pub(super) fn solve(chain: Chain, groups: Groups, accuracy: f64) -> Result<Stationary, String> {
     let states = chain.states();
     if states == 1 {
         return Ok(Stationary { shares: vec![1.0], residual: 0.0 });
     }
     let sweeper = Sweeper::new(chain, groups);
+    let accepted = ACCEPTED_RESIDUAL * (accuracy / super::ACCURACY).max(1.0);
+    // An error that only rare events mend hardly shows, so the residual must be that much rarer still.
+    let wanted = (sweeper.rarest() * accuracy).clamp(LEAST_RESIDUAL, accepted);
     let eliminated = (states <= DIRECT_STATES).then(|| eliminate(&sweeper));
     let (flows, residual) = eliminated
         .map(|flows| (sweeper.residual(&flows), flows))
         .filter(|(residual, _)| *residual <= ACCEPTED_RESIDUAL)
-        .map_or_else(|| iterate(&sweeper), |(residual, flows)| (flows, residual));
-    if residual.is_nan() || residual > ACCEPTED_RESIDUAL {
-        return Err(format!(
-            "the solver left a residual of {residual:.0e}, above {ACCEPTED_RESIDUAL:.0e}"
-        ));
+        .map_or_else(|| iterate(&sweeper, wanted), |(residual, flows)| (flows, residual));
+    if residual.is_nan() || residual > accepted {
+        return Err(format!("the solver left a residual of {residual:.0e}, above {accepted:.0e}"));
     }
     let times = || flows.iter().zip(&sweeper.leaving).map(|(flow, rate)| flow / rate);
     let (all, mut shares) = (times().sum::<f64>(), vec![0.0; states]);
@@ -68,10 +67,14 @@ pub(super) fn solve(chain: Chain, groups: Groups) -> Result<Stationary, String> 
 
 /// Grassmann, Taksar and Heyman's elimination, which never subtracts.
 fn eliminate(Sweeper { inflows, leaving, .. }: &Sweeper) -> Vec<f64> {
-    let states = inflows.states();
+    let states = leaving.len();
     let mut odds = vec![vec![0.0; states]; states];
     (0..states).for_each(|to| {
-        inflows.row(to).for_each(|(from, rate)| odds[from][to] += rate / leaving[from])
+        let note = |from: usize, rate: f64| {
+            odds[from][to] += rate / leaving[from];
+            0.0
+        };
+        inflows.summing(note)(to);
     });
     for last in (1..states).rev() {
         let (kept, removed) = odds.split_at_mut(last);
@@ -90,8 +93,7 @@ fn eliminate(Sweeper { inflows, leaving, .. }: &Sweeper) -> Vec<f64> {
 }
 
 /// Gives the flows, and their residual.
-fn iterate(sweeper: &Sweeper) -> (Vec<f64>, f64) {
-    let wanted = (sweeper.rarest() * MARGIN).clamp(LEAST_RESIDUAL, ACCEPTED_RESIDUAL);
+fn iterate(sweeper: &Sweeper, wanted: f64) -> (Vec<f64>, f64) {
     let (mut flows, mut room) = (sweeper.leaving.clone(), Vec::new());
     let mut level = usize::from(!sweeper.alternates());
     let (mut residual, mut best, mut stalled) = (f64::INFINITY, 1.0, 0);

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::packing::{Field, Layout};
+use super::packing::{Field, Layout, Unpacked};
 use super::rates::Rates;
-use crate::counts::{Change, Counts};
+use crate::counts::Change;
 use crate::federation::Pool;
 use crate::settle::Observer;
 use crate::view::Avoidance;
@@ -34,7 +34,7 @@ struct Fork {
 impl Avoidance for Fork {}
 
 impl Observer for Fork {
-    fn gained(&mut self, workload: usize, _site: usize, busy: bool) {
+    fn gained(&mut self, workload: usize, _site: usize, _nodes: u32, busy: bool) {
         self.takers.iter_mut().filter(|_| busy).for_each(|takers| takers.push(workload));
     }
 
@@ -48,7 +48,7 @@ pub(super) struct Expander<'a> {
     pool: &'a Pool<'a>,
     rates: &'a Rates<'a>,
     layout: &'a Layout,
-    counts: Counts<'a>,
+    state: Unpacked<'a>,
     /// The state after the event and before the settling.
     before: Vec<u64>,
     changes: Vec<Change>,
@@ -60,12 +60,12 @@ pub(super) struct Expander<'a> {
 
 impl<'a> Expander<'a> {
     pub fn new(pool: &'a Pool<'a>, rates: &'a Rates<'a>, layout: &'a Layout) -> Self {
-        let (counts, before) = (Counts::new(pool), vec![0; layout.words]);
+        let (state, before) = (Unpacked::new(pool, rates, layout), vec![0; layout.words]);
         Self {
             pool,
             rates,
             layout,
-            counts,
+            state,
             before,
             changes: Vec::new(),
             found: Successors::default(),
@@ -83,7 +83,6 @@ impl<'a> Expander<'a> {
 
     /// The states that the federation can start in. Their rates are probabilities.
     pub fn first_settling(mut self) -> Result<Successors, String> {
-        self.layout.unpack(&self.before, self.rates, &mut self.counts);
         self.found.moves.resize(self.pool.workloads.len(), [0.0; 3]);
         self.settle(1.0)?;
         Ok(self.found)
@@ -102,18 +101,18 @@ impl<'a> Expander<'a> {
 
     pub fn expand(&mut self, key: &[u64]) -> Result<(), String> {
         let (layout, rates, found_before) = (self.layout, self.rates, self.found.rates.len());
-        layout.unpack(key, rates, &mut self.counts);
-        self.found.moves.extend(std::iter::repeat_n([0.0; 3], self.pool.workloads.len()));
+        self.state.go_to(key);
+        self.found.moves.resize(self.found.moves.len() + self.pool.workloads.len(), [0.0; 3]);
 
         for (workload, (field, demand)) in layout.levels.iter().zip(&rates.demands).enumerate() {
             let level = field.get(key) as usize;
             for (next, rate) in demand.changes.row(level) {
                 self.begin_event(key);
                 field.add(&mut self.before, next as i32 - level as i32);
-                self.counts.set_demand(workload, demand.nodes[next]);
+                self.state.counts.set_demand(workload, demand.nodes[next]);
                 self.settle(rate)?;
             }
-            self.counts.set_demand(workload, demand.nodes[level]);
+            self.state.counts.set_demand(workload, demand.nodes[level]);
         }
         for &(site, field) in layout
             .decays
@@ -122,25 +121,31 @@ impl<'a> Expander<'a> {
         {
             self.begin_event(key);
             field.add(&mut self.before, 1);
-            self.counts.decayed[site] += 1;
+            self.state.counts.decayed[site] += 1;
             self.settle(rates.sites[site].cycle_end)?;
-            self.counts.decayed[site] -= 1;
+            self.state.counts.decayed[site] -= 1;
         }
         for (site, rates) in rates.sites.iter().enumerate() {
-            self.node_event(key, site, None, 1, rates.repair * f64::from(self.counts.down(site)))?;
+            self.node_event(
+                key,
+                site,
+                None,
+                1,
+                rates.repair * f64::from(self.state.counts.down(site)),
+            )?;
             self.node_event(
                 key,
                 site,
                 None,
                 -1,
-                rates.failure * f64::from(self.counts.supply[site].idle),
+                rates.failure * f64::from(self.state.counts.supply[site].idle),
             )?;
         }
         for &(workload, site, field) in &layout.exposed {
             let (held, rates) = (f64::from(field.get(key)), &rates.sites[site]);
             self.node_event(key, site, Some(workload), -1, rates.failure * held)?;
             let leased = held * rates.term_end > 0.0 && site != self.pool.workloads[workload].home;
-            if leased && !self.counts.renews(workload, site) {
+            if leased && !self.state.counts.renews(workload, site) {
                 self.node_event(key, site, Some(workload), 0, rates.term_end * held)?;
             }
         }
@@ -151,7 +156,7 @@ impl<'a> Expander<'a> {
     #[inline]
     fn begin_event(&mut self, key: &[u64]) {
         self.before.iter_mut().zip(key).for_each(|(before, word)| *before = *word);
-        self.counts.mark_settled();
+        self.state.counts.mark_settled();
     }
 
     /// A node is taken from its holder, if it has one, and the site's working nodes change by `up`.
@@ -172,33 +177,33 @@ impl<'a> Expander<'a> {
         self.layout.downs[site].add(&mut self.before, -up);
         if let Some(loss) = loss {
             self.layout.apply(&mut self.before, loss);
-            self.counts.shift(loss);
+            self.state.counts.shift(loss);
         }
-        self.counts.change_up(site, up);
+        self.state.counts.change_up(site, up);
         self.settle(rate)?;
-        self.counts.change_up(site, -up);
+        self.state.counts.change_up(site, -up);
         if let Some(loss) = loss {
-            self.counts.shift(Change { by: 1, ..loss });
+            self.state.counts.shift(Change { by: 1, ..loss });
         }
         Ok(())
     }
 
     /// Settles as far as `fork` allows, leaves the net changes in `changes`, and undoes them.
+    #[inline]
     fn try_settling(&mut self, fork: &mut Fork, rate: f64) -> bool {
         fork.takers = self.prices_busy_moves.then(Vec::new);
-        let settled = self.counts.settle(fork);
-        let first_move = self.found.moves.len() - self.pool.workloads.len();
-        fork.takers
-            .iter()
-            .flatten()
-            .for_each(|taker| self.found.moves[first_move + taker][2] += rate);
+        let settled = self.state.counts.settle(fork);
+        if let Some(takers) = &fork.takers {
+            let first_move = self.found.moves.len() - self.pool.workloads.len();
+            takers.iter().for_each(|taker| self.found.moves[first_move + taker][2] += rate);
+        }
         self.restored.clear();
         let failed =
-            self.layout.decays.iter().filter(|(site, _)| self.counts.failed_to_borrow(*site));
+            self.layout.decays.iter().filter(|(site, _)| self.state.counts.failed_to_borrow(*site));
         self.restored.extend(failed.map(|(_, field)| *field));
-        self.counts.take_changes(&mut self.changes);
+        self.state.counts.take_changes(&mut self.changes);
         for change in &self.changes {
-            self.counts.shift(Change { by: -change.by, ..*change });
+            self.state.counts.shift(Change { by: -change.by, ..*change });
         }
         settled
     }
@@ -210,8 +215,13 @@ impl<'a> Expander<'a> {
             self.note(rate);
             return Ok(());
         }
-        // Orders of drawing that lead to the same holdings are merged, lot by lot.
-        let mut open = BTreeMap::from([(self.changes.clone(), (rate, fork.odds))]);
+        self.draw_lots(rate, fork.odds)
+    }
+
+    /// Orders of drawing that lead to the same holdings are merged, lot by lot.
+    #[inline(never)]
+    fn draw_lots(&mut self, rate: f64, odds: Vec<u32>) -> Result<(), String> {
+        let mut open = BTreeMap::from([(self.changes.clone(), (rate, odds))]);
         let mut draws = 0;
         while !open.is_empty() {
             for (so_far, (rate, odds)) in std::mem::take(&mut open) {
@@ -223,7 +233,7 @@ impl<'a> Expander<'a> {
                 for (pick, idle) in odds.iter().enumerate() {
                     let rate = rate_per_node * f64::from(*idle);
                     let mut fork = Fork { pick: Some(pick), ..Fork::default() };
-                    so_far.iter().for_each(|change| self.counts.record(*change));
+                    so_far.iter().for_each(|change| self.state.counts.record(*change));
                     if self.try_settling(&mut fork, rate) {
                         self.note(rate);
                     } else {
@@ -239,7 +249,8 @@ impl<'a> Expander<'a> {
     fn note(&mut self, rate: f64) {
         let (first_word, first_move) =
             (self.found.keys.len(), self.found.moves.len() - self.pool.workloads.len());
-        self.found.keys.extend_from_slice(&self.before);
+        // A key is too short to be worth a call to memcpy.
+        self.before.iter().for_each(|word| self.found.keys.push(*word));
         self.found.rates.push(rate);
         for field in &self.restored {
             field.add(&mut self.found.keys[first_word..], -(field.get(&self.before) as i32));

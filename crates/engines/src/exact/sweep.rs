@@ -10,13 +10,14 @@ use rayon::prelude::*;
 
 use super::chain::Chain;
 use super::groups::{Groups, MIXED};
+use super::inflows::{Arrivals, Inflows};
 use super::krylov::PART;
 
 /// The fewest states that are worth a task.
 const TASK_STATES: usize = 2048;
 
 pub(super) struct Sweeper {
-    pub inflows: Chain,
+    pub inflows: Inflows,
     pub leaving: Vec<f64>,
     /// The number that each state had in the chain.
     pub order: Vec<u32>,
@@ -53,17 +54,14 @@ impl Sweeper {
             order[free[group as usize]] = state;
             free[group as usize] += 1;
         }
-        let arrivals = chain.arrivals();
-        let within = |(from, group): (usize, &u32)| {
-            chain.targets(from).any(|to| groups.of_state[to as usize] == *group)
-        };
-        let both_ways = groups.of_state.par_iter().with_min_len(PART).enumerate().any(within);
+        let arrivals = Arrivals::of(&chain);
+        let both_ways = groups.has_inner_moves;
         // Rows of one length in a run spare the processor its wrong guesses.
         if !both_ways {
             let mut rest = &mut order[..];
             let spans = spans.iter().filter_map(|(span, _)| rest.split_off_mut(..span.len()));
             spans.collect::<Vec<_>>().into_par_iter().for_each(|states| {
-                states.sort_by_key(|state| arrivals[*state as usize].min(255) as u8);
+                states.sort_by_cached_key(|state| arrivals.at(*state).min(255) as u8);
             });
         }
         let leaving: Vec<f64> = (0..end)
@@ -72,7 +70,8 @@ impl Sweeper {
             .map(|state| chain.row(state).map(|(_, rate)| rate).sum())
             .collect();
         let leaving = order.iter().map(|state| leaving[*state as usize]).collect();
-        let inflows = chain.transposed(&order, &arrivals);
+        let inflows = Inflows::new(&chain, &order, arrivals);
+        drop(chain);
         let shared = (0..end).map(|_| AtomicU64::new(0)).collect();
         Self { inflows, leaving, order, groups: spans, tasks, both_ways, shared }
     }
@@ -115,11 +114,12 @@ impl Sweeper {
     }
 
     fn sweep(&self, states: impl Iterator<Item = usize>, overshoot: f64) {
-        let (shared, leaving, rows) = (&self.shared[..], &self.leaving[..], self.inflows.view());
+        let (shared, leaving) = (&self.shared[..], &self.leaving[..]);
         let share = |state: usize| f64::from_bits(shared[state].load(Relaxed));
+        let mut inflow = self.inflows.summing(|from, rate| rate * share(from));
         for state in states {
-            let inflow: f64 = rows.row(state).map(|(from, rate)| rate * share(from)).sum();
-            let next = inflow * ((1.0 + overshoot) / leaving[state]) - overshoot * share(state);
+            let next =
+                inflow(state) * ((1.0 + overshoot) / leaving[state]) - overshoot * share(state);
             shared[state].store(next.to_bits(), Relaxed);
         }
     }
@@ -146,12 +146,8 @@ impl Sweeper {
     /// The share of all flow that is unbalanced.
     pub fn residual(&self, flows: &[f64]) -> f64 {
         let unbalanced = |(part, own): (usize, &[f64])| -> f64 {
-            let inflow =
-                |state| self.inflows.row(state).map(|(from, rate)| rate * self.share(from));
-            own.iter()
-                .zip(part * PART..)
-                .map(|(flow, state)| (inflow(state).sum::<f64>() - flow).abs())
-                .sum()
+            let mut inflow = self.inflows.summing(|from, rate| rate * self.share(from));
+            own.iter().zip(part * PART..).map(|(flow, state)| (inflow(state) - flow).abs()).sum()
         };
         self.load(flows);
         let parts: Vec<f64> = flows.par_chunks(PART).enumerate().map(unbalanced).collect();

@@ -3,9 +3,7 @@
 //! Each workload and node has a random stream of its own, found by name. So the same seed gives
 //! the same load under any policy, and whatever the order of the file.
 
-use std::cmp::Reverse;
-use std::collections::binary_heap::PeekMut;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BTreeMap;
 
 use rand::RngExt;
 use rand_distr::weighted::WeightedIndex;
@@ -235,16 +233,48 @@ impl<'a> Sources<'a> {
                 stream: source.seed.nth(run).stream(),
             })
             .collect();
-        let queue = (cursors.iter_mut().enumerate())
-            .filter_map(|(index, cursor)| cursor.advance(self, index, 0))
-            .collect();
+        let mut queue = Tournament::new(cursors.len());
+        for (index, cursor) in cursors.iter_mut().enumerate() {
+            queue.set(index, cursor.advance(self, index, 0));
+        }
         Load { sources: self, cursors, queue }
     }
 }
 
-/// When a source is next due: its time, kind and number as one integer, which compares without
-/// a branch in the order in which events happen.
-type Due = Reverse<u128>;
+/// When a source is next due: its time, and then its kind and number as one integer.
+type Due = (Micros, u64);
+const NEVER: Due = (Micros::MAX, u64::MAX);
+
+/// A complete tree over the sources, each of whose nodes has the first of its two. Unlike in a heap,
+/// the way from a source to the top is known beforehand, so the processor has nothing to guess.
+struct Tournament(Vec<Due>);
+
+impl Tournament {
+    fn new(sources: usize) -> Self {
+        Self(vec![NEVER; 2 * sources.next_power_of_two()])
+    }
+
+    #[inline]
+    fn first(&self) -> Due {
+        self.0[1]
+    }
+
+    #[inline]
+    fn set(&mut self, source: usize, due: Option<Due>) {
+        let (mut place, (mut time, mut turn)) = (self.0.len() / 2 + source, due.unwrap_or(NEVER));
+        while place > 1 {
+            let rival = self.0[place ^ 1];
+            self.0[place] = (time, turn);
+            if rival.0 == time {
+                std::hint::cold_path();
+                turn = turn.min(rival.1);
+            }
+            turn = std::hint::select_unpredictable(rival.0 < time, rival.1, turn);
+            (place, time) = (place / 2, time.min(rival.0));
+        }
+        self.0[1] = (time, turn);
+    }
+}
 
 struct Cursor {
     /// The next event, drawn ahead since its kind decides its turn.
@@ -257,7 +287,7 @@ struct Cursor {
 }
 
 impl Cursor {
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, sources: &Sources<'_>, source: usize, now: Micros) -> Option<Due> {
         let (time, next_nodes) = match &sources.sources[source].pattern {
             Pattern::Levels(index) => {
@@ -304,7 +334,7 @@ impl Cursor {
                 if *up { Kind::Return } else { Kind::Failure }
             }
         };
-        Some(Reverse(u128::from(time) << 64 | (kind as u128) << 32 | source as u128))
+        Some((time, (kind as u64) << 32 | source as u64))
     }
 }
 
@@ -312,21 +342,25 @@ impl Cursor {
 pub(super) struct Load<'a> {
     sources: &'a Sources<'a>,
     cursors: Vec<Cursor>,
-    queue: BinaryHeap<Due>,
+    queue: Tournament,
 }
 
 impl Load<'_> {
+    /// What a source has drawn, with its number, whether or not that comes to anything.
+    #[inline(always)]
+    pub fn next_draw(&mut self, end: Micros) -> Option<(Micros, usize, Event)> {
+        let (time, turn) = Some(self.queue.first()).filter(|(time, _)| *time < end)?;
+        let index = turn as u32 as usize;
+        let cursor = &mut self.cursors[index];
+        let event = cursor.event;
+        self.queue.set(index, cursor.advance(self.sources, index, time));
+        Some((time, index, event))
+    }
+
     #[inline]
     pub fn next_before(&mut self, end: Micros) -> Option<(Micros, Event)> {
         loop {
-            let mut top = self.queue.peek_mut().filter(|top| top.0 >> 64 < end.into())?;
-            let (time, source) = ((top.0 >> 64) as Micros, top.0 as u32);
-            let (index, cursor) = (source as usize, &mut self.cursors[source as usize]);
-            let event = cursor.event;
-            match cursor.advance(self.sources, index, time) {
-                Some(due) => *top = due,
-                None => drop(PeekMut::pop(top)),
-            }
+            let (time, index, event) = self.next_draw(end)?;
             let twin = self.sources.sources[index].twin;
             if twin == 0 {
                 return Some((time, event));

@@ -10,6 +10,8 @@ use crate::counts::{Change, Counts};
 use crate::federation::{Federation, Pool, Workload};
 use crate::figures::{Usage, WorkRates, WorkloadUsage};
 
+const RECENT_BITS: u32 = 9;
+
 /// A count and its integral over time, kept without rounding.
 #[derive(Debug, Clone, Copy, Default)]
 struct Integral {
@@ -58,7 +60,9 @@ pub(super) struct Meter {
     /// The part of the running cost that rules give, which no scale is sure to fit.
     extra: f64,
     /// Time by cost rate, while it is wanted.
-    pub rates: Option<Histogram>,
+    rates: Option<Histogram>,
+    /// Running costs, each with time that has yet to be added to `rates`. Most events find theirs here.
+    recent_rates: Vec<(i64, Micros)>,
     /// Likewise, borrowed nodes by workload and lender.
     lenders: Option<BTreeMap<(usize, usize), Integral>>,
 }
@@ -99,6 +103,7 @@ impl Meter {
             per_unit,
             extra: 0.0,
             rates: None,
+            recent_rates: Vec::new(),
             lenders: None,
         }
     }
@@ -114,34 +119,62 @@ impl Meter {
         all.map(|(pair, nodes)| (*pair, nodes.take(now) / elapsed)).collect()
     }
 
-    #[inline]
-    pub fn advance(&mut self, now: Micros) {
-        if let Some(rates) = self.rates.as_mut().filter(|_| now > self.now) {
-            rates.add(
-                self.rate as f64 / self.per_unit + self.extra.max(0.0),
-                (now - self.now) as f64,
-            );
+    pub fn follow_rates(&mut self) {
+        (self.rates, self.recent_rates) =
+            (Some(Histogram::default()), vec![(0, 0); 1 << RECENT_BITS]);
+    }
+
+    pub fn take_rates(&mut self) -> Histogram {
+        for (rate, time) in std::mem::take(&mut self.recent_rates) {
+            self.count_rate(rate, 0.0, time);
         }
-        self.now = now;
+        self.rates.take().unwrap_or_default()
+    }
+
+    fn count_rate(&mut self, rate: i64, extra: f64, time: Micros) {
+        if let Some(rates) = self.rates.as_mut().filter(|_| time > 0) {
+            rates.add(rate as f64 / self.per_unit + extra.max(0.0), time as f64);
+        }
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self, now: Micros) {
+        let time = now.saturating_sub(std::mem::replace(&mut self.now, now));
+        let rate = self.rate as u64;
+        let place = (rate ^ rate >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS);
+        match self.recent_rates.get_mut(place as usize) {
+            None => {}
+            Some(_) if self.extra != 0.0 => self.count_rate(self.rate, self.extra, time),
+            Some((rate, sum)) if *rate == self.rate => *sum += time,
+            Some(other) => {
+                let (rate, sum) = std::mem::replace(other, (self.rate, time));
+                self.count_rate(rate, 0.0, sum);
+            }
+        }
     }
 
     /// Follows a change in a workload's demand or holdings.
-    #[inline]
+    #[inline(always)]
     pub fn review(&mut self, counts: &Counts<'_>, index: usize) {
         let workload = &counts.pool.workloads[index];
         let account = &mut self.accounts[workload.id];
         let by = i64::from(counts.whole_demand(index).saturating_sub(counts.held[index]))
             - account.short.count;
-        if by != 0 {
-            account.short.change(by, self.now);
-            self.rate += by * account.penalty;
-        }
+        account.short.change(by, self.now);
+        self.rate += by * account.penalty;
         if workload.spec.costs.extra.is_some() {
-            let rate = workload.spec.costs.extra_rate(counts.workload_facts(index));
-            let by = rate - account.extra[0];
-            account.extra = [rate, account.extra[1] - by * (self.now - self.since) as f64];
-            self.extra += by;
+            self.review_extra(counts, index);
         }
+    }
+
+    #[inline(never)]
+    fn review_extra(&mut self, counts: &Counts<'_>, index: usize) {
+        let workload = &counts.pool.workloads[index];
+        let rate = workload.spec.costs.extra_rate(counts.workload_facts(index));
+        let account = &mut self.accounts[workload.id];
+        let by = rate - account.extra[0];
+        account.extra = [rate, account.extra[1] - by * (self.now - self.since) as f64];
+        self.extra += by;
     }
 
     #[inline]
@@ -150,8 +183,9 @@ impl Meter {
         let (pool, by) = (counts.pool, i64::from(change.by));
         let workload = &pool.workloads[change.workload];
         let (account, remote) = (&mut self.accounts[workload.id], change.site != workload.home);
-        let [rent, running] =
-            pool.prices(workload, change.site).map(|price| by * (price * self.per_unit) as i64);
+        let [rent, running] = pool.prices(workload, change.site);
+        let (rent, running) =
+            (by * (rent * self.per_unit) as i64, by * (running * self.per_unit) as i64);
         let [lent, busy] = &mut self.sites[pool.sites[change.site].id];
         account.moves[usize::from(remote)] += by.max(0) as u64;
         self.rate += rent + running;

@@ -5,6 +5,7 @@
 
 mod jobs;
 mod load;
+mod luck;
 mod meter;
 mod nodes;
 mod pace;
@@ -12,6 +13,7 @@ mod run;
 pub(crate) mod runs;
 pub(crate) mod script;
 pub(crate) mod sized;
+mod terms;
 mod trade;
 
 use rand::RngExt;
@@ -22,6 +24,7 @@ use sublet_policy::Seed;
 use sublet_scenario::format_seconds;
 
 use self::load::{Event, Sources};
+use self::luck::{Luck, Signs, Weighting};
 use self::pace::Pace;
 use self::run::Run;
 use crate::distribution::Histogram;
@@ -57,8 +60,8 @@ fn seconds(micros: Micros) -> f64 {
 }
 
 /// The lengths, in seconds, of each run's discarded start and of the part that is measured.
-#[derive(Debug, Clone, Copy)]
-struct Plan {
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Plan {
     warm_up: f64,
     length: f64,
 }
@@ -81,6 +84,8 @@ struct Simulator<'a> {
     seed: Seed,
     pace: Pace,
     max_events: f64,
+    /// Where runs are weighted by their luck.
+    luck: Option<Luck<'a>>,
 }
 
 struct Outcome {
@@ -89,11 +94,17 @@ struct Outcome {
     drift: f64,
     rates: Histogram,
     events: u64,
+    hurried_clearings: u64,
+    luck: Option<Signs>,
 }
 
 /// The runs so far.
 struct Sample {
     sum: Usage,
+    /// These two are by run, where runs are weighted.
+    luck: Vec<Signs>,
+    each: Vec<(Usage, Histogram)>,
+    hurried_clearings: u64,
     costs: Vec<Costs>,
     drifts: Vec<f64>,
     rates: Histogram,
@@ -101,19 +112,33 @@ struct Sample {
 }
 
 impl Sample {
-    fn estimate(&self, cost: impl Fn(&Costs) -> f64) -> (f64, f64) {
-        estimate(&self.costs.iter().map(cost).collect::<Vec<_>>())
+    fn weighting(&self) -> Weighting {
+        Weighting::new(self.costs.len(), &self.luck)
+    }
+
+    fn totals(&self) -> Vec<f64> {
+        self.costs.iter().map(|costs| costs.total).collect()
+    }
+
+    fn total(&self) -> (f64, f64) {
+        self.weighting().estimate(&self.totals())
+    }
+
+    /// The mean of its totals less those of the same runs of a rival, and half the width of its interval.
+    fn against(&self, rival: &[f64]) -> (f64, f64) {
+        let gaps =
+            Vec::from_iter(self.costs.iter().zip(rival).map(|(own, rival)| own.total - rival));
+        Weighting::new(gaps.len(), self.luck.get(..gaps.len()).unwrap_or(&[])).estimate(&gaps)
     }
 
     /// Whether runs were still changing while they were measured, by more than chance explains.
     fn drifts(&self, precision: f64) -> bool {
         let (drift, half_width) = estimate(&self.drifts);
-        drift.abs() > 2.0 * half_width
-            && drift.abs() > precision / 4.0 * self.estimate(|c| c.total).0
+        drift.abs() > 2.0 * half_width && drift.abs() > precision / 4.0 * self.total().0
     }
 }
 
-pub(crate) fn intervals(runs: &[Costs]) -> Intervals {
+pub(crate) fn intervals(runs: &[Costs], estimate: impl Fn(&[f64]) -> (f64, f64)) -> Intervals {
     let interval_of = |cost: fn(&Costs) -> f64| {
         let (mean, half_width) = estimate(&runs.iter().map(cost).collect::<Vec<_>>());
         [(mean - half_width).max(0.0), mean + half_width]
@@ -131,9 +156,14 @@ pub(crate) fn intervals(runs: &[Costs]) -> Intervals {
 /// The mean, and half the width of its 95% interval.
 pub fn estimate(values: &[f64]) -> (f64, f64) {
     let count = values.len() as f64;
-    let spread = StudentsT::new(0.0, 1.0, count - 1.0)
-        .map_or(0.0, |student| student.inverse_cdf(0.975) * values.std_dev() / count.sqrt());
+    let spread =
+        if count > 1.0 { student(count - 1.0) * values.std_dev() / count.sqrt() } else { 0.0 };
     (values.mean(), spread)
+}
+
+/// Half the width of a 95% interval, in standard errors.
+fn student(freedom: f64) -> f64 {
+    StudentsT::new(0.0, 1.0, freedom).map_or(0.0, |student| student.inverse_cdf(0.975))
 }
 
 impl<'a> Simulator<'a> {
@@ -144,6 +174,7 @@ impl<'a> Simulator<'a> {
             seed,
             pace: Pace::of(federation),
             max_events: MOST_EVENTS as f64,
+            luck: None,
         }
     }
 
@@ -176,7 +207,7 @@ impl<'a> Simulator<'a> {
         let [start, end] = plan.window(seed);
         let length = end - start;
         run.play(&mut load, start);
-        run.meter.rates = Some(Histogram::default());
+        run.meter.follow_rates();
         let first = run.play(&mut load, start + length / 2);
         let second = run.play(&mut load, start + length);
         let scenario = self.federation.scenario;
@@ -184,13 +215,21 @@ impl<'a> Simulator<'a> {
         usage.add(&first, first_share);
         usage.add(&second, 1.0 - first_share);
         let drift = second.costs(scenario).total - first.costs(scenario).total;
-        Outcome { usage, drift, rates: run.meter.rates.unwrap_or_default(), events: run.events }
+        let of_run = |luck: &Luck<'_>| {
+            luck.of_run(self.federation, &self.sources, number as u64, [start, end])
+        };
+        let luck = self.luck.as_ref().map(of_run);
+        let (rates, hurried_clearings) = (run.meter.take_rates(), run.hurried_clearings());
+        Outcome { usage, drift, rates, events: run.events, hurried_clearings, luck }
     }
 
     fn sample(&self, plan: Plan, runs: usize) -> Sample {
         let sum = Usage::zero(self.federation.scenario);
         let mut sample = Sample {
             sum,
+            luck: Vec::new(),
+            each: Vec::new(),
+            hurried_clearings: 0,
             costs: Vec::new(),
             drifts: Vec::new(),
             rates: Histogram::default(),
@@ -211,26 +250,40 @@ impl<'a> Simulator<'a> {
                 sample.sum.add(&outcome.usage, 1.0);
                 sample.costs.push(outcome.usage.costs(self.federation.scenario));
                 sample.drifts.push(outcome.drift);
-                sample.rates.merge(&outcome.rates);
+                sample.rates.merge(&outcome.rates, 1.0);
                 sample.events += outcome.events;
+                sample.hurried_clearings += outcome.hurried_clearings;
+                sample.luck.extend(outcome.luck);
+                sample.each.extend(outcome.luck.map(|_| (outcome.usage, outcome.rates)));
             }
         }
     }
 
     /// Many short runs are cheap, and less likely than few to miss a rare long run.
     fn first_runs(&self, plan: Plan) -> usize {
+        if self.luck.is_some() {
+            return FEWEST_RUNS;
+        }
         ((self.max_events.min(1e6) / (plan.length * self.pace.events_per_second)) as usize)
             .clamp(FEWEST_RUNS, 256)
     }
 
     /// Finds a length of run over which the start no longer shows, and gives its first runs.
     fn settle_on_length(&self, precision: f64, warnings: &mut Vec<String>) -> (Plan, Sample) {
-        let pace = self.pace;
-        let lasting = |events: f64| (events / pace.events_per_second.max(1e-9)).min(LONGEST_RUN);
-        let longest = lasting(
+        let (pace, most) = (
+            self.pace,
             (self.max_events / FEWEST_RUNS as f64).clamp(FEWEST_RUN_EVENTS, MOST_RUN_EVENTS),
         );
         let wanted = pace.slowest * if pace.heavy_tailed { 2000.0 } else { 50.0 };
+        let mut rate = pace.events_per_second.max(1e-9);
+        // The pace takes every node to be lent, which in a large federation would cut runs far too short.
+        if wanted * rate > most {
+            let trial = Plan::long_run((most / rate).min(LONGEST_RUN));
+            let seen = self.run(0, trial).events as f64 / trial.length;
+            rate = if 4.0 * seen < rate { seen.max(rate / 100.0) } else { rate };
+        }
+        let lasting = |events: f64| (events / rate).min(LONGEST_RUN);
+        let longest = lasting(most);
         let mut plan = Plan::long_run(wanted.clamp(lasting(FEWEST_RUN_EVENTS), longest));
         let mut sample = self.sample(plan, self.first_runs(plan));
         while sample.drifts(precision) && plan.length < longest {
@@ -270,10 +323,12 @@ struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     fn begin(federation: &'a Federation<'a>, options: &Options) -> Result<Self, Error> {
-        let simulator = Simulator {
-            max_events: options.max_events as f64,
-            ..Simulator::new(federation, Seed(options.seed))
-        };
+        let mut simulator = Simulator::new(federation, Seed(options.seed));
+        simulator.max_events = options.max_events as f64;
+        // Weighting plays each load a second time, which pays only where little of the time goes to that.
+        if simulator.pace.has_slow_events && !simulator.pace.heavy_tailed {
+            simulator.luck = Luck::of(federation);
+        }
         let mut warnings = Vec::new();
         let (plan, sample) = match &federation.scenario.recordings {
             Some(recordings) => {
@@ -290,8 +345,7 @@ impl<'a> Trial<'a> {
     fn refine(&mut self, options: &Options) {
         let Self { simulator, plan, sample, warnings } = self;
         loop {
-            let (runs, (total, half_width)) =
-                (sample.costs.len(), sample.estimate(|costs| costs.total));
+            let (runs, (total, half_width)) = (sample.costs.len(), sample.total());
             if half_width <= options.precision * total {
                 return;
             }
@@ -319,15 +373,53 @@ impl<'a> Trial<'a> {
     fn prediction(&self) -> Prediction {
         let (scenario, sample) = (self.simulator.federation.scenario, &self.sample);
         let mut usage = Usage::zero(scenario);
-        usage.add(&sample.sum, 1.0 / sample.costs.len() as f64);
+        let (weighting, mut rates) = (sample.weighting(), Histogram::default());
+        if sample.each.is_empty() {
+            usage.add(&sample.sum, 1.0 / sample.costs.len() as f64);
+            rates.merge(&sample.rates, 1.0);
+        }
+        for ((own, own_rates), weight) in sample.each.iter().zip(&weighting.weights) {
+            usage.add(own, *weight);
+            rates.merge(own_rates, *weight);
+        }
+        let hurried = (sample.hurried_clearings > 0).then(|| {
+            format!(
+                "{} clearings were too large for Vickrey's payments, so their winners paid their bids",
+                sample.hurried_clearings
+            )
+        });
         Prediction {
             events: Some(sample.events),
             runs: Some(sample.costs.len()),
-            intervals: Some(intervals(&sample.costs)),
-            warnings: self.warnings.clone(),
-            ..Prediction::new(Engine::Simulate, scenario, &usage, &sample.rates)
+            intervals: Some(intervals(&sample.costs, |values| weighting.estimate(values))),
+            warnings: self.warnings.iter().cloned().chain(hurried).collect(),
+            run_totals: sample.totals(),
+            plan: Some(self.plan),
+            ..Prediction::new(Engine::Simulate, scenario, &usage, &rates)
         }
     }
+}
+
+/// By how much it costs more than a simulated rival, if a few runs on the same draws leave no doubt.
+pub(crate) fn clear_loss(
+    federation: &Federation<'_>,
+    options: &Options,
+    rival: &Prediction,
+) -> Option<f64> {
+    let (simulator, plan) = (Simulator::new(federation, Seed(options.seed)), rival.plan?);
+    simulator.check_length(plan.length, MOST_RUN_EVENTS).ok()?;
+    let (mut sample, mut runs) = (simulator.sample(plan, 0), FEWEST_RUNS / 4);
+    // Past a quarter of the rival's runs, there is little left to save.
+    while runs <= rival.run_totals.len() / 4 {
+        simulator.extend(&mut sample, plan, runs);
+        let (loss, doubt) = sample.against(&rival.run_totals);
+        // Twice the doubt, since it looks several times, and at many candidates.
+        if loss.abs() > 2.0 * doubt {
+            return (loss > 0.0).then_some(loss);
+        }
+        runs *= 4;
+    }
+    None
 }
 
 /// Gives each with half the width of the interval of its difference from the first. All get runs of one
@@ -356,12 +448,7 @@ pub(crate) fn predict_together<'a>(
     }
     let runs = trials.iter().map(|trial| trial.sample.costs.len()).max().unwrap_or(0);
     trials.iter_mut().for_each(|trial| trial.simulator.extend(&mut trial.sample, trial.plan, runs));
-    let against_first = |trial: &Trial<'_>| {
-        let pairs = trial.sample.costs.iter().zip(&trials[0].sample.costs);
-        (
-            trial.prediction(),
-            estimate(&pairs.map(|(costs, first)| costs.total - first.total).collect::<Vec<_>>()).1,
-        )
-    };
+    let first = trials.first().map(|trial| trial.sample.totals()).unwrap_or_default();
+    let against_first = |trial: &Trial<'_>| (trial.prediction(), trial.sample.against(&first).1);
     Ok(trials.iter().map(against_first).collect())
 }

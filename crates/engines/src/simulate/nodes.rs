@@ -3,59 +3,16 @@
 //! A workload takes the first idle node by name and gives up its last, or its newest lease. The
 //! daemons do the same, so that a failure which names its node hits the same holder in both.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-
 use fixedbitset::FixedBitSet;
 use sublet_policy::{Draws, Lingering, Sampler, Seed, cycle_seed, draw_weighted, has_cycles};
 
 use super::jobs::HandOvers;
 use super::meter::Meter;
+use super::terms::{Ending, TermEnd, Terms};
 use super::{Micros, micros, span};
-use crate::federation::Pool;
+use crate::federation::{Pool, Site};
 use crate::settle::Observer;
 use crate::view::Avoidance;
-
-/// What can come to its end, in the order in which they do at one instant.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Ending {
-    Move,
-    #[default]
-    Term,
-    Cycle,
-    /// A lease may now be reclaimed, or a node has lingered long enough.
-    Wait,
-    Clearing,
-}
-
-/// The end of a term, a move or a cycle. Those of one instant sort oldest lease first.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct TermEnd {
-    pub time: Micros,
-    pub what: Ending,
-    lease: u64,
-    pub pool: usize,
-    pub site: usize,
-    pub node: usize,
-    draw: u64,
-    term: u64,
-}
-
-#[derive(Default)]
-pub(super) struct Terms {
-    pub queue: BinaryHeap<Reverse<TermEnd>>,
-    granted: u64,
-}
-
-impl Terms {
-    pub fn wake_at(&mut self, time: Micros, pool: usize) {
-        self.queue.push(Reverse(TermEnd { time, what: Ending::Wait, pool, ..TermEnd::default() }));
-    }
-
-    pub fn clear_at(&mut self, time: Micros) {
-        self.queue.push(Reverse(TermEnd { time, what: Ending::Clearing, ..TermEnd::default() }));
-    }
-}
 
 #[derive(Debug, Clone, Copy, Default)]
 struct Node {
@@ -86,6 +43,8 @@ pub(super) struct Nodes<'a> {
     /// `None` where terms cannot matter.
     terms: Vec<Option<Sampler>>,
     seed: Seed,
+    /// If not, only the leases that can end are followed, and a node's number just tells them apart.
+    names_matter: bool,
     pub jobs: Option<Box<HandOvers<'a>>>,
 }
 
@@ -99,24 +58,45 @@ impl<'a> Nodes<'a> {
             avoided: Vec::new(),
             lingering: Lingering::default(),
         };
+        let all_idle = |site: &Site<'_>| {
+            let mut idle = FixedBitSet::with_capacity(site.nodes as usize);
+            idle.insert_range(..);
+            idle
+        };
+        let is_always_up = |site: &Site<'_>| {
+            let pool = site.pool;
+            pool.failures.is_none()
+                && pool.maintenance.is_none()
+                && pool.down.is_none()
+                && pool.out_of_service == 0.0
+        };
         Self {
             index,
             pool,
             seed,
+            names_matter: !(pool.moves_in_bulk
+                && pool.sites.iter().all(is_always_up)
+                && pool.workloads.iter().all(|it| it.period().is_none())),
             jobs: None,
             nodes: pool
                 .sites
                 .iter()
                 .map(|site| vec![Node::default(); site.nodes as usize])
                 .collect(),
-            idle: pool.sites.iter().map(|site| (0..site.nodes as usize).collect()).collect(),
+            idle: pool.sites.iter().map(all_idle).collect(),
             holders: pool.workloads.iter().map(holder).collect(),
-            terms: (pool.sites.iter().zip(pool.terms_matter()))
-                .map(|(site, matter)| matter.then(|| site.pool.policy.lease.into()))
+            terms: (pool.sites.iter())
+                .map(|site| site.terms_matter.then(|| site.pool.policy.lease.into()))
                 .collect(),
         }
     }
 
+    /// For a run that is watched node by node, or that gets faults which the scenario has not.
+    pub fn follow_every_node(&mut self) {
+        self.names_matter = true;
+    }
+
+    #[inline]
     pub fn demand_changed(&mut self, workload: usize) {
         self.holders[workload].draws.demand_changed();
     }
@@ -255,14 +235,14 @@ impl<'a> Nodes<'a> {
                 last.term,
             );
             let time = last.time.saturating_add(span(length));
-            terms.queue.push(Reverse(TermEnd {
+            terms.push(TermEnd {
                 time,
                 what: Ending::Cycle,
                 pool: self.index,
                 site,
                 term: last.term + 1,
                 ..last
-            }));
+            });
         }
     }
 
@@ -302,7 +282,7 @@ impl<'a> Nodes<'a> {
         if let Some(sampler) = &self.terms[start.site] {
             let length = span(self.holders[guest].seed.term(sampler, start.draw, start.term));
             let time = start.time.saturating_add(length);
-            terms.queue.push(Reverse(TermEnd { time, term: start.term + 1, ..start }));
+            terms.push(TermEnd { time, term: start.term + 1, ..start });
         }
     }
 }
@@ -339,8 +319,8 @@ impl Avoidance for Follower<'_, '_> {
     }
 }
 
-impl Observer for Follower<'_, '_> {
-    fn gained(&mut self, workload: usize, site: usize, busy: bool) {
+impl Follower<'_, '_> {
+    fn gain(&mut self, workload: usize, site: usize, busy: bool) {
         let (nodes, now) = (&mut *self.nodes, self.meter.now);
         let node = nodes
             .acceptable(workload, site)
@@ -353,13 +333,10 @@ impl Observer for Follower<'_, '_> {
         nodes.nodes[site][node] = Node { holder: Some(workload), lease, unready, since: now };
         let start =
             TermEnd { time: now, lease, pool: nodes.index, site, node, ..TermEnd::default() };
-        if busy {
-            self.meter.count_busy_move(taker.id);
-        }
         if unready {
             let time =
                 now.saturating_add(span(taker.spec.costs.move_time(site != taker.home, busy)));
-            self.terms.queue.push(Reverse(TermEnd { time, what: Ending::Move, ..start }));
+            self.terms.push(TermEnd { time, what: Ending::Move, ..start });
         }
         nodes.jobs.iter_mut().for_each(|jobs| jobs.gained(workload, site, node, busy));
         let holder = &mut nodes.holders[workload];
@@ -375,9 +352,33 @@ impl Observer for Follower<'_, '_> {
         nodes.start_term(workload, TermEnd { draw, ..start }, self.terms);
     }
 
-    fn lost(&mut self, workload: usize, site: usize, taker: Option<usize>) {
-        let node = self.nodes.to_give_up(workload, site, taker, self.meter.now);
-        self.nodes.vacate(site, node.expect("the counts had a ready node here"));
+    #[inline(always)]
+    fn tracks(&self, workload: usize, site: usize) -> bool {
+        self.nodes.names_matter
+            || site != self.nodes.pool.workloads[workload].home && self.nodes.terms[site].is_some()
+    }
+}
+
+impl Observer for Follower<'_, '_> {
+    #[inline(always)]
+    fn gained(&mut self, workload: usize, site: usize, nodes: u32, busy: bool) {
+        if busy {
+            self.meter.count_busy_move(self.nodes.pool.workloads[workload].id);
+        }
+        if self.tracks(workload, site) {
+            (0..nodes).for_each(|_| self.gain(workload, site, busy));
+        } else if site != self.nodes.pool.workloads[workload].home {
+            self.nodes.holders[workload].draws.take();
+        }
+    }
+
+    #[inline(always)]
+    fn lost(&mut self, workload: usize, site: usize, nodes: u32, taker: Option<usize>) {
+        let tracked = if self.tracks(workload, site) { nodes } else { 0 };
+        for _ in 0..tracked {
+            let node = self.nodes.to_give_up(workload, site, taker, self.meter.now);
+            self.nodes.vacate(site, node.expect("the counts had a ready node here"));
+        }
     }
 
     fn draw_lot(&mut self, workload: usize, idle: &[u32]) -> Option<usize> {

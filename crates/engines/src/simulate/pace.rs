@@ -2,10 +2,13 @@
 
 use sublet_scenario::{Demand, LenderChoice, Levels, Time};
 
-use crate::federation::Federation;
+use crate::federation::{Federation, Pool};
 
 /// A clearing takes about as long as this many other events.
 pub(super) const CLEARING_EVENTS: f64 = 20.0;
+
+/// Between one level and the next.
+const MANY_NODES: usize = 16;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Pace {
@@ -17,6 +20,8 @@ pub(super) struct Pace {
     pub slowest: f64,
     /// Some time has an infinite variance.
     pub heavy_tailed: bool,
+    /// A market, a controller, a rule or a move of many nodes takes far longer than drawing the load.
+    pub has_slow_events: bool,
     /// Two runs can differ.
     pub random: bool,
 }
@@ -32,6 +37,12 @@ impl Pace {
                 market.bid_duration.max(market.allowance_every / 10.0),
             );
         }
+        let is_slow = |pool: &Pool<'_>| {
+            pool.has_market
+                || pool.has_rules
+                || pool.workloads.iter().any(|it| it.period().is_some())
+        };
+        pace.has_slow_events = federation.pools.iter().any(is_slow);
         let mut level_rates = std::collections::BTreeMap::new();
         for pool in &federation.pools {
             for workload in &pool.workloads {
@@ -59,7 +70,7 @@ impl Pace {
                     pace.events_per_second += *rate;
                 }
             }
-            for (site, terms_matter) in pool.sites.iter().zip(pool.terms_matter()) {
+            for site in &pool.sites {
                 let (nodes, policy) = (f64::from(site.nodes), &site.pool.policy);
                 pace.random |= policy.lender == LenderChoice::Proportional;
                 if let Some(failures) = site.pool.failures.filter(|_| site.nodes > 0) {
@@ -84,7 +95,7 @@ impl Pace {
                         policy.cycle.mean() * f64::from(site.decay_steps),
                     );
                 }
-                if terms_matter {
+                if site.terms_matter {
                     pace.events_per_second += nodes / policy.lease.mean();
                     pace.note(policy.lease, policy.lease.mean(), policy.lease.mean());
                 }
@@ -103,6 +114,9 @@ impl Pace {
     /// Gives the model's own events per second.
     fn note_levels(&mut self, levels: &Levels) -> f64 {
         let count = levels.nodes.len();
+        let range =
+            levels.nodes.iter().max().zip(levels.nodes.iter().min()).map_or(0, |(a, b)| a - b);
+        self.has_slow_events |= range as usize >= MANY_NODES * count;
         let rows = || levels.dwell.iter().zip(&levels.transitions).enumerate();
         for (level, (dwell, row)) in rows().filter(|(level, (_, row))| row[*level] < 1.0) {
             let rarest = row.iter().copied().filter(|odds| *odds > 0.0).fold(1.0, f64::min);

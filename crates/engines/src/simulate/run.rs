@@ -1,6 +1,5 @@
 //! One run of the federation: events in, and a settling after each.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use sublet_policy::Seed;
@@ -8,13 +7,16 @@ use sublet_policy::Seed;
 use super::jobs::{Brokers, Scratch};
 use super::load::{Event, Load};
 use super::meter::Meter;
-use super::nodes::{Ending, Follower, Nodes, Terms};
+use super::nodes::{Follower, Nodes};
 use super::sized::{Done, SelfSizing, Work};
+use super::terms::{Ending, Terms};
 use super::trade::Trading;
 use super::{Micros, micros, seconds};
 use crate::counts::{Change, Counts};
 use crate::federation::Federation;
 use crate::figures::Usage;
+
+const DRAWN_AT_ONCE: usize = 128;
 
 pub(super) struct Run<'a> {
     pub counts: Vec<Counts<'a>>,
@@ -66,6 +68,18 @@ impl<'a> Run<'a> {
         run
     }
 
+    /// For a run in which nodes are shown by name, or fail by a script.
+    pub fn of_named_nodes(federation: &'a Federation<'a>, seed: Seed) -> Self {
+        let mut run = Self::new(federation, seed);
+        run.nodes.iter_mut().for_each(Nodes::follow_every_node);
+        run
+    }
+
+    /// The clearings of its market that fell back on another payment rule.
+    pub fn hurried_clearings(&self) -> u64 {
+        self.trading.as_ref().map_or(0, Trading::hurried_clearings)
+    }
+
     /// Sets every first demand at once, then settles at no cost.
     pub fn open(&mut self, demands: impl Iterator<Item = Event>) {
         for event in demands {
@@ -77,8 +91,14 @@ impl<'a> Run<'a> {
 
     /// Plays the load until `end`, and gives the means since the last measuring.
     pub fn play(&mut self, load: &mut Load<'_>, end: Micros) -> Usage {
-        while let Some((time, event)) = load.next_before(end) {
-            self.apply(time, event);
+        // Drawn many at a time, an event is known by the time that the processor must guess what it does.
+        let mut drawn = Vec::with_capacity(DRAWN_AT_ONCE);
+        loop {
+            drawn.extend(std::iter::from_fn(|| load.next_before(end)).take(DRAWN_AT_ONCE));
+            if drawn.is_empty() {
+                break;
+            }
+            drawn.drain(..).for_each(|(time, event)| self.apply(time, event));
         }
         self.advance(end);
         self.meter.take()
@@ -96,8 +116,16 @@ impl<'a> Run<'a> {
     }
 
     /// Plays the jobs, and ends the terms, that are due before `time`. Those due at it come after its other events.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self, time: Micros) {
+        if !self.job_pools.is_empty() || self.terms.first().is_some_and(|end| end.time < time) {
+            self.catch_up(time);
+        }
+        self.meter.advance(time);
+    }
+
+    #[inline(never)]
+    fn catch_up(&mut self, time: Micros) {
         loop {
             let term_end = self.next_term_end().filter(|end| *end < time);
             match self
@@ -115,23 +143,22 @@ impl<'a> Run<'a> {
                 None => break,
             }
         }
-        self.meter.advance(time);
     }
 
     #[inline]
     pub fn next_term_end(&mut self) -> Option<Micros> {
-        while let Some(Reverse(end)) = self.terms.queue.peek() {
+        while let Some(end) = self.terms.first() {
             if end.what >= Ending::Cycle || self.nodes[end.pool].guest(end).is_some() {
                 return Some(end.time);
             }
-            self.terms.queue.pop();
+            self.terms.pop();
         }
         None
     }
 
     /// Ends the term, the move or the cycle that `next_term_end` found.
     pub fn end_term(&mut self) {
-        let Some(Reverse(end)) = self.terms.queue.pop() else { return };
+        let Some(end) = self.terms.pop() else { return };
         self.meter.advance(end.time);
         self.events += 1;
         if end.what == Ending::Clearing {
@@ -158,7 +185,7 @@ impl<'a> Run<'a> {
     }
 
     /// Gives the pool that must settle, if anything changed.
-    #[inline]
+    #[inline(always)]
     pub fn take_effect(&mut self, event: Event) -> Option<usize> {
         match event {
             Event::Demand { pool, workload, nodes } => {
@@ -214,7 +241,7 @@ impl<'a> Run<'a> {
     fn vacate_unsold(&mut self, pool: usize) {
         let sites = self.counts[pool].pool.sites.iter().enumerate();
         for (site, _) in sites.filter(|(_, site)| site.pool.policy.reserve_price.is_some()) {
-            for guest in self.counts[pool].guests[site].ones().collect::<Vec<_>>() {
+            for guest in self.counts[pool].guests[site].iter().collect::<Vec<_>>() {
                 while self.counts[pool].holding(guest, site) > self.counts[pool].bought(guest, site)
                     && let Some(node) = self.nodes[pool].last_lease(guest, site)
                 {
@@ -224,6 +251,7 @@ impl<'a> Run<'a> {
         }
     }
 
+    #[inline(never)]
     fn tick(&mut self, pool: usize, index: usize, jobs: u32) -> Option<usize> {
         let workload = &self.counts[pool].pool.workloads[index];
         let ticked = self.sized.get_mut(&workload.id)?.tick(
@@ -291,7 +319,7 @@ impl<'a> Run<'a> {
             let (demand, linger) =
                 (self.counts[pool].demand[index], members.sites[workload.home].pool.policy.linger);
             self.counts[pool].recent_peak[index] = self.linger(pool, index, demand, micros(linger));
-            self.counts[pool].surplus.insert(index);
+            self.counts[pool].surplus.set(index, true);
         }
         let counts = &mut self.counts[pool];
         counts.hour = hours(self.meter.now);

@@ -224,8 +224,11 @@ impl Script {
             .filter(|(_, event)| changes(event))
             .collect();
 
-        let mut spacer =
-            Spacer { run: Run::new(&federation, Seed(seed)), gap: micros(gap), clear: 0 };
+        let mut spacer = Spacer {
+            run: Run::of_named_nodes(&federation, Seed(seed)),
+            gap: micros(gap),
+            clear: 0,
+        };
         let mut steps: Vec<Step> = (opening(&federation, &first_demands).into_iter())
             .map(|event| step(&federation, spacer.place(0, event), event))
             .collect();
@@ -340,7 +343,8 @@ impl Script {
         marks.push((self.start, Mark::Start));
         marks.extend(times.iter().map(|time| (time.min(self.end), Mark::Look)));
         marks.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let (mut run, mut holdings) = (Run::new(&federation, Seed(self.seed)), Vec::new());
+        let (mut run, mut holdings) =
+            (Run::of_named_nodes(&federation, Seed(self.seed)), Vec::new());
         run.work = Some(BTreeMap::new());
         run.meter.follow_lenders();
         run.start_jobs(micros(self.start), false);

@@ -38,6 +38,10 @@ impl Trading {
         self.exchange.head.next_clearing
     }
 
+    pub fn hurried_clearings(&self) -> u64 {
+        self.exchange.hurried_clearings
+    }
+
     /// Whether a node has become ready, or one that was bought has come or gone, since the last report.
     pub fn has_news(&self, pools: &[Counts<'_>], now: Micros) -> bool {
         self.next_arrival.is_some_and(|arrival| arrival < now) || self.has_moved(pools)
@@ -104,7 +108,8 @@ impl Trading {
         self.next_arrival =
             self.arrivals.values().flatten().copied().filter(|ready| *ready >= now).min();
         self.exchange.advance(now);
-        positions.into_iter().for_each(|(site, position)| self.exchange.report(site, position));
+        self.exchange
+            .report_all(positions.into_iter().map(|(site, position)| (site.into(), position)));
     }
 
     pub fn clear(&mut self) {

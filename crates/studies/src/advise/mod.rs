@@ -171,7 +171,11 @@ fn settings(axes: &[Axis], point: &Point) -> Vec<String> {
     axes.iter().zip(point).filter_map(|(axis, value)| Some(axis.setting((*value)?))).collect()
 }
 
-/// Scores points, and predicts no scenario twice.
+fn recalled(known: &[(Scenario, Score)], scenario: &Scenario) -> Option<Score> {
+    known.iter().find(|(other, _)| other == scenario).map(|(_, score)| *score)
+}
+
+/// Scores points. It predicts no scenario twice, and drops a clear loser after a few runs.
 struct Scorer<'a, Load> {
     load: Load,
     axes: &'a [Axis],
@@ -182,6 +186,8 @@ struct Scorer<'a, Load> {
     alone: BTreeMap<Vec<String>, Prediction>,
     /// At the first point, which is the scenario as it is.
     too_large: Option<u64>,
+    /// The cheapest so far, where the mean cost alone decides.
+    leader: Option<Prediction>,
 }
 
 impl<Load: Fn(&[String]) -> Result<Scenario, Error>> Scorer<'_, Load> {
@@ -196,25 +202,35 @@ impl<Load: Fn(&[String]) -> Result<Scenario, Error>> Scorer<'_, Load> {
                 Ok(if scenario.has_jobs() { scenario } else { part(scenario, 0.0, SEEN) })
             });
             let scenarios = loaded.collect::<Result<Vec<_>, Error>>()?;
-            let (known, options) = (&self.known, &self.options);
-            let outcome =
-                |scenario: &Scenario| match known.iter().find(|(other, _)| other == scenario) {
-                    Some((_, score)) => Ok(Err(*score)),
-                    None => predict(scenario, options).map(Ok),
-                };
             // A replay of jobs keeps only one core busy.
-            let outcomes: Result<Vec<_>, Error> = match scenarios[0].has_jobs() {
-                true => scenarios.par_iter().map(outcome).collect(),
-                false => scenarios.iter().map(outcome).collect(),
+            let (known, options) = (&self.known, &self.options);
+            let replay = |scenario: &Scenario| {
+                (scenario.has_jobs() && recalled(known, scenario).is_none())
+                    .then(|| predict(scenario, options))
             };
-            for ((point, scenario), outcome) in points.iter().zip(scenarios).zip(outcomes?) {
-                let score = outcome
-                    .map_or_else(Ok, |prediction| self.score(point, &scenario, prediction))?;
+            let replays: Vec<_> = scenarios.par_iter().map(replay).collect();
+            for ((point, scenario), replay) in points.iter().zip(scenarios).zip(replays) {
+                let score = match recalled(&self.known, &scenario)
+                    .or_else(|| self.as_clear_loser(&scenario))
+                {
+                    Some(score) => score,
+                    None => {
+                        let prediction =
+                            replay.unwrap_or_else(|| predict(&scenario, &self.options))?;
+                        self.score(point, &scenario, prediction)?
+                    }
+                };
                 self.known.drain(..(self.known.len() + 1).saturating_sub(Self::MOST_KNOWN));
                 self.known.push((scenario, *scores.push_mut(score)));
             }
         }
         Ok(scores)
+    }
+
+    fn as_clear_loser(&self, scenario: &Scenario) -> Option<Score> {
+        let leader = self.leader.as_ref()?;
+        let total = leader.figures.costs.total + leader.clearly_beats(scenario, &self.options)?;
+        Some(Score { breach: 0.0, objective: total, total, shares: true })
     }
 
     fn score(
@@ -236,7 +252,16 @@ impl<Load: Fn(&[String]) -> Result<Scenario, Error>> Scorer<'_, Load> {
             };
             prediction.add_alone(self.alone.entry(key).or_insert(alone).clone(), self.options.seed);
         }
-        Ok(self.search.score(&prediction, *self.too_large.get_or_insert(too_large(&prediction))))
+        let score =
+            self.search.score(&prediction, *self.too_large.get_or_insert(too_large(&prediction)));
+        let is_race =
+            self.search.objective == Objective::Mean && !self.search.fair && !scenario.has_jobs();
+        if is_race
+            && self.leader.as_ref().is_none_or(|leader| score.total < leader.figures.costs.total)
+        {
+            self.leader = Some(prediction);
+        }
+        Ok(score)
     }
 }
 
@@ -289,6 +314,7 @@ pub fn advise(
         known: Vec::new(),
         alone: BTreeMap::new(),
         too_large: None,
+        leader: None,
     };
     let judge = |points: &[Point]| scorer.scores(points);
     let mut descent = Descent { axes: &axes, most_tries, judge, scores: BTreeMap::new() };

@@ -149,7 +149,7 @@ impl<'a> Run<'a> {
         let (nodes, counts) = (&self.nodes[pool], &self.counts[pool]);
         let jobs = nodes.jobs.as_ref()?;
         let claimed = |site: usize| {
-            let short = counts.short.ones().map(|one| (one, &counts.pool.workloads[one]));
+            let short = counts.short.iter().map(|one| (one, &counts.pool.workloads[one]));
             let own = short.filter(|(_, workload)| workload.home == site && workload.fits(site));
             own.map(|(one, _)| counts.demand[one] - counts.held[one]).sum::<u32>()
         };

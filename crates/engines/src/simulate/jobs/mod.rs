@@ -15,7 +15,6 @@ pub(super) use self::instant::Scratch;
 use super::load::Event;
 use super::run::Run;
 use super::{MOST_EVENTS, Micros, Simulator, micros, seconds};
-use crate::distribution::Histogram;
 use crate::federation::Federation;
 use crate::figures::Usage;
 use crate::waits::{JobDetail, Played};
@@ -108,12 +107,15 @@ pub(super) fn play(
     let duration = scenario.recordings.as_ref().map_or(0.0, |recordings| recordings.duration);
     let simulator = Simulator::new(federation, seed);
     simulator.check_length(duration, 20.0 * MOST_EVENTS as f64)?;
-    let (mut run, mut load, end) =
-        (Run::new(federation, seed), simulator.sources.start(0), micros(duration).max(1));
+    let (mut run, mut load, end) = (
+        Run::of_named_nodes(federation, seed),
+        simulator.sources.start(0),
+        micros(duration).max(1),
+    );
     run.start_jobs(1, options.keeps_job_runs);
     run.meter.follow_lenders();
     run.open(simulator.opening().into_iter());
-    run.meter.rates = Some(Histogram::default());
+    run.meter.follow_rates();
 
     let workloads: Vec<_> = (scenario.sites.iter().enumerate())
         .flat_map(|(home, site)| site.workloads.iter().map(move |spec| (home, spec)))
@@ -138,7 +140,7 @@ pub(super) fn play(
         }
         usage.add(&run.meter.take(), (until - from) as f64 / end as f64);
     }
-    let rates = run.meter.rates.take().unwrap_or_default();
+    let rates = run.meter.take_rates();
     run.finish_jobs(patience(federation), next);
 
     let (events, records) = (run.events, run.take_records());
@@ -149,7 +151,7 @@ pub(super) fn play(
     detail.rows = played.iter().filter(|_| options.keeps_job_runs).flat_map(Played::rows).collect();
     (prediction.events, prediction.runs, prediction.job_detail) =
         (Some(events), Some(1), Some(detail));
-    prediction.intervals = Some(super::intervals(&[prediction.figures.costs]));
+    prediction.intervals = Some(super::intervals(&[prediction.figures.costs], super::estimate));
     let last = records
         .values()
         .flat_map(|record| record.finishes.iter().flatten())
