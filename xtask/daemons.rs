@@ -22,7 +22,7 @@ async fn dial(address: &str) -> Result<Channel> {
     Ok(Endpoint::from_shared(format!("http://{address}"))?.connect().await?)
 }
 
-async fn eventually(mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+pub async fn eventually(mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
     let deadline = Instant::now() + Duration::from_secs(60);
     while !holds().await.unwrap_or(false) {
         (Instant::now() < deadline)
@@ -152,7 +152,10 @@ pub async fn lease(lab: &Lab) -> Result<Figures> {
         .concat()
         .into_iter()
         .zip(found.concat())
-        .chain([("ratio", found[0][0] / found[1][0])])
+        .chain([
+            ("ratio", found[0][0] / found[1][0]),
+            ("one_caller_ratio", found[2][0] / found[3][0]),
+        ])
         .collect())
 }
 
@@ -240,7 +243,7 @@ async fn federation(lab: &Lab, name: &str, nodes: &[u32]) -> Result<(Server, Vec
 }
 
 /// Gives the milliseconds until it holds that many nodes.
-async fn reach(site: &Site, nodes: u32) -> Result<f64> {
+pub async fn reach(site: &Site, nodes: u32) -> Result<f64> {
     let (mut states, began) = (site.watch_assignments(None).await?, Instant::now());
     site.set_demand("app", nodes).await?;
     while tokio::time::timeout(Duration::from_secs(60), states.message())

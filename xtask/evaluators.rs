@@ -6,7 +6,7 @@ use crate::{Figures, Result};
 const RISE: f64 = 0.45;
 
 /// Site i has one workload of priority i + 1, whose demand walks up and down from 0 to `peak`.
-fn federation(sites: usize, nodes: usize, peak: usize, policy: &str) -> String {
+pub fn federation(sites: usize, nodes: usize, peak: usize, policy: &str) -> String {
     let odds = |from: usize, to: usize| {
         f64::from(u8::from(to == (from + 1).min(peak))) * RISE
             + f64::from(u8::from(to == from.saturating_sub(1))) * (1.0 - RISE)
@@ -54,13 +54,33 @@ pub fn exact(lab: &Lab) -> Result<Figures> {
         ("gap_in_millionths", gap * 1e6),
         ("large_states", number(&large.result["states"])?),
         ("large_seconds", large.seconds),
+        ("large_times_the_time", large.seconds / ours.seconds),
         ("large_mb", large.peak_mb),
     ]))
+}
+
+/// Each ratio is the exact engine's time over the coalesced one's.
+pub fn coalesced(lab: &Lab) -> Result<Figures> {
+    let mut figures = Figures::new();
+    for (sites, name) in [(2, "ratio_at_2_sites"), (3, "ratio_at_3_sites"), (4, "ratio_at_4_sites")]
+    {
+        lab.write("sublet.toml", &federation(sites, 2, 4, "renew = 'always'"))?;
+        let time = |engine: &str| {
+            Result::Ok(lab.run(lab.sublet(&format!("predict --engine {engine}")))?.seconds)
+        };
+        figures.insert(name, time("exact")? / time("coalesced")?);
+    }
+    lab.write("sublet.toml", &federation(5, 2, 4, "renew = 'always'"))?;
+    figures
+        .insert("seconds_at_5_sites", lab.run(lab.sublet("predict --engine coalesced"))?.seconds);
+    Ok(figures)
 }
 
 pub fn simulate(lab: &Lab) -> Result<Figures> {
     let policy = "reclaim = true, repatriate = true, break_cycles = true";
     lab.write("small.toml", &federation(4, 2, 4, policy))?;
+    lab.write("pair.toml", &federation(2, 2, 4, policy))?;
+    lab.write("huge.toml", &federation(1000, 100, 4, policy))?;
     lab.write("large.toml", &federation(100, 100, 4, policy))?;
     let rate = |file: &str, threads: u32| -> Result<f64> {
         let ran = lab.run(lab.sublet(&format!(
@@ -69,6 +89,7 @@ pub fn simulate(lab: &Lab) -> Result<Figures> {
         Ok(number(&ran.result["events"])? / ran.seconds)
     };
     let (one, two, large) = (rate("small", 1)?, rate("small", 2)?, rate("large", 1)?);
+    let (pair, huge) = (rate("pair", 1)?, rate("huge", 1)?);
     // What two cores of this machine give when nothing is shared.
     let apart = std::thread::scope(|scope| {
         let other = scope.spawn(|| rate("small", 1));
@@ -82,6 +103,8 @@ pub fn simulate(lab: &Lab) -> Result<Figures> {
         ("peer_per_second", peer),
         ("gain_of_two_cores", two / one),
         ("gain_of_two_processes", apart / one),
-        ("event_cost_at_100_sites", one / large),
+        ("event_cost_at_100_sites_against_2", pair / large),
+        ("event_cost_at_100_sites_against_4", one / large),
+        ("event_cost_at_1000_sites_against_2", pair / huge),
     ]))
 }

@@ -45,11 +45,33 @@ pub fn replay(lab: &Lab) -> Result<Figures> {
     Ok(figures)
 }
 
-pub fn starts(log: &std::path::Path, cpus: u32) -> Result<()> {
-    crate::lab::build()?;
-    let lab = Lab::new()?;
+fn by_both(lab: &Lab, log: &std::path::Path, cpus: u32) -> Result<serde_json::Value> {
     let mut peer = lab.python("xtask/starts.py", "")?;
     peer.arg(lab.binary()).arg(log.canonicalize()?).arg(cpus.to_string());
-    println!("{:#}", lab.run(peer)?.result);
+    Ok(lab.run(peer)?.result)
+}
+
+pub fn against_accasim(lab: &Lab) -> Result<Figures> {
+    let made_up = MadeUp { seed: 1, nodes: 32, load: 0.7, days: 36 };
+    lab.write("log.swf", &made_up.log())?;
+    let peer = by_both(lab, &lab.folder.path().join("log.swf"), 16 * made_up.nodes)?;
+    let mut figures = Figures::from([("jobs", number(&peer["jobs"])?)]);
+    figures.insert("fcfs_starts_alike", number(&peer["fcfs_starts_as_accasim"])?);
+    for (scheduler, names) in [
+        ("fcfs", ["fcfs_ratio", "fcfs_sublet_seconds", "accasim_fcfs_seconds"]),
+        ("easy", ["easy_ratio", "easy_sublet_seconds", "accasim_easy_seconds"]),
+    ] {
+        let ours = lab
+            .run(lab.sublet(&format!("predict --set demand.log.scheduler={scheduler}")))?
+            .seconds;
+        let theirs = number(&peer[names[2]])?;
+        figures.extend(names.into_iter().zip([theirs / ours, ours, theirs]));
+    }
+    Ok(figures)
+}
+
+pub fn starts(log: &std::path::Path, cpus: u32) -> Result<()> {
+    crate::lab::build()?;
+    println!("{:#}", by_both(&Lab::new()?, log, cpus)?);
     Ok(())
 }

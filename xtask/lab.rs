@@ -22,6 +22,8 @@ pub struct Server {
 
 pub struct Ran {
     pub result: Value,
+    pub code: Option<i32>,
+    pub complaint: String,
     pub seconds: f64,
     pub peak_mb: f64,
 }
@@ -144,18 +146,32 @@ impl Lab {
     }
 
     /// Runs a program that prints JSON.
-    pub fn run(&self, mut command: Command) -> Result<Ran> {
+    pub fn run(&self, command: Command) -> Result<Ran> {
+        let what = format!("{command:?}");
+        let ran = self.try_run(command)?;
+        if ran.result.is_null() {
+            Err(format!("{what} gave no result: {}", ran.complaint).into())
+        } else {
+            Ok(ran)
+        }
+    }
+
+    /// Likewise for one that may refuse.
+    pub fn try_run(&self, mut command: Command) -> Result<Ran> {
+        let complaint = tempfile::NamedTempFile::new_in(&self.folder)?;
         let (file, began, mut peak_mb) =
             (tempfile::NamedTempFile::new_in(&self.folder)?, Instant::now(), 0.0);
-        let mut child = command.stdout(file.reopen()?).stderr(Stdio::null()).spawn()?;
+        let mut child = command.stdout(file.reopen()?).stderr(complaint.reopen()?).spawn()?;
         while child.try_wait()?.is_none() {
             peak_mb = megabytes(&child, "VmHWM").unwrap_or(peak_mb);
-            std::thread::sleep(Duration::from_millis(5));
+            std::thread::sleep(Duration::from_millis(1));
         }
         let (seconds, result) =
             (began.elapsed().as_secs_f64(), serde_json::from_slice(&std::fs::read(&file)?));
         Ok(Ran {
-            result: result.map_err(|_| format!("{command:?} gave no result"))?,
+            result: result.unwrap_or_default(),
+            code: child.wait()?.code(),
+            complaint: std::fs::read_to_string(&complaint)?,
             seconds,
             peak_mb,
         })

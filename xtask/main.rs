@@ -1,4 +1,6 @@
 //! `cargo xtask bench NAME`: sublet and a peer in turn, on this machine.
+//! `cargo xtask churn`: an hour of changes at a large site.
+//! `cargo xtask foresight LOG --period S --max N`: the queue controller against the best plan, and a bound.
 //! `cargo xtask faults`: a long run of the fault simulation.
 //! `cargo xtask slurm`: the long tests beside real Slurm.
 //! `cargo xtask storm`: 100,000 jobs, while daemons are killed.
@@ -8,13 +10,17 @@
 //! `cargo xtask example-logs`: makes up the logs of `scenarios/jobs` again.
 //! `cargo xtask validate FILE...`: many validations, none of which should fail.
 
+mod answers;
 mod daemons;
 mod evaluators;
+mod foresight;
 mod history;
 mod jobs;
 mod lab;
+mod limits;
 mod logs;
 mod queue;
+mod scale;
 mod validations;
 
 use std::collections::BTreeMap;
@@ -35,6 +41,20 @@ type Figures = BTreeMap<&'static str, f64>;
 enum Name {
     /// The exact engine against Storm
     Exact,
+    /// The coalesced engine against the exact one
+    Coalesced,
+    /// Every shipped scenario, and some large ones, with no peer
+    Predict,
+    /// The best plan for 10,000 periods, with no peer
+    Capacity,
+    /// The paper's figures, with no peer
+    Redraw,
+    /// Peak memory on input at the stated limits, with no peer
+    Limits,
+    /// One log of jobs, against AccaSim
+    Replay,
+    /// A site of 10,000 nodes and a registry of 1,000 sites, against a tenth of each
+    Scale,
     /// The simulator against SimPy's bare timeouts
     Simulate,
     /// A million jobs over ten sites, and advice on a year of three, with no peer
@@ -55,11 +75,27 @@ enum Name {
 enum Task {
     /// Give the median of each figure. Peers are installed under target/peers, by pip and micromamba
     Bench {
-        name: Name,
+        /// With none, all of them
+        names: Vec<Name>,
         #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
         rounds: u8,
         #[arg(long)]
         json: bool,
+    },
+    /// Keep changing demand at a site of 10,000 nodes, and follow its memory and disk
+    Churn {
+        #[arg(long, default_value_t = 60)]
+        minutes: u32,
+    },
+    /// Hold the queue controller against the best plan on a log's first 864 periods, and against a bound
+    Foresight {
+        log: std::path::PathBuf,
+        /// In seconds
+        #[arg(long)]
+        period: f64,
+        /// The most nodes
+        #[arg(long)]
+        max: u32,
     },
     /// Run the fault simulation, and count what it exercised
     Faults {
@@ -108,7 +144,19 @@ enum Task {
 #[tokio::main]
 async fn main() -> Result<()> {
     match Task::parse() {
-        Task::Bench { name, rounds, json } => bench(name, rounds, json).await,
+        Task::Bench { names, rounds, json } => {
+            lab::build()?;
+            for name in if names.is_empty() { Name::value_variants() } else { &names } {
+                eprintln!("{name:?}");
+                bench(*name, rounds, json).await?;
+            }
+            Ok(())
+        }
+        Task::Churn { minutes } => {
+            lab::build()?;
+            scale::churn(minutes).await
+        }
+        Task::Foresight { log, period, max } => foresight::run(&log, period, max),
         Task::Faults { seeds, first } => faults(first..first.saturating_add(seeds)),
         Task::Validate { files, seeds, first, busy, flags } => {
             lab::build()?;
@@ -142,12 +190,18 @@ fn faults(seeds: std::ops::Range<u64>) -> Result<()> {
 }
 
 async fn bench(name: Name, rounds: u8, json: bool) -> Result<()> {
-    lab::build()?;
     let mut all = Vec::new();
     for _ in 0..rounds {
         let lab = Lab::new()?;
         all.push(match name {
             Name::Exact => evaluators::exact(&lab)?,
+            Name::Coalesced => evaluators::coalesced(&lab)?,
+            Name::Predict => answers::predict(&lab)?,
+            Name::Capacity => answers::capacity(&lab)?,
+            Name::Redraw => answers::redraw(&lab)?,
+            Name::Limits => limits::under_a_cap(&lab)?,
+            Name::Replay => jobs::against_accasim(&lab)?,
+            Name::Scale => scale::measure(&lab).await?,
             Name::Simulate => evaluators::simulate(&lab)?,
             Name::Jobs => jobs::replay(&lab)?,
             Name::Lease => daemons::lease(&lab).await?,
@@ -163,7 +217,7 @@ async fn bench(name: Name, rounds: u8, json: bool) -> Result<()> {
         .collect();
     match json {
         true => println!("{}", serde_json::to_string_pretty(&medians)?),
-        false => medians.iter().for_each(|(name, value)| println!("{name:32}{value:16.3}")),
+        false => medians.iter().for_each(|(name, value)| println!("{name:36}{value:16.3}")),
     }
     Ok(())
 }

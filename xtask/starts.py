@@ -92,8 +92,13 @@ def main(binary: str, log: Path, cpus: int) -> None:
     def agreeing(one: dict[int, int], other: dict[int, int]) -> int:
         return sum(one[job.number] == other[job.number] for job in jobs)
 
-    fcfs, easy = by_accasim(jobs, cpus, "fcfs"), by_accasim(jobs, cpus, "easy")
+    began = time.perf_counter()
+    fcfs = by_accasim(jobs, cpus, "fcfs")
+    fcfs_seconds = time.perf_counter() - began
+    easy = by_accasim(jobs, cpus, "easy")
     counts = {
+        "accasim_fcfs_seconds": fcfs_seconds,
+        "accasim_easy_seconds": time.perf_counter() - began - fcfs_seconds,
         "jobs": len(jobs),
         "fcfs_starts_as_accasim": agreeing(by_sublet(binary, log, cpus, "fcfs"), fcfs),
         "easy_starts_as_accasim": agreeing(by_sublet(binary, log, cpus, "easy"), easy),
