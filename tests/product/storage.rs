@@ -120,17 +120,18 @@ fn a_restore_raises_tokens_and_releases_every_node_before_reuse() {
     assert!(lab.status(&west)["nodes"][0]["token"].as_u64() > Some(2));
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_failed_write_stops_acknowledgements_and_loses_none() {
     let lab = Lab::new(PAIR);
-    // The first start makes the log, which is larger than the limit.
-    lab.site("west", "").stop();
     let mut limited = lab.command("sh", "-c");
-    limited.args([
-        &format!("trap '' XFSZ; ulimit -f 100; exec \"$0\" {SERVE_WEST} --json --log error"),
-        SUBLET,
-    ]);
+    limited.args([&format!("trap '' XFSZ; exec \"$0\" {SERVE_WEST} --json --log error"), SUBLET]);
     let mut west = lab.launch(limited, "site --name west --data west").unwrap();
+    // Only now, since a start makes the log, which is larger.
+    let pid = west.child.id();
+    assert!(
+        lab.command("prlimit", &format!("--fsize=50000 --pid {pid}")).status().unwrap().success()
+    );
     let fails = |nodes: &u32| {
         lab.run(&format!("demand mail {nodes} --site {}", west.address)).code != Some(0)
     };
