@@ -196,9 +196,9 @@ fn an_experiment_file_runs_every_seed_with_its_faults() {
         let run = lab.json(&format!("validate {flags} --export out"));
         assert_eq!(column(&run["runs"], "seed").len(), runs);
         for measured in column(&run["runs"], "measured") {
-            // The second of its three borrowings is lost to the cut.
+            // The second of its three borrowings is lost to the cut. That is 124 s, or a little less if a report is late.
             let seconds = measured.as_f64().unwrap() * 600.0;
-            assert!((123.9..170.0).contains(&seconds), "{flags}: {seconds}");
+            assert!((118.0..170.0).contains(&seconds), "{flags}: {seconds}");
         }
         assert_eq!(lab.read("out/events.csv").matches("fault-cut").count(), runs);
     }
