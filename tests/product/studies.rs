@@ -57,7 +57,7 @@ fn fit_recovers_a_known_model_and_its_table_can_be_used() {
 #[test]
 fn fit_reads_each_format_and_names_the_flag_that_is_missing() {
     let lab = Lab::new("");
-    let series = |job: &str| json!({ "metric": { "job": job }, "values": [[0, "2"], [60, "4"], [120, "4"]] });
+    let series = |job: &str| json!({ "metric": { "job": job }, "values": [[0, "2"], [60, "4"]] });
     lab.write(
         "q.json",
         &json!({ "data": { "result": [series("web"), series("db")] } }).to_string(),

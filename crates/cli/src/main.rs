@@ -3,6 +3,7 @@
 mod args;
 mod failure;
 mod history;
+mod http;
 mod init;
 mod jobs;
 mod machines;
@@ -43,6 +44,10 @@ fn main() -> ExitCode {
 async fn run(command: Command, output: Output) -> Result<(), Failure> {
     match command {
         Command::Init { file, logs } => init::init(&file, &logs, output),
+        Command::Sacct { days } => {
+            let command = sublet_scenario::sacct_command(days);
+            output.show(&serde_json::json!({ "command": command }), || format!("{command}\n"))
+        }
         Command::Check(source) => plan::check(&source, output),
         Command::Predict { args, sensitivity } => plan::predict(&args, sensitivity, output),
         Command::Study(Study::Capacity(args)) => study::capacity(&args, output),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
-use sublet_scenario::{Loader, Scenario, format_seconds};
+use sublet_scenario::{Loader, Scenario, Shelf, format_seconds};
 use sublet_testbed::Progress;
 
 use crate::args::{Engine, Grid, Method, Predict, Source};
@@ -34,7 +34,13 @@ pub fn loader(settings: &[String]) -> Loader {
 impl Source {
     pub fn for_study(&self) -> sublet_studies::Source {
         let Self { file, settings, from, to } = self.clone();
-        sublet_studies::Source { file, settings, from, to, shelf: Default::default() }
+        sublet_studies::Source {
+            file,
+            settings,
+            from,
+            to,
+            shelf: Shelf::fetching(crate::http::get),
+        }
     }
 
     /// It also prints the scenario's warnings.

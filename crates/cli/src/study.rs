@@ -23,9 +23,9 @@ pub fn fit(args: &Fit, output: Output) -> Result<(), Failure> {
             (args.time_column.clone(), args.value_column.clone(), args.step);
         (trace.series, trace.timezone, trace.time_format) =
             (args.series.clone(), args.timezone.clone(), args.time_format.clone());
-        trace.count_every = args.count_every;
+        (trace.count_every, trace.query) = (args.count_every, args.query.clone());
         trace.decimal = args.decimal.as_ref().and_then(|mark| mark.chars().next());
-        trace.scan(args.from.clone(), args.to.clone())
+        trace.scan(args.from.clone(), args.to.clone(), Some(crate::http::get))
     };
     let recordings = args.files.iter().map(|file| read(file).map(|data| (file.as_str(), data)));
     let recordings = recordings.collect::<Result<Vec<_>, _>>()?;

@@ -15,6 +15,7 @@ pub mod market;
 mod page;
 mod plot;
 mod prediction;
+mod recordings;
 mod review;
 mod scenario;
 pub mod site;

@@ -3,7 +3,7 @@
 use sublet_scenario::{Demand, Policy, Scenario, Time, format_seconds};
 
 use crate::table::{Table, row};
-use crate::{Report, counted};
+use crate::{Report, counted, recordings};
 
 pub(crate) fn title(scenario: &Scenario, file: &str) -> String {
     scenario.name.clone().unwrap_or_else(|| file.to_owned())
@@ -169,17 +169,6 @@ pub fn scenario(scenario: &Scenario, file: &str) -> Report {
         let name = format!("{}/{}", site.name, workload.name);
         row![name, &workload.pool, workload.priority, workload.penalty, model]
     });
-    let traces = scenario.recordings.iter().flat_map(|recordings| &recordings.traces);
-    let traces = traces.map(|(name, recording)| {
-        row![
-            name,
-            recording.first.to_string(),
-            recording.last.to_string(),
-            recording.rows as u64,
-            recording.mean_nodes,
-            recording.peak_nodes
-        ]
-    });
     let (costs, lasts) =
         (&scenario.costs, scenario.recordings.as_ref().map(|recordings| recordings.duration));
     let mut notes = vec![format!(
@@ -200,7 +189,7 @@ pub fn scenario(scenario: &Scenario, file: &str) -> Report {
     Report {
         title: title(scenario, file),
         about: about(scenario),
-        tables: vec![
+        tables: [
             Table::new(
                 "pools",
                 "Pools",
@@ -215,13 +204,11 @@ pub fn scenario(scenario: &Scenario, file: &str) -> Report {
                 workloads,
             )
             .tidy(),
-            Table::new(
-                "recordings",
-                "Recordings",
-                &["demand", "from (UTC)", "to (UTC)", "rows", "mean nodes", "peak nodes"],
-                traces,
-            ),
-        ],
+        ]
+        .into_iter()
+        .chain(scenario.recordings.iter().flat_map(recordings::tables))
+        .collect(),
+        listing: scenario.recordings.as_ref().map(recordings::plots).unwrap_or_default(),
         notes,
         ..Report::default()
     }

@@ -47,6 +47,8 @@ mod policy;
 #[expect(missing_docs, reason = "it is not offered")]
 mod policy_keys;
 mod read;
+#[expect(missing_docs, reason = "it is not offered")]
+mod reading;
 mod rule;
 mod schema;
 mod settings;
@@ -85,10 +87,11 @@ pub use {
     fault::{Fault, FaultKind},
     hostlist::expand as expand_host_list,
     loader::{read_scenario, read_text},
-    log::{JobLog, LoggedJob, PlayedJobs},
+    log::{JobLog, LoggedJob, PlayedJobs, sacct_command},
     model::{is_address, is_name, is_node_name},
     policy_keys::PolicyKey,
+    reading::Reading,
     rule::{Facts, PeerFacts, SiteFacts, WorkloadFacts},
     schema::json_schema,
-    trace::{Scanned, Shelf, Stepwise, typed_date},
+    trace::{Fetch, Scanned, Shelf, Stepwise, typed_date},
 };

@@ -130,10 +130,26 @@ pub fn read_scenario(path: &Path) -> Result<String, Error> {
 
 #[doc(hidden)]
 pub fn read_text(path: &Path, limit: u64) -> Result<String, String> {
+    read_unpacked(path, limit, |file| file)
+}
+
+pub(crate) fn read_recording(path: &Path) -> Result<String, String> {
+    match path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("gz")) {
+        true => read_unpacked(path, limits::TRACE_BYTES, flate2::read::MultiGzDecoder::new),
+        false => read_text(path, limits::TRACE_BYTES),
+    }
+}
+
+fn read_unpacked<Bytes: Read>(
+    path: &Path,
+    limit: u64,
+    unpack: impl FnOnce(std::fs::File) -> Bytes,
+) -> Result<String, String> {
     let read = |file: std::fs::File| {
         let mut text = String::with_capacity(file.metadata()?.len().min(limit) as usize + 1);
         let mut decoding = encoding_rs_io::DecodeReaderBytesBuilder::new();
-        let decoded = decoding.encoding(Some(encoding_rs::UTF_8)).bom_override(true).build(file);
+        let decoded =
+            decoding.encoding(Some(encoding_rs::UTF_8)).bom_override(true).build(unpack(file));
         // A character may straddle the limit, which is then no fault of the text.
         let mut within = decoded.take(limit + 1);
         let outcome = within.read_to_string(&mut text);

@@ -137,13 +137,13 @@ pub struct Levels {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Trace {
-    /// The file, relative to the scenario file.
+    /// The file, relative to the scenario file, or the address of a Prometheus server.
     pub trace: String,
     /// The load that one node serves.
     pub per_node: f64,
-    /// The column of times. `None` is the first.
+    /// The column of times. `None` finds it.
     pub time_column: Option<String>,
-    /// The columns to sum. Empty is the first that is not the time.
+    /// The columns to sum. Empty is the first with numbers that is not the time.
     pub value_column: Vec<String>,
     /// The zone of times that have no offset.
     pub timezone: String,
@@ -153,11 +153,14 @@ pub struct Trace {
     pub time_format: Option<String>,
     /// The decimal mark. `None` detects it.
     pub decimal: Option<char>,
-    /// Seconds between rows, for a file with no time column.
+    /// Seconds between rows, for a file with no time column, or between a server's samples.
     pub step: Option<f64>,
-    /// Of a range query's series: `all`, or text in a label of those to sum, as `NAME=VALUE`.
+    /// Of several series: `all`, or the labels of those to sum, as `NAME=VALUE`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub series: Option<String>,
+    /// What to ask a Prometheus server, in PromQL.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub query: Option<String>,
     /// For a log of jobs: the load is those submitted in each stretch of this many seconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count_every: Option<f64>,

@@ -31,7 +31,7 @@ pub struct Draft {
 /// The most CPUs in use at once, with each job when the log says that it ran.
 fn peak_cpus(log: &JobLog) -> u32 {
     let changes = log.jobs.iter().flat_map(|job| {
-        let start = job.submitted + f64::from(job.waited.unwrap_or(0.0));
+        let start = job.started();
         [(start, i64::from(job.cpus)), (start + job.run_time, -i64::from(job.cpus))]
     });
     let mut changes: Vec<(f64, i64)> = changes.collect();

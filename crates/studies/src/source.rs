@@ -48,7 +48,9 @@ impl Source {
         let folder = folder_of(&self.file);
         if folder != folder_of(destination) {
             for (name, demand) in &scenario.demands {
-                if let Demand::Trace(trace) = demand {
+                if let Demand::Trace(trace) = demand
+                    && !trace.is_server()
+                {
                     let quoted = serde_json::json!(folder.join(&trace.trace).to_string_lossy());
                     settings.push(format!("demand.{name}.trace={quoted}"));
                 }

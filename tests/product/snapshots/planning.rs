@@ -43,7 +43,14 @@ fn commands_that_write_or_check_files() {
         transcript.lab.write("every-table.toml", every_table);
         transcript.lab.write("load.csv", LOAD);
         transcript.show("init new.toml");
+        transcript.show("sacct --days 7");
         transcript.show("check every-table.toml");
+        let replay =
+            "site = [{ name = 's', nodes = 9, workload = [{ name = 'w', demand = 'load' }] }]
+            demand.load = { trace = 'load.csv', per_node = 1 }";
+        transcript.lab.write("load.csv", &format!("{LOAD}Total,17\n"));
+        transcript.lab.write("replay.toml", replay);
+        transcript.show("check replay.toml");
         transcript.show("certs registry site/east");
         transcript.show("proto --out protos");
         transcript.show_file("schema");

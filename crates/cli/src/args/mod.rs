@@ -50,15 +50,22 @@ pub struct Cli {
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Write a commented starter scenario, or one with a site for each log of jobs
+    #[command(after_help = format!("For a log from Slurm:\n\n{}", sublet_scenario::sacct_command(30)))]
     Init {
         /// Where to write it
         #[arg(default_value = FILE)]
         file: PathBuf,
-        /// One log for each site: a .swf file, or what sacct --parsable2 prints
+        /// One log for each site: from sacct, PBS or Grid Engine, or in SWF
         #[arg(long = "from", value_name = "LOG", num_args = 1..)]
         logs: Vec<PathBuf>,
     },
-    /// Check a scenario, and say what it describes
+    /// Print the sacct command whose output is read best
+    Sacct {
+        /// How far back it is to look
+        #[arg(long, default_value_t = 30, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+        days: u32,
+    },
+    /// Check a scenario, and say what it describes and what its recordings hold
     Check(Source),
     /// Predict what a scenario costs and how long its jobs wait, by site and workload
     #[group(skip)]

@@ -25,7 +25,7 @@ pub enum Study {
 
 #[derive(Debug, Args)]
 pub struct Fit {
-    /// CSV, a Prometheus range query, a .swf log, or what sacct --parsable2 prints
+    /// CSV, a log of jobs (sacct, PBS, Grid Engine or SWF), a Prometheus range query, or a Prometheus server's address
     #[arg(required = true, value_name = "DATA")]
     pub files: Vec<String>,
     /// The load that one node serves; for a log of jobs, its CPUs
@@ -37,18 +37,21 @@ pub struct Fit {
     /// The name of the table. With several files, each is named after its file
     #[arg(long, default_value = "fitted", value_parser = name)]
     pub name: String,
-    /// The column of times [default: the first]
+    /// The column of times [default: detected]
     #[arg(long, value_name = "NAME")]
     pub time_column: Option<String>,
     /// The column of load; several are summed
     #[arg(long, value_name = "NAME")]
     pub value_column: Vec<String>,
-    /// The time between rows, for a file with no time column
+    /// The time between rows, for a file with no time column, or between a server's samples
     #[arg(long, value_parser = time, value_name = "TIME", conflicts_with = "time_column")]
     pub step: Option<f64>,
-    /// Of a range query's series: all, or those with this text in a label, as in job=web
+    /// Of several series: all, or those with these labels, as in job=web,zone=a
     #[arg(long, value_name = "LABEL")]
     pub series: Option<String>,
+    /// What to ask a Prometheus server, from and to the dates that are given
+    #[arg(long, value_name = "PROMQL")]
+    pub query: Option<String>,
     /// For a log of jobs: fit those submitted in each stretch of this time, as a queue needs
     #[arg(long, value_parser = time, value_name = "TIME")]
     pub count_every: Option<f64>,
@@ -194,7 +197,7 @@ pub struct Capacity {
     /// The periods after its arrival within which a job must be run, or be lost
     #[arg(long, value_name = "PERIODS", value_parser = periods::<1>)]
     pub time_limit: Option<u32>,
-    /// The length of a period, in which to count the submissions in a .swf or sacct log
+    /// The length of a period, in which to count the submissions in a log of jobs
     #[arg(long, value_parser = time, value_name = "TIME")]
     pub period: Option<f64>,
     #[command(flatten)]

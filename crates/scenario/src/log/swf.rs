@@ -1,10 +1,11 @@
 //! Job traces in the Standard Workload Format, plain or gzipped.
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
-use super::{JobLog, LoggedJob};
-use crate::{Error, limits, quote};
+use super::{JobLog, LoggedJob, NO_WORK};
+use crate::{Error, Reading, limits, quote};
 
 const COLUMNS: usize = 18;
 const LINE_BYTES: u64 = 4096;
@@ -34,15 +35,36 @@ pub fn read_jobs(path: impl AsRef<Path>) -> Result<Vec<TracedJob>, Error> {
     Ok(jobs)
 }
 
+/// For a file whose name does not say so. A table with spaces between its columns has no -1.
+pub(super) fn is_log(text: &str) -> bool {
+    let mut lines =
+        super::lines(text).map(str::trim).filter(|it| !it.is_empty() && !it.starts_with(';'));
+    lines.next().is_some_and(|line| {
+        Row::read(line).is_ok_and(|row| row.is_some_and(|row| row.numbers.contains(&-1.0)))
+    })
+}
+
 /// Leaves out the jobs that have no submission, run time or processors.
 pub(super) fn read_log(path: &Path) -> Result<JobLog, Error> {
-    let mut log = JobLog::default();
-    read_lines(path, |row, comment| {
+    let mut log =
+        JobLog { reading: Reading::of("the Standard Workload Format"), ..JobLog::default() };
+    let mut dated = None;
+    let parts = read_lines(path, |row, comment| {
         let stated = |key: &str| {
-            comment.trim().strip_prefix(key)?.trim().parse::<u32>().ok().filter(|count| *count > 0)
+            let (_, value) =
+                comment.split_once(':').filter(|it| it.0.trim().eq_ignore_ascii_case(key))?;
+            value.trim().parse::<u32>().ok().filter(|count| *count > 0)
         };
-        log.stated_cpus = log.stated_cpus.or_else(|| stated("MaxProcs:"));
-        log.stated_nodes = log.stated_nodes.or_else(|| stated("MaxNodes:"));
+        log.stated_cpus = log.stated_cpus.or_else(|| stated("MaxProcs"));
+        log.stated_nodes = log.stated_nodes.or_else(|| stated("MaxNodes"));
+        // Logs that were joined into one file each count from their own start.
+        dated = stated("UnixStartTime").map(f64::from).or(dated);
+        if !log.is_dated
+            && let Some(start) = dated
+        {
+            (log.is_dated, log.stated_start) = (true, start);
+            log.jobs.iter_mut().for_each(|job| job.submitted += start);
+        }
         let Some(row) = row else { return };
         if let TracedJob {
             submitted: Some(submitted),
@@ -53,7 +75,7 @@ pub(super) fn read_log(path: &Path) -> Result<JobLog, Error> {
         {
             let kibibytes_a_cpu = row.column(10, 1.0).or(row.column(7, 1.0)).unwrap_or(0.0);
             let job = LoggedJob {
-                submitted,
+                submitted: submitted + dated.unwrap_or(0.0),
                 run_time,
                 requested_time: row.column(9, 0.0).unwrap_or(0.0),
                 waited: row.column(3, 0.0).map(|seconds| seconds as f32),
@@ -64,13 +86,19 @@ pub(super) fn read_log(path: &Path) -> Result<JobLog, Error> {
             let name =
                 |number: usize| row.column(number, 0.0).map_or("", |_| row.cells[number - 1]);
             log.add([row.cells[0], name(12), name(16)], job);
+        } else {
+            let is_submitted = row.job().submitted.is_some();
+            log.reading
+                .leave_out(if is_submitted { NO_WORK } else { "jobs with no submission" }, 1);
         }
     })?;
+    log.reading.leave_out("parts of a job, which counts once", parts);
     Ok(log)
 }
 
-/// Gives `take` each line's job, if it has one, and its comment.
-fn read_lines(path: &Path, mut take: impl FnMut(Option<&Row<'_>>, &str)) -> Result<(), Error> {
+/// Gives `take` each line's job, if it has one, and its comment. A job that ran in parts is given once.
+/// Returns how many lines were such parts, and so were not given.
+fn read_lines(path: &Path, mut take: impl FnMut(Option<&Row<'_>>, &str)) -> Result<usize, Error> {
     let fault = |message: String| Error::new(path.display().to_string(), message);
     let unreadable = |error: std::io::Error| fault(format!("cannot be read: {error}"));
     let mut file = BufReader::new(std::fs::File::open(path).map_err(unreadable)?);
@@ -79,7 +107,7 @@ fn read_lines(path: &Path, mut take: impl FnMut(Option<&Row<'_>>, &str)) -> Resu
         _ => Box::new(file),
     };
     let mut text = BufReader::new(bytes.take(limits::JOB_TRACE_BYTES));
-    let (mut has_jobs, mut line) = (false, Vec::new());
+    let (mut parts, mut line) = (Parts::default(), Vec::new());
     for number in 1.. {
         line.clear();
         match (&mut text).take(LINE_BYTES).read_until(b'\n', &mut line).map_err(unreadable)? as u64
@@ -91,10 +119,11 @@ fn read_lines(path: &Path, mut take: impl FnMut(Option<&Row<'_>>, &str)) -> Resu
             _ => {}
         }
         let line = encoding_rs::UTF_8.decode_with_bom_removal(&line).0;
-        let (cells, comment) = line.split_once(';').unwrap_or((&line, ""));
-        let row = Row::read(cells).map_err(|message| fault(message).on_line(number))?;
-        has_jobs |= row.is_some();
-        take(row.as_ref(), comment);
+        for line in super::lines(&line) {
+            let (cells, comment) = line.split_once(';').unwrap_or((line, ""));
+            let row = Row::read(cells).map_err(|message| fault(message).on_line(number))?;
+            take(row.as_ref().filter(|row| !parts.sets_aside(row, cells)), comment);
+        }
     }
     if text.get_ref().limit() == 0 {
         return Err(fault(format!(
@@ -102,10 +131,46 @@ fn read_lines(path: &Path, mut take: impl FnMut(Option<&Row<'_>>, &str)) -> Resu
             limits::JOB_TRACE_BYTES >> 20
         )));
     }
-    if !has_jobs {
+    if parts.whole.is_empty() && parts.count == 0 {
         return Err(fault("has no jobs; name a trace in the Standard Workload Format".into()));
     }
-    Ok(())
+    Ok(parts.finish(|row| take(Some(row), "")))
+}
+
+/// A job that was checkpointed has a line for each run, and usually one for the whole as well.
+#[derive(Default)]
+struct Parts {
+    /// The numbers of the jobs that have a line for the whole.
+    whole: Vec<u32>,
+    /// By job: the line of its first part, and the run time of them all.
+    first: BTreeMap<u32, (String, f64)>,
+    count: usize,
+}
+
+impl Parts {
+    fn sets_aside(&mut self, row: &Row<'_>, line: &str) -> bool {
+        let (job, is_part) = (row.numbers[0] as u32, (2.0..=4.0).contains(&row.numbers[10]));
+        if is_part {
+            let (_, run_time) = self.first.entry(job).or_insert_with(|| (line.to_owned(), 0.0));
+            *run_time += row.column(4, 0.0).unwrap_or(0.0);
+            self.count += 1;
+        } else {
+            self.whole.push(job);
+        }
+        is_part
+    }
+
+    /// Gives `take` the jobs that have nothing but parts. Returns how many lines that leaves.
+    fn finish(mut self, mut take: impl FnMut(&Row<'_>)) -> usize {
+        self.whole.iter().for_each(|job| _ = self.first.remove(job));
+        for (line, run_time) in self.first.values() {
+            if let Ok(Some(mut row)) = Row::read(line) {
+                row.numbers[3] = *run_time;
+                take(&row);
+            }
+        }
+        self.count - self.first.len()
+    }
 }
 
 struct Row<'a> {

@@ -23,13 +23,13 @@ pub(super) struct Demand {
     mean: Option<Number>,
     /// Bends the model as little as will give this variance.
     variance: Option<Number>,
-    /// A table, a Prometheus range query or a log of jobs, relative to the scenario file.
+    /// A table, a Prometheus range query or a log of jobs, relative to the scenario file. Or the address of a Prometheus server.
     trace: Option<String>,
     /// The load that one node serves. Demand is the value over this, rounded up.
     per_node: Option<PositiveNumber>,
-    /// The header of the column of times. Without it, the first column is taken.
+    /// The header of the column of times. Without it, it is detected.
     time_column: Option<String>,
-    /// The header of the column of load, or a list to sum. Without it, the second is taken.
+    /// The header of the column of load, or a list to sum. Without it, the first with numbers is taken.
     value_column: Option<OneOrMany<String>>,
     /// For times with no offset, such as "Europe/Berlin".
     #[schemars(extend("default" = "UTC"))]
@@ -42,10 +42,12 @@ pub(super) struct Demand {
     /// The decimal mark. Without it, it is detected.
     #[schemars(extend("enum" = [".", ","]))]
     decimal: Option<String>,
-    /// The time between rows, for a file with no time column.
+    /// The time between rows, for a file with no time column. For a server, between samples: a minute, unless it is set.
     step: Option<Quantity>,
-    /// Of a range query's series: "all", or text in a label of those to sum, as in "job=web".
+    /// Of several series: "all", or the labels of those to sum, as in "job=web,zone=a". With "none" a table's labels are ignored.
     series: Option<String>,
+    /// What to ask a Prometheus server, in PromQL.
+    query: Option<String>,
     /// For a log of jobs: the load is those submitted in each stretch of this time.
     count_every: Option<Quantity>,
     /// For a log of jobs: the partitions whose jobs are read.

@@ -47,7 +47,7 @@ struct Pool {
     failures: Option<Failures>,
     /// Regular windows out of service. Only predictions and `validate` use it.
     maintenance: Option<Maintenance>,
-    /// In place of those two: the name of a [demand] table whose recording says how many nodes are down.
+    /// In place of `failures` and `maintenance`: the name of a [demand] table whose recording says how many nodes are down.
     down: Option<String>,
     /// The share of its nodes that are never in service. Only predictions and `validate` use it.
     #[schemars(extend("default" = 0))]

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::series::Series;
-use super::{Recording, Window, cut, formats, narrow, times};
+use super::{Fetch, Recording, Remote, Window, cut, formats, narrow, prometheus, times};
 use crate::{Error, Trace};
 
 /// A recording, and the doubts that came up in reading it.
@@ -97,6 +97,7 @@ impl Trace {
             decimal,
             step,
             series: None,
+            query: None,
             count_every: None,
             partitions: None,
             batch: None,
@@ -108,18 +109,36 @@ impl Trace {
     /// # Errors
     /// The first fault in the file. Remedies are given as the flags of `sublet fit`.
     pub fn read(&self, from: Option<String>, to: Option<String>) -> Result<Recorded, Error> {
-        let Scanned { series, start, end } = self.scan(from, to)?;
+        let Scanned { series, start, end } = self.scan(from, to, None)?;
         let recording = cut(&series, 0.0, start, end);
         Ok(Recorded { recording, start, duration: end - start, warnings: series.warnings })
     }
 
+    /// Whether it names a Prometheus server, and no file.
     #[doc(hidden)]
-    pub fn scan(&self, from: Option<String>, to: Option<String>) -> Result<Scanned, Error> {
+    pub fn is_server(&self) -> bool {
+        prometheus::is_server(&self.trace)
+    }
+
+    #[doc(hidden)]
+    pub fn scan(
+        &self,
+        from: Option<String>,
+        to: Option<String>,
+        fetch: Option<Fetch>,
+    ) -> Result<Scanned, Error> {
         times::zone(&self.timezone)
             .ok_or_else(|| Error::new("--timezone", "name a zone such as Europe/Oslo"))?;
         let unreadable = |cause| Error::new(&self.trace, cause);
-        let (found, _) =
-            formats::read(Path::new(&self.trace), self, unreadable).map_err(with_flags)?;
+        let window = Window { from, to };
+        let read = formats::read(
+            Path::new(&self.trace),
+            self,
+            Remote { fetch, span: window.dates() },
+            unreadable,
+        );
+        let (mut found, _) =
+            read.map_err(|error| Error { message: with_flags(&error.message), ..error })?;
         // A scenario takes the first of several, with this warning. A model is easier to mistake.
         if let Some(warning) =
             found.warnings.iter().find(|warning| warning.contains("`value_column`"))
@@ -128,18 +147,20 @@ impl Trace {
                 .split_once(": reading ")
                 .and_then(|parts| parts.1.split(" and leaving").next());
             return Err(unreadable(format!(
-                "has several series; pick one, such as {}, with --value-column, and give --step if it has no times",
+                "has several series; pick one, such as {}, with --value-column, or sum them with --series all, and give --step if it has no times",
                 first.unwrap_or("the first")
             )));
         }
-        let (start, end) = narrow(Some(0.0), found.start(), found.end(), &Window { from, to })?;
+        let (start, end) = narrow(Some(0.0), found.start(), found.end(), &window)?;
+        let doubts = [found.gap.take(), found.stretching(start, end)].into_iter().flatten();
+        found.warnings = found.warnings.drain(..).chain(doubts).map(|it| with_flags(&it)).collect();
         Ok(Scanned { series: found, start, end })
     }
 }
 
 /// The readers name keys of a scenario, which here are flags.
-fn with_flags(mut error: Error) -> Error {
-    for key in [
+fn with_flags(message: &str) -> String {
+    const KEYS: &[&str] = &[
         "time_column",
         "value_column",
         "time_format",
@@ -148,13 +169,13 @@ fn with_flags(mut error: Error) -> Error {
         "step",
         "decimal",
         "series",
+        "query",
         "count_every",
-    ] {
+    ];
+    KEYS.iter().fold(message.replace("give the demand ", "give "), |message, key| {
         let flag = format!("--{}", key.replace('_', "-"));
-        error.message = error
-            .message
+        message
             .replace(&format!("`{key}`"), &flag)
-            .replace(&format!("{key} = "), &format!("{flag} "));
-    }
-    error
+            .replace(&format!("{key} = "), &format!("{flag} "))
+    })
 }

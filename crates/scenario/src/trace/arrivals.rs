@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use super::table::{Record, records, starts_as_number};
-use super::{formats, times, values};
-use crate::loader::read_text;
+use super::table::{Record, records, starts_as_number, times, values};
+use super::{Remote, formats};
+use crate::loader::read_recording;
 use crate::{Error, Trace, limits, quote};
 
 const MOST_PERIODS: usize = 5_000_000;
@@ -21,19 +21,22 @@ pub fn read_arrivals(path: impl AsRef<Path>, period: Option<f64>) -> Result<Vec<
     let fault = |message: String| Error::new(&file, message);
     let too_long =
         || fault(format!("has more than the limit of {MOST_PERIODS} periods; make them longer"));
-    let is_log = [".swf", ".gz"].iter().any(|ending| file.to_lowercase().ends_with(ending));
-    let text =
-        if is_log { String::new() } else { read_text(path, limits::TRACE_BYTES).map_err(fault)? };
+    let is_swf = crate::log::is_swf(path);
+    let text = if is_swf { String::new() } else { read_recording(path).map_err(fault)? };
     super::check_lines(&text, &file)?;
-    if !is_log && !crate::log::is_sacct(&text) {
+    if !is_swf && !crate::log::is_log(&text) {
         return table(&text, &file)
             .and_then(|all| if all.len() > MOST_PERIODS { Err(too_long()) } else { Ok(all) });
     }
     let period = period.ok_or_else(|| {
         fault("is a log of jobs; say how long a period is, as in --period 10m".into())
     })?;
-    let (series, _) =
-        formats::read(path, &Trace { count_every: Some(period), ..Trace::new(&file, 1.0) }, fault)?;
+    let (series, _) = formats::read(
+        path,
+        &Trace { count_every: Some(period), ..Trace::new(&file, 1.0) },
+        Remote::default(),
+        fault,
+    )?;
     let periods = ((series.end() - series.start()) / period).round() as usize;
     let (mut steps, mut jobs) = (series.steps(0.0, series.start(), series.end()).peekable(), 0);
     let jobs = |index: usize| {

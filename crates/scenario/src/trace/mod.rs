@@ -3,10 +3,11 @@
 mod alone;
 mod arrivals;
 mod formats;
+mod labels;
+mod prometheus;
 mod series;
+mod sum;
 mod table;
-mod times;
-mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -14,16 +15,19 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 pub use alone::{Recorded, Scanned, Stepwise};
 pub use arrivals::read_arrivals;
+pub use prometheus::Fetch;
 use serde::Serialize;
+pub use table::times::typed_date;
+pub(crate) use table::times::{plain_date, zone};
 pub(crate) use table::{Record, check_lines, records};
-pub use times::typed_date;
-pub(crate) use times::{plain_date, zone};
 
+use self::formats::Remote;
 use self::series::Series;
+use self::table::times;
 use crate::error::quote;
 use crate::read::Field;
 use crate::{
-    Alignment, Demand, Error, JobLog, PlayedJobs, Scenario, Trace, format_seconds, limits,
+    Alignment, Demand, Error, JobLog, PlayedJobs, Reading, Scenario, Trace, format_seconds, limits,
     parse_seconds,
 };
 
@@ -51,6 +55,10 @@ pub struct Recording {
     pub mean_nodes: f64,
     /// The greatest demand over that part.
     pub peak_nodes: u32,
+    /// What the file was taken to be, and what was left out of it.
+    #[doc(hidden)]
+    #[serde(flatten)]
+    pub reading: Reading,
     /// Seconds from the start, and the nodes needed from then on. The first is at zero.
     #[serde(skip)]
     pub steps: Vec<(f64, u32)>,
@@ -63,24 +71,36 @@ pub struct Recording {
 /// Recordings that have been read, by their file and how they were read. Clones share them.
 #[doc(hidden)]
 #[derive(Debug, Clone, Default)]
-pub struct Shelf(Arc<Mutex<BTreeMap<String, Contents>>>);
+pub struct Shelf {
+    known: Arc<Mutex<BTreeMap<String, Contents>>>,
+    fetch: Option<Fetch>,
+}
 
 type Contents = (Arc<Series>, Option<Arc<JobLog>>);
 
 impl Shelf {
+    /// One that can also ask a server for a recording.
+    pub fn fetching(fetch: Fetch) -> Self {
+        Self { fetch: Some(fetch), ..Self::default() }
+    }
+
     fn read(
         &self,
         path: &Path,
         trace: &Trace,
+        span: Option<[f64; 2]>,
         unreadable: impl Fn(String) -> Error,
     ) -> Result<Contents, Error> {
         let reading = Trace { shift: 0.0, batch: None, ..trace.clone() };
-        let key = format!("{path:?} {reading:?} {}", trace.batch.is_some());
-        let mut shelf = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let span =
+            span.filter(|_| trace.is_server()).map(|span| span.map(|time| time - trace.shift));
+        let key = format!("{path:?} {reading:?} {span:?} {}", trace.batch.is_some());
+        let mut shelf = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = shelf.get(&key) {
             return Ok(known.clone());
         }
-        let (series, log) = formats::read(path, trace, unreadable)?;
+        let (series, log) =
+            formats::read(path, trace, Remote { fetch: self.fetch, span }, unreadable)?;
         if shelf.len() >= limits::WORKLOADS {
             shelf.clear();
         }
@@ -95,6 +115,13 @@ pub(crate) struct Window {
     pub to: Option<String>,
 }
 
+impl Window {
+    /// If both of its ends are dates.
+    fn dates(&self) -> Option<[f64; 2]> {
+        Some([typed_date(self.from.as_ref()?)?, typed_date(self.to.as_ref()?)?])
+    }
+}
+
 struct Loaded<'a> {
     name: &'a str,
     trace: &'a Trace,
@@ -104,6 +131,9 @@ struct Loaded<'a> {
     /// What to add to the file's times to put them on the shared time line.
     offset: f64,
 }
+
+/// A time of fewer seconds than this is no date, but counts from the start of its recording.
+const FIRST_DATE: f64 = 1e8;
 
 fn utc(seconds: f64) -> String {
     times::timestamp(seconds).map_or_else(|| seconds.to_string(), |instant| instant.to_string())
@@ -121,6 +151,7 @@ pub(crate) fn attach(
         .filter_map(|workload| workload.demand.as_deref())
         .chain(scenario.outages())
         .collect();
+    let span = root.optional("period", crate::read::period)?.map(Into::into).or(window.dates());
     let mut loaded = Vec::new();
     for (name, table) in root.optional("demand", Field::entries)?.unwrap_or_default() {
         let (Some(Demand::Trace(trace)), true) = (scenario.demands.get(name), used.contains(name))
@@ -135,7 +166,7 @@ pub(crate) fn attach(
                 path.display()
             ))
         };
-        let (series, log) = shelf.read(&path, trace, unreadable)?;
+        let (series, log) = shelf.read(&path, trace, span, unreadable)?;
         let guests = trace.batch.as_ref().and_then(|batch| batch.guest_jobs.partitions.as_ref());
         if let Some((log, names)) = log.as_ref().zip(guests) {
             let field = table.require("guest_jobs", "")?.require("partitions", "")?;
@@ -150,6 +181,12 @@ pub(crate) fn attach(
             Some(_) => Err(root.error("--from and --to pick part of a recording, and it has none")),
             None => Ok(()),
         };
+    }
+    // A recording that counts from its own start has no place among dates, so a header's date is set aside.
+    if scenario.align_traces != Some(Alignment::Start)
+        && loaded.iter().any(|one| one.series.start() < FIRST_DATE)
+    {
+        loaded.iter_mut().for_each(|one| one.offset -= one.series.stated_start);
     }
     let stated =
         root.optional("period", |table| stated_span(table, &loaded, scenario.align_traces))?;
@@ -192,13 +229,18 @@ pub(crate) fn attach(
         let [whole, shared] = [length(one), shared].map(format_seconds);
         format!("the log `{}` lasts {whole}, but the recordings have only {shared} in common, which is all that is played", one.name)
     }));
-    warnings.extend(thin_start(&recordings, scenario.warm_up));
+    let counted = [start + scenario.warm_up, end];
+    let stretching =
+        |one: &Loaded<'_>| one.series.stretching(counted[0] - one.offset, counted[1] - one.offset);
+    warnings.extend(
+        loaded.iter().find_map(stretching).or_else(|| thin_start(&recordings, scenario.warm_up)),
+    );
     scenario.warnings.extend(warnings);
     scenario.recordings = Some(recordings);
     Ok(())
 }
 
-/// `sacct --starttime` also gives the few jobs that were submitted long before.
+/// A log may begin with a few stray jobs, long before the rest.
 fn thin_start(recordings: &Recordings, warm_up: f64) -> Option<String> {
     const WEEK: f64 = 7.0 * 86_400.0;
     recordings.traces.iter().find_map(|(name, recording)| {
@@ -308,6 +350,7 @@ fn cut(series: &Series, offset: f64, start: f64, end: f64) -> Recording {
         rows: series.rows(),
         mean_nodes: node_seconds / (end - start),
         peak_nodes: steps.iter().map(|(_, nodes)| *nodes).max().unwrap_or(0),
+        reading: series.reading.clone(),
         steps,
         jobs: None,
     }

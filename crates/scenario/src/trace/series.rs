@@ -2,16 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::table::{self, Table};
-use super::{times, values};
-use crate::error::quote;
-use crate::{Error, Trace, format_seconds, limits};
-
-/// Marks a row that has no value yet, or whose time a later row has too.
-const LEFT_OUT: u32 = u32::MAX;
+use crate::{Reading, format_seconds, limits};
 
 #[derive(Debug)]
-enum Times {
+pub(super) enum Times {
     /// Rows this many seconds apart, of which the first few are left out.
     Even { step: f64, skipped: usize },
     /// Seconds since the Unix epoch.
@@ -25,17 +19,22 @@ pub(super) struct Series {
     nodes: Vec<u32>,
     /// The share of its time that the load spends pressed against its own peak.
     pub share_at_peak: f64,
+    pub reading: Reading,
     pub warnings: Vec<String>,
     /// A warning, if rows seem to be missing.
     pub gap: Option<String>,
+    /// For a log that begins with a few old jobs: when the rest begin, and its file.
+    pub whole_from: Option<(f64, String)>,
+    /// What its header added to its times.
+    pub stated_start: f64,
 }
 
 /// The seconds and the rows at each load within 2% of the greatest so far, by the load's bits.
 #[derive(Default)]
-struct Plateau(BTreeMap<u32, (f64, usize)>);
+pub(super) struct Plateau(BTreeMap<u32, (f64, usize)>);
 
 impl Plateau {
-    fn add(&mut self, load: f64, seconds: f64) {
+    pub fn add(&mut self, load: f64, seconds: f64) {
         let peak = self.0.last_key_value().map_or(0.0, |(bits, _)| f32::from_bits(*bits));
         let load = load.abs() as f32;
         if load >= 0.98 * peak {
@@ -57,7 +56,7 @@ impl Plateau {
 }
 
 impl Times {
-    fn get(&self, row: usize) -> f64 {
+    pub fn get(&self, row: usize) -> f64 {
         match self {
             Self::Even { step, skipped } => (row + skipped) as f64 * step,
             Self::Listed(times) => times[row],
@@ -65,40 +64,10 @@ impl Times {
     }
 }
 
-fn nodes_for(load: f64, per_node: f64) -> f64 {
-    // 1.1 / 0.1 is a hair above 11 in binary, and must not need a twelfth node.
-    (load / per_node * (1.0 - 1e-12)).ceil()
-}
-
-/// Gives `take` each row's number and values, in order of time.
-fn in_order(
-    table: &Table<'_>,
-    file: &str,
-    (times, decimal): (&Times, char),
-    mut take: impl FnMut(usize, &[Option<f64>]) -> Result<(), Error>,
-) -> Result<(), Error> {
-    let times = match times {
-        Times::Listed(times) if !times.is_sorted() => times,
-        _ => {
-            let mut rows = 0..;
-            return values::read(table, file, decimal, |cells| {
-                take(rows.next().unwrap_or(0), cells)
-            });
-        }
-    };
-    let width = table.value_names.len();
-    let (mut all, mut cells) = (Vec::with_capacity(times.len() * width), Vec::new());
-    values::read(table, file, decimal, |cells| {
-        all.extend(cells.iter().map(|cell| cell.unwrap_or(f64::NAN)));
-        Ok(())
-    })?;
-    let mut order = Vec::from_iter(0..times.len() as u32);
-    order.sort_unstable_by(|a, b| times[*a as usize].total_cmp(&times[*b as usize]).then(a.cmp(b)));
-    order.into_iter().map(|row| row as usize).try_for_each(|row| {
-        cells.clear();
-        cells.extend(all[row * width..][..width].iter().map(|it| (!it.is_nan()).then_some(*it)));
-        take(row, &cells)
-    })
+pub(super) fn nodes_for(load: f64, per_node: f64) -> f64 {
+    // 1.1 / 0.1 is a hair above 11 in binary, and must not need a twelfth node. Nor may
+    // what rounding leaves of a load of zero need a first.
+    (load / per_node * (1.0 - 1e-12) - 1e-9).ceil()
 }
 
 impl Series {
@@ -111,97 +80,38 @@ impl Series {
             return Err("covers no time; name a longer recording".into());
         } else if nodes_for(peak, per_node) > f64::from(limits::DEMAND) {
             let most = limits::DEMAND;
-            return Err(format!("a load of {peak} needs over {most} nodes; raise `per_node`"));
+            return Err(format!("its peak needs over the limit of {most} nodes; raise `per_node`"));
         }
         let mut plateau = Plateau::default();
         points.windows(2).for_each(|pair| plateau.add(pair[0].1, pair[1].0 - pair[0].0));
-        Ok(Self {
-            times: Times::Listed(points.iter().map(|(time, _)| *time).collect()),
-            nodes: points.iter().map(|(_, load)| nodes_for(*load, per_node) as u32).collect(),
-            share_at_peak: plateau.share_of(length),
-            warnings: Vec::new(),
-            gap: None,
-        })
+        let times = Times::Listed(points.iter().map(|(time, _)| *time).collect());
+        let nodes = points.iter().map(|(_, load)| nodes_for(*load, per_node) as u32).collect();
+        Ok(Self::new(times, nodes, &plateau))
     }
 
-    pub fn parse(text: &str, file: &str, trace: &Trace) -> Result<Self, Error> {
-        let table = table::read(text, file, trace)?;
-        let mut times = match trace.step {
-            Some(step) => Times::Even { step, skipped: 0 },
-            None => Times::Listed(times::read(&table, file, trace)?),
-        };
-        let decimal = trace.decimal.map_or_else(|| values::decimal_mark(&table, file), Ok)?;
-        let (mut nodes, mut plateau) = (Vec::with_capacity(table.most_rows()), Plateau::default());
-        let (mut held, mut last) = (vec![None; table.value_names.len()], None::<(f64, f64)>);
-        let (mut first_repeat, mut repeats, mut empty) = (None, 0, 0);
-        in_order(&table, file, (&times, decimal), |row, cells| {
-            empty += cells.iter().filter(|cell| cell.is_none()).count();
-            held.iter_mut().zip(cells).for_each(|(held, cell)| *held = cell.or(*held));
-            if held.iter().all(Option::is_none) {
-                nodes.push(LEFT_OUT);
-                return Ok(());
-            }
-            let (time, load) = (times.get(row), held.iter().flatten().sum::<f64>());
-            let needed = nodes_for(load, trace.per_node);
-            if needed > f64::from(limits::DEMAND) {
-                let message = format!(
-                    "a load of {load} needs more than the limit of {} nodes; raise `per_node`",
-                    limits::DEMAND
-                );
-                return Err(Error::new(file, message).on_line(table.find(row).0));
-            }
-            match (last.replace((time, load)), nodes.last_mut()) {
-                (Some((before, _)), Some(earlier)) if before == time => {
-                    (*earlier, repeats) = (LEFT_OUT, repeats + 1);
-                    first_repeat.get_or_insert(row);
-                }
-                (Some((before, load)), _) => plateau.add(load, time - before),
-                (None, _) => {}
-            }
-            nodes.push(needed as u32);
-            Ok(())
-        })?;
-        let mut is_kept = nodes.iter().map(|nodes| *nodes != LEFT_OUT);
-        match &mut times {
-            Times::Even { skipped, .. } => *skipped = is_kept.take_while(|kept| !kept).count(),
-            Times::Listed(times) => {
-                times.sort_unstable_by(f64::total_cmp);
-                times.retain(|_| is_kept.next() == Some(true));
-            }
-        }
-        nodes.retain(|nodes| *nodes != LEFT_OUT);
-        if nodes.len() < 2 {
-            let message = "needs at least two rows with values and different times, \
-                since the last only marks the end";
-            return Err(Error::new(file, message));
-        }
-
-        let mut warnings = Vec::new();
-        if let Some(row) = first_repeat {
-            warnings.push(format!(
-                "{file}:{}: {repeats} row(s) repeat an earlier time, and the last of each counts; if this \
-                 is the hour repeated when daylight saving ends, export times in UTC",
-                table.find(row).0
-            ));
-        }
-        if empty > 0 {
-            warnings.push(format!("{file}: {empty} empty cell(s); the value before each holds"));
-        }
-        if !table.passed_over.is_empty() {
-            warnings.push(format!(
-                "{file}: reading {} and leaving out {} other column(s); name `value_column` to choose",
-                quote(&table.value_names[0]),
-                table.passed_over.len()
-            ));
-        }
-        let gap = longest_gap(&times).map(|gap| {
-            format!(
-                "{file}: has gaps of up to {}; the value before each holds",
-                format_seconds(gap)
-            )
-        });
+    /// `nodes` has the demand from each of `times` on.
+    pub fn new(times: Times, nodes: Vec<u32>, plateau: &Plateau) -> Self {
         let share_at_peak = plateau.share_of(times.get(nodes.len() - 1) - times.get(0));
-        Ok(Self { times, nodes, share_at_peak, warnings, gap })
+        let (reading, warnings, gap, whole_from, stated_start) = Default::default();
+        Self { times, nodes, share_at_peak, reading, warnings, gap, whole_from, stated_start }
+    }
+
+    pub fn described(self, reading: Reading, warnings: Vec<String>) -> Self {
+        Self { reading, warnings, ..self }
+    }
+
+    /// A warning, if old jobs stretch a good part of what is used from `start` to `end`.
+    pub fn stretching(&self, start: f64, end: f64) -> Option<String> {
+        let (whole_from, file) = self.whole_from.as_ref()?;
+        let lead = whole_from - start;
+        (lead > (end - start) / 10.0 && *whole_from < end).then(|| {
+            let unit = if lead > 86_400.0 { 86_400.0 } else { 60.0 };
+            format!(
+                "{file}: no job ends in its first {}, which hold only the old jobs that ran into the log and so thin out every mean; give --from {}",
+                format_seconds((lead / unit).round() * unit),
+                super::utc(*whole_from)
+            )
+        })
     }
 
     pub fn rows(&self) -> usize {
@@ -234,13 +144,4 @@ impl Series {
             }
         })
     }
-}
-
-/// The longest wait between rows, if it is far above the usual one.
-fn longest_gap(times: &Times) -> Option<f64> {
-    let Times::Listed(times) = times else { return None };
-    let waits = || times.windows(2).map(|pair| pair[1] - pair[0]);
-    let longest = waits().fold(0.0, f64::max);
-    (waits().filter(|wait| longest > 10.0 * wait).count() > (times.len() - 1) / 2)
-        .then_some(longest)
 }

@@ -6,7 +6,7 @@ use jiff::civil::{Date, DateTime};
 use jiff::fmt::strtime;
 use jiff::tz::{AmbiguousOffset, TimeZone};
 
-use super::table::Table;
+use super::Table;
 use super::values::number;
 use crate::error::quote;
 use crate::{Error, Trace, limits};
@@ -78,6 +78,12 @@ pub(super) fn is_written_date(cell: &str) -> bool {
     plain_date(cell).is_some()
 }
 
+/// Also if its day and its month cannot be told apart.
+pub(super) fn resembles_date(cell: &str) -> bool {
+    is_written_date(cell)
+        || RIVAL_DATES.as_flattened().iter().any(|it| with_date_pattern(cell, it).is_some())
+}
+
 /// Seconds since the Unix epoch.
 fn resolve((civil, offset): Written, zone: &TimeZone) -> Result<f64, String> {
     let remedy = "export times in UTC or with their offset";
@@ -104,13 +110,12 @@ pub fn typed_date(text: &str) -> Option<f64> {
     resolve(plain_date(text.trim())?, &TimeZone::UTC).ok()
 }
 
-pub(super) fn timestamp(seconds: f64) -> Option<Timestamp> {
+pub fn timestamp(seconds: f64) -> Option<Timestamp> {
     Timestamp::from_microsecond((seconds * 1e6).round() as i64).ok()
 }
 
 struct Column<'a> {
     table: &'a Table<'a>,
-    file: &'a str,
     zone: TimeZone,
     first: String,
 }
@@ -118,9 +123,9 @@ struct Column<'a> {
 impl Column<'_> {
     fn fault(&self, row: usize, message: &str) -> Error {
         let key = self.table.time_name.clone().unwrap_or_else(|| "time".to_owned());
-        let (line, time) = self.table.find(row);
+        let (line, time) = self.table.locate(row);
         let time = if time.is_empty() { "an empty cell".to_owned() } else { quote(&time) };
-        Error::new(self.file, format!("{time} {message}")).on_line(line).at_key(key)
+        Error::new(self.table.file, format!("{time} {message}")).on_line(line).at_key(key)
     }
 
     fn each(&self, read: impl Fn(&str) -> Result<f64, String>) -> Result<Vec<f64>, Error> {
@@ -130,9 +135,9 @@ impl Column<'_> {
             if times.len() == limits::TIMED_ROWS {
                 let message =
                     format!("has over the limit of {} rows; sample it less often", times.len());
-                return Err(Error::new(self.file, message));
+                return Err(Error::new(self.table.file, message));
             }
-            times.push(read(row.time()).map_err(|message| self.fault(times.len(), &message))?);
+            times.push(read(&row.time()).map_err(|message| self.fault(times.len(), &message))?);
         }
         Ok(times)
     }
@@ -227,12 +232,12 @@ impl Column<'_> {
 }
 
 /// Each row's time, in seconds since the Unix epoch.
-pub(super) fn read(table: &Table<'_>, file: &str, trace: &Trace) -> Result<Vec<f64>, Error> {
+pub(super) fn read(table: &Table<'_>, trace: &Trace) -> Result<Vec<f64>, Error> {
     if !table.rows().advance()? {
         return Ok(Vec::new());
     }
-    let (first, zone) = (table.find(0).1, zone(&trace.timezone).unwrap_or(TimeZone::UTC));
-    let column = Column { table, file, zone, first };
+    let (first, zone) = (table.locate(0).1, zone(&trace.timezone).unwrap_or(TimeZone::UTC));
+    let column = Column { table, zone, first };
     let times = match trace.time_format.as_deref() {
         Some("seconds") => column.numbers()?,
         Some("milliseconds") => column.numbers()?.into_iter().map(|time| time / 1000.0).collect(),

@@ -1,18 +1,18 @@
 //! The value columns of a recording, in whichever way the file writes its numbers.
 
-use super::table::Table;
-use crate::Error;
-use crate::error::quote;
+use super::Table;
+use crate::{Error, Reading, quote};
 
-/// What spreadsheets and Grafana write where there is no sample.
-const NO_SAMPLE: &[&str] = &["", "-", "null", "undefined", "n/a", "#n/a", "na"];
+/// What spreadsheets, data frames and Grafana write where there is no sample.
+const NO_SAMPLE: &[&str] =
+    &["", "-", "null", "undefined", "n/a", "#n/a", "na", "<na>", "nan", "-nan", "none"];
 
-pub(super) fn is_no_sample(cell: &str) -> bool {
+pub fn is_no_sample(cell: &str) -> bool {
     NO_SAMPLE.iter().any(|word| cell.eq_ignore_ascii_case(word))
 }
 
 /// Reads a number with this decimal mark. Other marks must stand between groups of digits.
-pub(super) fn number(cell: &str, decimal: char) -> Option<f64> {
+pub fn number(cell: &str, decimal: char) -> Option<f64> {
     if cell.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.' && decimal == '.') {
         return cell.parse().ok().filter(|number: &f64| number.is_finite());
     }
@@ -33,8 +33,18 @@ pub(super) fn number(cell: &str, decimal: char) -> Option<f64> {
     format!("{}{point}{fraction}", groups.concat()).parse().ok().filter(|n: &f64| n.is_finite())
 }
 
+fn without_unit(cell: &str) -> &str {
+    cell.trim_matches(|c: char| !c.is_ascii_digit() && c != '-')
+}
+
+/// Whether it is a number with either decimal mark, perhaps with a unit after it or a currency before.
+pub(super) fn is_amount(cell: &str) -> bool {
+    let is_named = cell.starts_with(|c: char| c.is_alphabetic() || c == '/');
+    !is_named && ['.', ','].iter().any(|mark| number(without_unit(cell), *mark).is_some())
+}
+
 /// The decimal mark, if the cell is a number with only one of the two.
-pub(super) fn proved_mark(cell: &str) -> Option<char> {
+pub fn proved_mark(cell: &str) -> Option<char> {
     match (number(cell, '.'), number(cell, ',')) {
         (Some(_), None) => Some('.'),
         (None, Some(_)) => Some(','),
@@ -43,7 +53,7 @@ pub(super) fn proved_mark(cell: &str) -> Option<char> {
 }
 
 /// The decimal mark: the one that some cell proves, or else the one that the separator implies.
-pub(super) fn decimal_mark(table: &Table<'_>, file: &str) -> Result<char, Error> {
+pub(super) fn decimal_mark(table: &Table<'_>) -> Result<char, Error> {
     let (mut doubtful, mut row) = (None, table.rows());
     while row.advance()? {
         for cell in row.values().filter(|cell| cell.contains([',', '.'])) {
@@ -62,7 +72,7 @@ pub(super) fn decimal_mark(table: &Table<'_>, file: &str) -> Result<char, Error>
                  give the demand decimal = \".\" or decimal = \",\"",
                 quote(&cell)
             );
-            Err(Error::new(file, message).on_line(line))
+            Err(Error::new(table.file, message).on_line(line))
         }
         _ => Ok(usual),
     }
@@ -71,22 +81,20 @@ pub(super) fn decimal_mark(table: &Table<'_>, file: &str) -> Result<char, Error>
 /// Gives `take` each row's values. An empty cell is `None`.
 pub(super) fn read(
     table: &Table<'_>,
-    file: &str,
     decimal: char,
     mut take: impl FnMut(&[Option<f64>]) -> Result<(), Error>,
-) -> Result<(), Error> {
+) -> Result<Reading, Error> {
     let value = |line: usize, column: &String, cell: &str| {
         if is_no_sample(cell) {
             return Ok(None);
         }
-        let bare = || cell.trim_matches(|c: char| !c.is_ascii_digit() && c != '-');
         let fault = match number(cell, decimal) {
             Some(value) if value >= 0.0 => return Ok(Some(value)),
             Some(_) => "is negative; load is zero or more, so correct the cell or leave it empty",
             None if cell.starts_with('#') => {
                 "is a spreadsheet's error; correct its formula, or leave the cell empty"
             }
-            None if number(bare(), decimal).is_some() => {
+            None if number(without_unit(cell), decimal).is_some() => {
                 "has a unit, and units may differ from row to row; export plain numbers \
                  (in Grafana, turn off \"Formatted data\")"
             }
@@ -95,7 +103,7 @@ pub(super) fn read(
             }
             None => "is not a number; correct the cell, or leave it empty to keep the value before",
         };
-        Err(Error::new(file, format!("{} {fault}", quote(cell))).on_line(line).at_key(column))
+        Err(Error::new(table.file, format!("{} {fault}", quote(cell))).on_line(line).at_key(column))
     };
     let (mut row, mut values) = (table.rows(), vec![None; table.value_names.len()]);
     while row.advance()? {
@@ -104,5 +112,9 @@ pub(super) fn read(
         }
         take(&values)?;
     }
-    Ok(())
+    Ok(row.reading)
+}
+
+pub(super) fn emptiness(file: &str, cells: usize) -> Option<String> {
+    (cells > 0).then(|| format!("{file}: {cells} empty cell(s); the value before each holds"))
 }
