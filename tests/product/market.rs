@@ -294,6 +294,6 @@ fn the_economy_reports_each_finding() {
     assert!(used(0) > 0.9 && used(3) < 0.6, "{}", result["runs"]);
     assert_eq!(
         (column(&result["findings"], "claim").len(), &result["findings"][4]["held"]),
-        (5, &true.into())
+        (6, &true.into())
     );
 }

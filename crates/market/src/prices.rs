@@ -25,7 +25,10 @@ pub(crate) fn smale<const N: usize>(
 ) -> [f64; N] {
     let size = |excess: [f64; N]| excess.iter().map(|excess| excess * excess).sum::<f64>();
     let mut now = excess(prices);
-    for _ in (0..NEWTON_STEPS).take_while(move |_| size(now) > 0.0) {
+    for _ in 0..NEWTON_STEPS {
+        if size(now) == 0.0 {
+            break;
+        }
         let nudged = |commodity: usize, by: f64| {
             excess(std::array::from_fn(|other| {
                 if other == commodity { moved(prices[other], by) } else { prices[other] }
@@ -61,10 +64,13 @@ pub(crate) fn smale<const N: usize>(
         });
         let Some(better) = tries
             .map(|trial| (trial, excess(trial)))
-            .filter(|trial| size(trial.1) <= size(now))
+            .filter(|trial| size(trial.1) < size(now))
             .min_by(|a, b| size(a.1).total_cmp(&size(b.1)))
         else {
-            break;
+            // A plateau must be crossed, but more than one step at a time would make a price spike.
+            let trial =
+                std::array::from_fn(|commodity| moved(prices[commodity], downhill[commodity]));
+            return if size(excess(trial)) <= size(now) { trial } else { prices };
         };
         (prices, now) = better;
     }

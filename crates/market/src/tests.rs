@@ -523,3 +523,13 @@ fn a_posted_price_finds_where_demand_meets_supply() {
         "{bank:?} {polled:?}"
     );
 }
+
+#[test]
+fn prices_cross_a_plateau_one_step_at_a_time_and_rest_at_equilibrium() {
+    let [scarce, plentiful] = prices::smale([1.0; 2], |_| [9.0, -9.0]);
+    assert!(
+        (1.2..1.3).contains(&scarce) && (0.75..0.85).contains(&plentiful),
+        "{scarce} {plentiful}"
+    );
+    assert_eq!(prices::smale([2.0, 3.0], |_| [0.0; 2]), [2.0, 3.0]);
+}

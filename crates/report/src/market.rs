@@ -234,9 +234,11 @@ pub fn economy(
             Table::new(
                 "findings",
                 "Findings",
-                &["claim", "held", "evidence"],
+                &["claim", "in G-commerce", "held", "evidence"],
                 findings.iter().map(|finding| {
-                    row![finding.claim, if finding.held { "yes" } else { "no" }, &finding.evidence]
+                    let [claimed, held] =
+                        [finding.claimed, finding.held].map(|is| if is { "yes" } else { "no" });
+                    row![finding.claim, claimed, held, &finding.evidence]
                 }),
             ),
         ],

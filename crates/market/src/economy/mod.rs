@@ -48,6 +48,8 @@ pub struct Run {
 pub struct Finding {
     pub claim: &'static str,
     pub held: bool,
+    /// Whether G-commerce makes the claim for this case. It makes none of them for over-demand.
+    pub claimed: bool,
     pub evidence: String,
 }
 
@@ -134,9 +136,11 @@ pub fn simulate(terms: &Economy, seed: u64) -> (Vec<Run>, Vec<Finding>) {
     for (case, [smale, bank, auction]) in
         ["under-demand", "over-demand"].into_iter().zip(runs.as_chunks::<3>().0)
     {
+        let claimed = !smale.over_demand;
         findings.push(Finding {
             claim: "commodity prices are steadier than auction prices",
             held: smale.volatility.max(bank.volatility) < auction.volatility,
+            claimed,
             evidence: format!(
                 "{case}: volatilities of {:.3} and {:.3}, against {:.3}",
                 smale.volatility, bank.volatility, auction.volatility
@@ -152,6 +156,7 @@ pub fn simulate(terms: &Economy, seed: u64) -> (Vec<Run>, Vec<Finding>) {
         findings.push(Finding {
             claim: "the two price setters behave alike",
             held: correlation > ALIKE[0] && apart < ALIKE[1],
+            claimed,
             evidence: format!("{case}: hourly prices correlate at {correlation:.2}, and consumers' efficiencies are {apart:.3} apart"),
         });
     }
@@ -170,8 +175,18 @@ pub fn simulate(terms: &Economy, seed: u64) -> (Vec<Run>, Vec<Finding>) {
     findings.push(Finding {
         claim: "a burst each morning decays",
         held: smale.min(bank) > DECAY,
+        claimed: true,
         evidence: format!(
             "under-demand: a day's first quarter costs {smale:.1} and {bank:.1} times its last"
+        ),
+    });
+    let [smale, bank, auction] = [0, 1, 2].map(|run| runs[run].mean_price.iter().sum::<f64>());
+    findings.push(Finding {
+        claim: "auction prices are higher",
+        held: auction > smale.max(bank),
+        claimed: true,
+        evidence: format!(
+            "under-demand: a slot of each kind costs {auction:.2} at auction, against {smale:.2} and {bank:.2}"
         ),
     });
     (runs, findings)
