@@ -70,7 +70,7 @@ fn a_borrow_threshold_hurts_at_moderate_load_and_two_of_them_are_no_sharing() {
         figures(name, &format!("demand.w.mean=0.8 policy.{setting}")).costs.total
     };
     assert!(
-        [1, 2, 4]
+        [1, 3, 4]
             .map(|threshold| total("III", &format!("borrow_threshold={threshold}")))
             .is_sorted()
     );
@@ -83,16 +83,31 @@ fn a_borrow_threshold_hurts_at_moderate_load_and_two_of_them_are_no_sharing() {
 }
 
 #[test]
-fn a_slow_decay_does_badly_at_moderate_load() {
-    let total = |decay| {
-        figures(
-            "III",
-            &format!("demand.w.mean=0.8 policy.borrow_threshold=4 policy.threshold_decay={decay}"),
-        )
-        .costs
-        .total
+fn a_fifth_more_variance_costs_as_much_as_an_eighth_more_load() {
+    let total = |mean: f64, variance: f64| {
+        figures("I", &format!("demand.w.mean={mean} demand.w.variance={variance}")).costs.total
     };
-    assert!(total(0.99) > 1.2 * total(0.5));
+    assert!((total(1.6 * 1.12, 1.0)..total(1.6 * 1.14, 1.0)).contains(&total(1.6, 1.2)));
+}
+
+#[test]
+fn a_borrow_threshold_helps_at_high_load() {
+    let total = |threshold| {
+        figures("III", &format!("demand.w.mean=1.4 policy.borrow_threshold={threshold}"))
+            .costs
+            .total
+    };
+    assert!(total(3) < 0.98 * total(1));
+}
+
+#[test]
+fn a_slow_decay_does_badly_at_moderate_load_and_a_quick_one_at_high_load() {
+    let total = |mean: f64, decay: f64| {
+        let decaying = format!("policy.borrow_threshold=4 policy.threshold_decay={decay}");
+        figures("III", &format!("demand.w.mean={mean} {decaying}")).costs.total
+    };
+    assert!(total(0.8, 0.99) > 1.2 * total(0.8, 0.5));
+    assert!(total(1.4, 0.1) > 1.015 * total(1.4, 0.9));
 }
 
 #[test]
@@ -117,15 +132,25 @@ fn longer_leases_hurt_the_higher_priority_up_to_a_point() {
 }
 
 #[test]
-fn slow_enough_moves_make_sharing_worse_than_none() {
-    let [alone, quick, slow] =
-        ["policy.max_borrow=0", "costs.remote_move=25", "costs.remote_move=125"]
-            .map(|setting| figures("VII", setting).costs.total);
-    assert!(quick < alone && alone < slow);
+fn moves_of_over_half_a_burst_make_sharing_worse_than_none() {
+    let [quick, slow] = [48, 60].map(|remote| {
+        figures("VII", &format!("costs.remote_move={remote} costs.local_move={}", remote / 6))
+            .costs
+            .total
+    });
+    assert!((quick..slow).contains(&figures("VII", "policy.max_borrow=0").costs.total));
 }
 
 #[test]
-fn the_eager_policy_set_is_cheaper_at_low_load() {
-    let [eager, careful] = ["B", "B2"].map(|name| figures(name, "demand.w.mean=0.5").costs.total);
-    assert!(eager < 0.8 * careful);
+fn the_switching_policy_set_is_as_cheap_as_the_eager_one_at_low_load_and_as_the_careful_at_high() {
+    let totals = |mean: f64| {
+        ["B", "B2", "B3"].map(|name| {
+            let rough = |options: &mut Options| options.max_events = 200_000;
+            run(name, &format!("demand.w.mean={mean}"), rough).figures.costs.total
+        })
+    };
+    let [eager, careful, switching] = totals(0.5);
+    assert!(eager < 0.8 * careful && switching < 1.02 * eager);
+    let [_, careful, switching] = totals(1.7);
+    assert!(switching < 1.02 * careful);
 }
