@@ -82,9 +82,11 @@ impl<'a> Record<'a> {
         Some(Self { times, slots: count(fields[SLOTS])?, fields })
     }
 
-    /// Such a task is named like `1.node7`.
+    /// Such a task is named like `1.node7`. A colon in the category may have moved its field.
     fn is_parallel_task(&self) -> bool {
-        let name = self.fields[PARALLEL_TASK];
-        name.parse::<f64>().is_err() && name.split_once('.').is_some_and(|it| count(it.0).is_some())
+        self.fields[PARALLEL_TASK..].iter().take(5).any(|name| {
+            name.parse::<f64>().is_err()
+                && name.split_once('.').is_some_and(|it| count(it.0).is_some())
+        })
     }
 }

@@ -16,7 +16,9 @@ struct Record<'a> {
 }
 
 pub(super) fn is_log(text: &str) -> bool {
-    numbered_lines(text).take(SEARCHED_ROWS).any(|(_, line)| Record::of(line).is_some())
+    numbered_lines(text)
+        .take(SEARCHED_ROWS)
+        .any(|(_, line)| Record::of(line).is_some_and(|it| it.fields.contains('=')))
 }
 
 pub(super) fn read_log(text: &str, file: &str) -> Result<JobLog, Error> {

@@ -36,10 +36,14 @@ impl Runs {
         self.log.reading.leave_out(kind, 1);
     }
 
+    /// One that has passed.
+    pub fn note_time(&mut self, time: f64) {
+        self.latest = self.latest.max(time);
+    }
+
     pub fn add(&mut self, run: Run<'_>) {
         // `eligible` may lie in the future.
-        let past = [run.submitted, run.start, run.end].into_iter().flatten();
-        self.latest = past.fold(self.latest, f64::max);
+        [run.submitted, run.start, run.end].into_iter().flatten().for_each(|it| self.note_time(it));
         let Some(start) = run.start else { return self.leave_out("jobs that never started") };
         let run_time = run.end.map_or(f64::INFINITY, |end| end - start);
         self.backwards += usize::from(run_time < 0.0);
@@ -84,15 +88,16 @@ impl Runs {
             let job = &log.jobs[index];
             (job.submitted.to_bits(), log.id(job), job.waited.map(f32::to_bits), job.cpus)
         };
-        let run_time = |index: usize| log.jobs[index].run_time;
+        // The record that is kept is the one that saw most of the run.
+        let seen = |index: usize| {
+            Some(log.jobs[index].run_time).filter(|it| it.is_finite()).unwrap_or(0.0)
+        };
         let mut order = Vec::from_iter(0..log.jobs.len());
-        order.sort_by(|a, b| key(*a).cmp(&key(*b)).then(run_time(*a).total_cmp(&run_time(*b))));
+        order.sort_by(|a, b| key(*a).cmp(&key(*b)).then(seen(*b).total_cmp(&seen(*a))));
         let mut is_repeat = vec![false; order.len()];
         for &[first, second] in order.array_windows() {
-            let ends_alike = run_time(second) == run_time(first) || run_time(second).is_infinite();
             // An id that was cut short may be another job's too.
-            is_repeat[second] =
-                key(first) == key(second) && ends_alike && !key(first).1.ends_with('+');
+            is_repeat[second] = key(first) == key(second) && !key(first).1.ends_with('+');
         }
         let mut marks = is_repeat.iter();
         log.jobs.retain(|_| marks.next() == Some(&false));

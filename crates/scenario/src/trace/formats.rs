@@ -55,7 +55,9 @@ pub(super) fn read(
         return of_answers(answers);
     }
     super::check_lines(&text, &file)?;
-    let names_columns = trace.time_column.is_some() || !trace.value_column.is_empty();
+    // A table of the user's own may have columns that are named like sacct's, but not its separator.
+    let names_columns = (trace.time_column.is_some() || !trace.value_column.is_empty())
+        && !text.lines().take(3).any(|line| line.contains('|') && line.contains("Start"));
     match JobLog::parse(&text, path, &trace.timezone) {
         Some(Ok(log)) if !names_columns => of_log(log, &file, trace).map_err(fault),
         Some(Err(error)) if !names_columns => Err(error),

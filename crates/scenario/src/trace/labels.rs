@@ -28,7 +28,7 @@ fn matches(labels: &Labels, wanted: &str, is_value: fn(&str, &str) -> bool) -> b
 
 /// As `node1` is the host of `node1:9100` and of `node1.example.org`.
 fn is_host_of(value: &str, host: &str) -> bool {
-    value.strip_prefix(host).is_some_and(|rest| rest.starts_with([':', '.']))
+    value.strip_prefix(host).is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '.']))
 }
 
 fn spelt(labels: &Labels) -> impl Iterator<Item = String> {

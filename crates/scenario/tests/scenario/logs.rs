@@ -231,3 +231,26 @@ fn a_record_that_is_cut_short_is_refused_by_its_line() {
     let whole = pbs(|cpus| format!("Resource_List.ncpus={cpus}"));
     assert_refused(read(&whole[..whole.len() - 16]), "log.txt:9");
 }
+
+#[test]
+fn elapsed_says_how_long_a_job_has_really_run() {
+    let log = |rows: &str| {
+        read(&format!("JobID|Start|End|Elapsed|AllocCPUS\n1|{NOON}|{}|01:00|1\n{rows}", NOON + 60))
+    };
+    assert_reads(log(&format!("2|{NOON}|{}|00:30|4\n", NOON + 600)), 3.0, &[]);
+    assert_reads(log(&format!("2|{}|Unknown|03:00|5\n", NOON + 60)), 4.0, &["still running"]);
+}
+
+#[test]
+fn steps_are_known_without_ids_and_a_changed_header_is_refused() {
+    let run = format!("{NOON}|{}", NOON + 60);
+    assert_reads(
+        read(&format!("User|Start|End|ReqCPUS|AllocTRES\nu|{run}|1|cpu=8\n|{run}|1|cpu=8\n")),
+        8.0,
+        &[],
+    );
+    assert_refused(
+        read(&(sacct() + &sacct().replace("Submit|Start", "Start|Submit"))),
+        "other columns",
+    );
+}

@@ -76,5 +76,30 @@ fn hosts_that_report_at_their_own_seconds_are_summed_too() {
 fn a_note_beside_one_series_does_not_make_it_several() {
     let text = "time,state,load\n0,ok,1\n60,ok,1\n120,slow,4\n180,slow,2\n240,ok,1\n";
     assert_reads(read(text, ""), 2.0, &[]);
-    assert_reads(read(&format!("{text}60,corrected,5\n"), ""), 3.0, &["repeat an earlier time"]);
+    assert_reads(
+        read(&format!("{text}60,corrected,5\n"), ""),
+        3.0,
+        &["repeat an earlier time", "read as one series"],
+    );
+}
+
+#[test]
+fn each_host_keeps_its_own_pace() {
+    let all = [("a", 0, "1 1 1 1 1 1 1 1 1 1"), ("b", 0, "9 _ _ 9 _ _ 9 _ _ 9")];
+    assert_reads(read(&table("host", &all), "all"), 10.0, &[]);
+    let late = table("host", &[all[0], ("b", 1, "540 _ _ 540 _ _ 540")]);
+    assert_reads(read(&late, "all"), 540.0, &[]);
+}
+
+#[test]
+fn what_has_no_sum_is_not_summed_in_silence() {
+    let rollup = table("host", &[("a", 0, "1 1"), ("b", 0, "2 2"), ("NULL", 0, "3 3")]);
+    assert_reads(read(&rollup, "all"), 3.0, &[]);
+    let metrics = table("host,metric", &[("a,cpu", 0, "1 1"), ("a,memory", 0, "9 9")]);
+    assert_reads(read(&metrics, "host=a"), 10.0, &["more than one `metric`"]);
+    let wide = table("host,latency", &[("a,7", 0, "1 1"), ("b,7", 0, "2 2")]);
+    assert_refused(read(&wide, "all"), "--value-column");
+    assert_refused(read("time,Average,Maximum\n0,1,2\n60,1,2\n", "all"), "no sum");
+    let jobs = "start,finish,load\n2026-03-01,2026-03-09,1\n2026-03-02,2026-03-09,1\n2026-03-03,2026-03-09,1\n";
+    assert_refused(read(jobs, ""), "overlap");
 }

@@ -95,6 +95,16 @@ fn every_export_of_one_recording_reads_alike() {
             format!("t,errors,load\nUTC,1/s,1/s\n{a},0,1.5\n{b},0,3\n{c},0,9\n"),
         ),
         ("series = 'all'", format!("t,x,y,Total\n{a},1,0.5,1.5\n{b},1,2,3\n{c},1,1,2\n")),
+        ("", format!(",0\n{a},1.5\n{b},3\n{c},9\n")),
+        ("", format!("time,note,load\n{a},\"on; off\",1.5\n{b},,3\n{c},,9\n")),
+        ("", format!("time,cpus,job_id\n{a},1.5,7\n{b},3,8\n{c},9,9\n")),
+        ("", format!("{clean}3 rows selected.\n")),
+        ("", format!("{clean}Summe,13.5\n")),
+        ("", format!("{a},{b},{c},Grand Total\n1.5,3,9,13.5\n")),
+        (
+            "series = 'all'",
+            format!("t,node-0,web-server,requests_total\n{a},1,0.25,0.25\n{b},1,1,1\n{c},1,1,1\n"),
+        ),
         ("value_column = ['x', 'y']", format!("t,host,x,y\n{a},h,1,0.5\n{b},h,,2\n{c},h,1,1\n")),
     ] {
         let scenario = load(keys, &csv).unwrap_or_else(|error| panic!("{error}\n{csv}"));
@@ -122,6 +132,7 @@ fn what_is_ambiguous_or_wrong_names_its_line_and_cause() {
         ("", "t,v\n45364.5,1\n45364.6,1\n", 2, "spreadsheet"),
         ("", "t,v\n1710331200,1\n1710331500000,1\n", 3, "another unit"),
         ("", "cpu,mem\n16.1,87\n18.4,86\n11.2,89\n", 2, "`step`"),
+        ("value_column = 'a'", "t,a,b\n0,1,2\nt,b,a\n60,2,1\n", 3, "another order"),
         ("", "t,v\n0,1e9\n60,1\n", 2, "per_node"),
         ("value_column = 'lode'", "t,load\n0,1\n60,1\n", 1, "`load`"),
         (
@@ -144,6 +155,7 @@ fn what_is_ambiguous_or_wrong_names_its_line_and_cause() {
 fn a_key_settles_what_the_file_leaves_open() {
     for (keys, csv, expected) in [
         ("decimal = '.'", "t,v\n0,\"1,234\"\n60,1\n", vec![(0.0, 1234)]),
+        ("step = '1m'", "part,v\nnight,2\npeak,5\nday,1\nTotal,8\n", vec![(0.0, 2), (60.0, 5)]),
         ("step = '1m'", "cpu\n2\n5\n1\n", vec![(0.0, 2), (60.0, 5)]),
         (
             "time_format = '%d/%m/%Y'",

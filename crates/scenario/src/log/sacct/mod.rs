@@ -12,6 +12,8 @@ use crate::{Error, quote};
 
 const FIELDS: &str =
     "JobID,User,Partition,Submit,Eligible,Start,End,Timelimit,AllocCPUS,NNodes,AllocTRES";
+const OTHER_FIELDS: [&str; 7] =
+    ["jobname", "state", "submit", "start", "end", "elapsed", "alloccpus"];
 const JOB_ID: [&str; 2] = ["jobid", "jobidraw"];
 
 /// The command whose output is read best. Its times are seconds since 1970, which need no zone.
@@ -63,7 +65,8 @@ fn find(text: &str) -> Option<Result<Found, &'static str>> {
         Some(Ok(Found { layout: layout.clone(), columns, skipped }))
     };
     let lacking = |layout: &Layout| {
-        column(&layout.rows(text).next()?.1, &JOB_ID).map(|_| Err("lacks columns"))
+        let header = layout.rows(text).next()?.1;
+        column(&header, &JOB_ID).and(column(&header, &OTHER_FIELDS)).map(|_| Err("lacks columns"))
     };
     let guessed = |layout: &Layout| {
         let columns = layout.guess_header(text)?.ok().and_then(Columns::of);
@@ -143,7 +146,8 @@ impl Columns {
             start: column(&["start"])?,
             end: column(&["end"]),
             elapsed: column(&["elapsedraw", "elapsed"]),
-            cpus: column(&["alloccpus", "ncpus", "reqcpus"]),
+            cpus: column(&["alloccpus", "ncpus", "cpus"])
+                .or(column(&["reqcpus"]).filter(|_| column(&["alloctres"]).is_none())),
             user: column(&["user", "uid"]),
             partition: column(&["partition"]),
             limit: column(&["timelimit"]),
@@ -173,7 +177,13 @@ impl Columns {
     }
 
     fn is_step(&self, cells: &[String]) -> Result<bool, String> {
-        let id = self.id.map_or("", |column| &cells[column]);
+        let Some(id) = self.id.map(|column| &cells[column]) else {
+            let is_named_so =
+                self.name.is_some_and(|it| ["batch", "extern"].contains(&&*cells[it]));
+            return Ok(
+                is_named_so || self.user.or(self.partition).is_some_and(|it| cells[it].is_empty())
+            );
+        };
         // Columns of a fixed width end in + where they are cut. A step has no user or partition.
         match (id.contains('.'), id.ends_with('+'), self.user.or(self.partition)) {
             (false, true, Some(column)) => Ok(cells[column].is_empty()),
@@ -188,8 +198,12 @@ impl Columns {
     fn add(&self, cells: &[String], runs: &mut Runs, clock: &mut Clock) -> Result<(), String> {
         let cell = |column: Option<usize>| column.map_or("", |index| &cells[index]);
         // The logs of several months, one after another, each have a header.
-        if cells[self.start].eq_ignore_ascii_case("start") {
-            return Ok(());
+        if cells.iter().any(|cell| cell.eq_ignore_ascii_case("start"))
+            && !cells.iter().any(|it| it.starts_with(char::is_numeric))
+        {
+            let is_same = cells.iter().zip(&self.header).all(|(a, b)| a.eq_ignore_ascii_case(b));
+            let fault = "is a header with other columns than the first; export all months alike";
+            return if is_same { Ok(()) } else { Err(fault.into()) };
         } else if self.is_step(cells)? {
             runs.leave_out("steps of a job");
             return Ok(());
@@ -205,6 +219,11 @@ impl Columns {
                 )
             };
             end = Some(start + elapsed.ok_or_else(fault)?);
+        }
+        if let Some((start, elapsed)) = start.zip(elapsed.filter(|seconds| *seconds > 0.0)) {
+            // It leaves out the time for which a job was suspended, and tells how long one has run so far.
+            end = end.map(|end| end.min(start + elapsed));
+            runs.note_time(start + elapsed);
         }
         let resources = cell(self.resources);
         let size = match (self.cpus, self.resources) {

@@ -23,7 +23,7 @@ impl Clock {
 
     /// The earliest and the latest instant that a cell may mean.
     fn instants(&self, cell: &str) -> Result<Option<[f64; 2]>, String> {
-        if ["unknown", "none", ""].iter().any(|word| cell.eq_ignore_ascii_case(word)) {
+        if ["unknown", "none", "nat", ""].iter().any(|word| cell.eq_ignore_ascii_case(word)) {
             return Ok(None);
         }
         let dated = || {

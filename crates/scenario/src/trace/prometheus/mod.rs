@@ -64,6 +64,10 @@ pub(super) struct Answers {
     warnings: BTreeSet<String>,
     /// If the query is known.
     step: Option<f64>,
+    /// The longest step that an answer shows.
+    shown_step: Option<f64>,
+    /// Whether any has samples that fit no step.
+    is_scraped: bool,
 }
 
 /// A server's words may hold anything.
@@ -90,7 +94,9 @@ impl Answers {
             let notes = [answer.warnings, answer.infos].into_iter().flatten().flatten();
             self.warnings
                 .extend(notes.map(|note| format!("Prometheus warns: {}", passed_on(&note))));
-            for mut one in answer.result.or_else(|| answer.data?.result).ok_or(NO_RANGE)? {
+            let result = answer.result.or_else(|| answer.data?.result).ok_or(NO_RANGE)?;
+            self.note_step(&result);
+            for mut one in result {
                 match self.series.get_mut(&one.metric) {
                     Some(earlier) => earlier.append(&mut one.values),
                     None => _ = self.series.insert(one.metric, one.values),
@@ -98,6 +104,22 @@ impl Answers {
             }
         }
         Ok(())
+    }
+
+    fn note_step(&mut self, result: &[Metric]) {
+        let pairs = result.iter().flat_map(|one| one.values.array_windows());
+        let waits = pairs.map(|[one, next]| (next.0 - one.0).abs()).filter(|wait| *wait > 0.0);
+        let Some(step) =
+            waits.reduce(f64::min).map(|step| (step * 1000.0).round().max(1.0) / 1000.0)
+        else {
+            return;
+        };
+        let mut times = result.iter().flat_map(|one| &one.values).map(|(time, _)| *time);
+        let first = times.next().unwrap_or(0.0);
+        let is_off =
+            |time: f64| (time - first - ((time - first) / step).round() * step).abs() > 0.002;
+        self.shown_step = Some(self.shown_step.map_or(step, |longest| longest.max(step)));
+        self.is_scraped |= times.any(is_off);
     }
 
     fn times(&self) -> impl Iterator<Item = f64> {
@@ -115,8 +137,7 @@ impl Answers {
             let pairs = self.series.values().flat_map(|samples| samples.array_windows());
             pairs.map(|[one, next]| next.0 - one.0).filter(|wait| *wait > 0.0)
         };
-        let step = self.step.or_else(|| waits().reduce(f64::min))?;
-        if waits().all(|wait| (wait - (wait / step).round() * step).abs() < 0.002) {
+        if let Some(step) = self.step.or(self.shown_step.filter(|_| !self.is_scraped)) {
             return Some([step, 1.5 * step]);
         }
         // These are samples as they were scraped, which a range selector gives.
@@ -168,7 +189,7 @@ impl Answers {
                 next.is_none_or(|next| next - time > longest_wait).then_some(time + step)
             };
             let absent = late + sum.add(samples.iter().map(|(time, load)| (*time, load.0)), lapse);
-            absences.extend((absent > step - 0.002).then_some(absent));
+            absences.extend((absent > longest_wait - 0.6 * step).then_some(absent));
         }
         let mut warnings = Vec::from_iter(self.warnings.into_iter().chain(doubt));
         warnings.extend(absences.iter().copied().reduce(f64::max).map(|longest| {

@@ -42,7 +42,11 @@ pub fn ask(trace: &Trace, span: Option<[f64; 2]>, fetch: Option<Fetch>) -> Resul
         let parameters =
             [("query", query.clone()), ("start", start), ("end", end), ("step", step.to_string())];
         let (status, body) = fetch(&url, &parameters, room)?;
-        if !body.starts_with('{') {
+        if matches!(status, 401 | 403) {
+            return Err(format!(
+                "refused with status {status}; set SUBLET_PROMETHEUS_AUTH to an Authorization header that it takes"
+            ));
+        } else if !body.starts_with('{') || status != 200 && !body.contains("\"error\"") {
             let words = passed_on(body.lines().next().unwrap_or_default());
             return Err(format!("gave no answer of Prometheus's, but status {status}: {words}"));
         }

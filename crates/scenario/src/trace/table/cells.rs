@@ -12,6 +12,8 @@ pub(super) struct Cells<'a> {
     /// The record's line, and the bytes before it.
     pub line: usize,
     counted: usize,
+    /// The place of the last letter or digit.
+    last: usize,
 }
 
 impl<'a> Cells<'a> {
@@ -19,7 +21,8 @@ impl<'a> Cells<'a> {
         let (text, mut builder) = (text.as_bytes(), csv::ReaderBuilder::new());
         let reader =
             builder.delimiter(separator).has_headers(false).flexible(true).from_reader(text);
-        Self { text, reader, record: csv::StringRecord::new(), line: 1, counted: 0 }
+        let last = text.iter().rposition(u8::is_ascii_alphanumeric).unwrap_or(0);
+        Self { text, reader, record: csv::StringRecord::new(), line: 1, counted: 0, last }
     }
 
     pub fn advance(&mut self) -> bool {
@@ -40,8 +43,7 @@ impl<'a> Cells<'a> {
 
     /// Whether nothing but empty rows follows.
     pub fn is_last(&self) -> bool {
-        let rest = self.text.get(self.reader.position().byte() as usize..).unwrap_or_default();
-        !rest.iter().any(u8::is_ascii_alphanumeric)
+        self.reader.position().byte() as usize > self.last
     }
 
     pub fn get(&self, index: usize) -> &str {

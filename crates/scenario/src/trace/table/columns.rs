@@ -1,14 +1,17 @@
 //! Says what each column of a table is for, by its header and its cells.
 
 use super::header::{Start, names_time, position};
-use super::{is_summary, records, times, values, words};
+use super::{is_total, records, times, values, words};
 use crate::{Error, Trace, quote, suggest};
 
 /// How many cells are looked at.
 const SAMPLED_CELLS: usize = 100_000;
 /// Headers of columns whose numbers are names or places, and no load.
 const ID_WORDS: &[&str] =
-    &["id", "index", "row", "unnamed", "host", "hostname", "instance", "server", "node", "machine"];
+    &["index", "row", "host", "hostname", "instance", "server", "node", "machine"];
+/// Headers of columns that each say something else of one load, and so have no sum.
+const STATISTICS: &[&str] =
+    &["average", "avg", "mean", "median", "min", "minimum", "max", "maximum"];
 
 pub(super) struct Columns {
     pub time: Option<usize>,
@@ -17,6 +20,8 @@ pub(super) struct Columns {
     pub values: Vec<usize>,
     /// Those that may tell series apart.
     pub labels: Vec<usize>,
+    /// Columns of numbers that are not read. They may be labels too, such as a status.
+    pub spare: Vec<usize>,
     /// Other columns of numbers, when the first was taken for want of a `value_column`.
     pub passed_over: usize,
     /// Whether a row that begins with a word such as "Total" is unlike the first.
@@ -40,6 +45,7 @@ fn kind(cell: &str) -> Kind {
     };
     match cell {
         _ if values::is_no_sample(cell) => Kind::Empty,
+        _ if cell.parse::<std::net::Ipv4Addr>().is_ok() => Kind::Text,
         _ if values::is_amount(cell) || cell.starts_with('#') => Kind::Number,
         _ if cell.split_once(':').is_some_and(is_clock) => Kind::Clock,
         _ if times::resembles_date(cell) => Kind::Date,
@@ -57,6 +63,19 @@ fn kinds(rows: &[Vec<String>]) -> Vec<Kind> {
         kinds.chunk_by(Kind::eq).max_by_key(|same| same.len()).map_or(Kind::Empty, |same| same[0])
     };
     (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(commonest).collect()
+}
+
+fn is_one_of(heading: &str, names: &[&str]) -> bool {
+    names.iter().any(|name| heading.eq_ignore_ascii_case(name))
+}
+
+/// Whether most rows end, by another column, after the next row begins.
+fn overlap(rows: &[Vec<String>], start: usize, end: usize) -> bool {
+    let time = |row: &Vec<String>, column: usize| times::typed_date(row.get(column)?);
+    let overlaps = |[one, next]: &&[Vec<String>; 2]| {
+        time(next, start) > time(one, start) && time(one, end) > time(next, start)
+    };
+    2 * rows.array_windows().filter(overlaps).count() >= rows.len()
 }
 
 impl Columns {
@@ -107,15 +126,26 @@ impl Columns {
                     .on_line(*header_line)
             })?),
         };
+        let begins = |column: &usize| {
+            header.is_empty() || words(heading(*column)).any(|it| it == "start" || it == "submit")
+        };
+        if let Some(start) = time.filter(begins).filter(|_| trace.time_column.is_none())
+            && dates.iter().any(|end| overlap(&rows, start, *end))
+        {
+            let message = "its rows overlap in time, as jobs do; for a log of jobs, head its columns Start, End and AllocCPUS";
+            return Err(Error::new(file, message));
+        }
         let is_day = |column: &usize| first.get(*column).is_some_and(|cell| !cell.contains(':'));
-        let clock = (time.filter(|it| dates.contains(it) && is_day(it)))
-            .and_then(|_| of_kind(Kind::Clock).first().copied());
+        let clock = time.filter(|it| dates.contains(it) && is_day(it)).and_then(|date| {
+            of_kind(Kind::Clock).into_iter().find(|it| *it == date + 1 || names_time(heading(*it)))
+        });
         let is_free = |column: &usize| Some(*column) != time && !chosen.contains(column);
-        let is_id = |column: &usize| match words(heading(*column)).filter(|it| it != "0").last() {
-            Some(word) => {
-                ID_WORDS.contains(&&*word) && words(heading(*column)).all(|it| it != "per")
-            }
-            None => !header.is_empty() && *column == margin,
+        let is_id = |column: &usize| match heading(*column) {
+            "" => !header.is_empty() && *column == margin,
+            // These are what a data frame and InfluxDB number their rows with.
+            name if name.starts_with("Unnamed: ") => true,
+            "table" => position(header, "_value").is_some(),
+            name => is_one_of(name, ID_WORDS) || words(name).last().is_some_and(|it| it == "id"),
         };
         let (mut ids, mut loads): (Vec<usize>, Vec<usize>) =
             numbers.into_iter().filter(is_free).partition(is_id);
@@ -123,19 +153,23 @@ impl Columns {
             loads = std::mem::take(&mut ids);
         }
         let labels = of_kind(Kind::Text).into_iter().filter(is_free).chain(ids).collect();
-        if trace.series.as_deref() == Some("all")
-            && !loads.iter().all(|it| is_summary(heading(*it)))
-        {
-            loads.retain(|column| !is_summary(heading(*column)));
-        }
         let after_time = loads.iter().find(|column| Some(**column) > time).or(loads.first());
-        let (values, passed_over) = match after_time {
-            _ if !chosen.is_empty() => (chosen, 0),
-            Some(_) if trace.series.as_deref() == Some("all") => (loads, 0),
-            Some(column) => (vec![*column], loads.len() - 1),
-            None => (vec![if time == Some(margin) { margin + 1 } else { margin }], 0),
+        let (values, passed_over, spare) = match after_time {
+            _ if !chosen.is_empty() => (chosen, 0, loads),
+            Some(_) if trace.series.as_deref() == Some("all") && loads.len() > 1 => {
+                loads.retain(|column| !is_total(heading(*column)));
+                if loads.is_empty() || loads.iter().any(|it| is_one_of(heading(*it), STATISTICS)) {
+                    return Err(Error::new(
+                        file,
+                        "has columns that make no sum together; name `value_column`",
+                    ));
+                }
+                (loads, 0, Vec::new())
+            }
+            Some(column) => (vec![*column], loads.len() - 1, Vec::new()),
+            None => (vec![if time == Some(margin) { margin + 1 } else { margin }], 0, Vec::new()),
         };
-        let has_summaries = !first.iter().any(|cell| is_summary(cell));
-        Ok(Self { time, clock, values, labels, passed_over, has_summaries })
+        let has_summaries = !first.iter().any(|cell| is_total(cell));
+        Ok(Self { time, clock, values, labels, spare, passed_over, has_summaries })
     }
 }

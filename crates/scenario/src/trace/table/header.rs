@@ -1,8 +1,10 @@
 //! Finds where a table begins in an exported file: its separator, its header and its first row.
 
+use jiff::fmt::strtime;
+
 use super::times::resembles_date;
-use super::{Record, is_summary, records, starts_as_number, words};
-use crate::{Trace, limits};
+use super::{Record, is_summary, records, starts_as_number, values, words};
+use crate::Trace;
 
 /// How far down the first row of data is looked for.
 const SEARCHED_ROWS: usize = 10_000;
@@ -28,9 +30,10 @@ pub(super) fn position(header: &[String], name: &str) -> Option<usize> {
 }
 
 pub(super) fn names_time(heading: &str) -> bool {
-    words(heading).any(|word| TIME_WORDS.contains(&&*word))
-        && words(heading)
-            .all(|word| [TIME_WORDS, TIME_QUALIFIERS].iter().any(|all| all.contains(&&*word)))
+    ["t", "seconds", "secs"].contains(&heading)
+        || words(heading).any(|word| TIME_WORDS.contains(&&*word))
+            && words(heading)
+                .all(|word| [TIME_WORDS, TIME_QUALIFIERS].iter().any(|all| all.contains(&&*word)))
 }
 
 fn separators(text: &str) -> Vec<u8> {
@@ -43,7 +46,18 @@ fn separators(text: &str) -> Vec<u8> {
 }
 
 pub(super) fn find(text: &str, trace: &Trace) -> Option<Start> {
-    separators(text).into_iter().find_map(|separator| find_with(text, separator, trace))
+    let mut found = separators(text).into_iter().filter_map(|it| find_with(text, it, trace));
+    // A note may hold another separator than the file's own, and a row split there has no whole time.
+    let is_whole = |start: &Start| {
+        let cells = records(text, start.separator).nth(start.skipped).unwrap_or_default().1;
+        cells.first().is_some_and(|cell| {
+            !cell.contains(',')
+                || resembles_date(cell)
+                || values::is_amount(cell) && start.separator == b';'
+        })
+    };
+    let first = found.next()?;
+    if is_whole(&first) { Some(first) } else { found.find(is_whole).or(Some(first)) }
 }
 
 fn find_with(text: &str, separator: u8, trace: &Trace) -> Option<Start> {
@@ -59,6 +73,13 @@ fn find_with(text: &str, separator: u8, trace: &Trace) -> Option<Start> {
             || numbers > 0 && is_summary(filled[0]) && trace.step.is_none();
         let next = rows.peek().map_or(&[][..], |(_, (_, cells))| cells);
         let dated = match trace.step {
+            // A data frame heads a series that has no name with `,0`.
+            None if filled.len() == 1
+                && cells[0].is_empty()
+                && next.first().is_some_and(|it| !it.is_empty()) =>
+            {
+                false
+            }
             None => has_time(&cells, next, &above, trace),
             Some(_) => numbers > 0 && above[0].is_some() || numbers == filled.len(),
         };
@@ -84,7 +105,14 @@ fn find_with(text: &str, separator: u8, trace: &Trace) -> Option<Start> {
 }
 
 fn has_time(cells: &[String], next: &[String], above: &[Option<Record>; 2], trace: &Trace) -> bool {
-    let resembles_time = |cell: &String| starts_as_number(cell) || resembles_date(cell);
+    let is_as_stated = |cell: &str| {
+        trace
+            .time_format
+            .as_ref()
+            .is_some_and(|it| strtime::parse(it, cell).is_ok() && it.contains('%'))
+    };
+    let resembles_time =
+        |cell: &String| starts_as_number(cell) || resembles_date(cell) || is_as_stated(cell);
     let headed = |find: &dyn Fn(&[String]) -> Option<usize>| {
         above.iter().flatten().find_map(|(_, header)| cells.get(find(header)?))
     };
@@ -107,7 +135,9 @@ fn is_units(last: &[String], before: &[String], trace: &Trace) -> bool {
         _ if last.len() != before.len() || filled(before) < filled(last) => false,
         Some(name) => position(last, name).is_none() && position(before, name).is_some(),
         None => {
-            has_time(before) && !before.iter().any(|it| starts_as_number(it) || it.starts_with('#'))
+            let has_unit = last.iter().any(|it| it.contains(['/', '%']) || it == "UTC");
+            (has_time(before) || has_unit && !has_time(last))
+                && !before.iter().any(|it| starts_as_number(it) || it.starts_with('#'))
         }
     }
 }
@@ -115,27 +145,35 @@ fn is_units(last: &[String], before: &[String], trace: &Trace) -> bool {
 /// The same table with a row for each time, if it has a column for each.
 pub(super) fn turned_upright(text: &str) -> Option<String> {
     const MOST_CELLS: usize = 5_000_000;
+    const MOST_BYTES: usize = 16 << 20;
     const FEWEST_TIMES: usize = 3;
-    let is_times = |cells: &[String]| {
-        cells.len() > FEWEST_TIMES && cells[1..].iter().all(|cell| resembles_date(cell))
+    let times_in = |cells: &[String]| {
+        let first = cells.iter().position(|cell| resembles_date(cell))?;
+        let count = cells[first..].iter().take_while(|cell| resembles_date(cell)).count();
+        let has_no_load = cells[first + count..].iter().all(|cell| !starts_as_number(cell));
+        (count >= FEWEST_TIMES && has_no_load).then_some(first..first + count)
     };
     separators(text).into_iter().find_map(|separator| {
         let rows = || records(text, separator).map(|(_, cells)| cells);
-        let first = rows().take(20).position(|cells| is_times(&cells))?;
-        let width = rows().nth(first)?.len();
-        let rows = Vec::from_iter(rows().skip(first).take(MOST_CELLS / width + 1));
-        let is_upright = rows.get(1).is_none_or(|second| is_times(second));
-        if is_upright
-            || rows.len() > MOST_CELLS / width
-            || text.len() as u64 > limits::TRACE_BYTES / 4
-        {
+        let (first, times) =
+            rows().take(20).enumerate().find_map(|(nth, cells)| Some((nth, times_in(&cells)?)))?;
+        let most_rows = MOST_CELLS / times.end;
+        let rows = Vec::from_iter(
+            rows().skip(first).take(most_rows + 1).take_while(|_| text.len() <= MOST_BYTES),
+        );
+        if rows.get(1).is_none_or(|second| times_in(second).is_some()) || rows.len() > most_rows {
             return None;
         }
         let mut upright = csv::WriterBuilder::new().delimiter(separator).from_writer(Vec::new());
-        for column in 0..width {
-            let cells = rows.iter().map(|row| row.get(column).map_or("", String::as_str));
-            let corner = (column == 0).then_some("time");
-            upright.write_record(corner.into_iter().chain(cells.skip(corner.iter().len()))).ok()?;
+        let name =
+            |row: &Vec<String>| row[..times.start.min(row.len())].join(" ").trim().to_owned();
+        upright
+            .write_record(["time".to_owned()].into_iter().chain(rows[1..].iter().map(name)))
+            .ok()?;
+        for column in times.clone() {
+            upright
+                .write_record(rows.iter().map(|row| row.get(column).map_or("", String::as_str)))
+                .ok()?;
         }
         String::from_utf8(upright.into_inner().ok()?).ok()
     })

@@ -22,6 +22,8 @@ const SUMMARY_WORDS: &[&str] = &[
     "minimum", "max", "maximum", "peak", "count",
 ];
 
+const NOTES: &str = "notes";
+
 /// Where the columns are that a trace asks for. Its rows are read anew for each pass, and never kept.
 struct Table<'a> {
     text: &'a str,
@@ -59,6 +61,12 @@ fn is_summary(cell: &str) -> bool {
     !starts_as_number(cell) && words(cell).any(|word| SUMMARY_WORDS.contains(&&*word))
 }
 
+/// Whether it says nothing but that it is a sum.
+fn is_total(cell: &str) -> bool {
+    let name = Vec::from_iter(words(cell)).join(" ");
+    ["total", "totals", "grand total", "sum", "all"].contains(&&*name)
+}
+
 pub(super) fn read(text: &str, file: &str, trace: &Trace) -> Result<Series, Error> {
     if let Some(upright) = header::turned_upright(text) {
         let without_line = |error: Error| Error { line: None, ..error };
@@ -78,6 +86,22 @@ fn read_upright(text: &str, file: &str, trace: &Trace) -> Result<Series, Error> 
         Times::Listed(times) => stacked::find(&table, times, trace)?,
         Times::Even { .. } => stacked::Found::One(None),
     };
+    let (columns, wanted) = (&table.columns, trace.series.as_deref().filter(|it| *it != "none"));
+    let sums_columns = trace.value_column.is_empty() && columns.values.len() > 1;
+    if sums_columns && matches!(stack, stacked::Found::Several(_)) {
+        let message =
+            "has several columns of numbers, and several series in each; name `value_column`";
+        return Err(Error::new(file, message));
+    } else if trace.step.is_some()
+        && wanted.is_some()
+        && !sums_columns
+        && !columns.labels.is_empty()
+    {
+        return Err(Error::new(
+            file,
+            "its series can be told apart only by their times; remove `step`",
+        ));
+    }
     let mut series = match (stack, times) {
         (stacked::Found::Several(stack), Times::Listed(times)) => {
             stack.read(&table, &times, decimal, trace)?
@@ -151,6 +175,14 @@ impl Rows<'_> {
         let Table { header, file, separator, .. } = self.table;
         while self.cells.advance() {
             if let Some(kind) = self.no_sample() {
+                if kind == NOTES
+                    && self.cells.all().all(|cell| header.iter().any(|it| it == cell))
+                    && self.cells.record.len() > 1
+                {
+                    let message =
+                        "has the header again, in another order; give all rows the same columns";
+                    return Err(Error::new(*file, message).on_line(self.cells.line));
+                }
                 self.reading.leave_out(kind, 1);
                 continue;
             }
@@ -177,18 +209,30 @@ impl Rows<'_> {
             Some("comments")
         } else if cells.all().eq(header) || cells.all().eq(units) {
             Some("repeats of the header")
-        } else if starts_as_number(time.unwrap_or(cells.get(0)))
-            || time.is_some_and(times::is_written_date)
-        {
-            None
-        } else if cells.all().find(|cell| !cell.is_empty()).is_some_and(is_summary)
-            && (time.is_some() || columns.has_summaries)
-            || time.is_some_and(is_summary)
-            || time == Some("") && cells.is_last()
-        {
-            Some("totals")
+        } else if let Some(time) = time {
+            let is_total = || {
+                cells.all().find(|cell| !cell.is_empty()).is_some_and(is_summary)
+                    || is_summary(time)
+            };
+            if time.ends_with("Total") {
+                Some("totals")
+            } else if starts_as_number(time) && !time.contains(" row")
+                || times::is_written_date(time)
+            {
+                // The exception is a database's closing count, as in "5 rows selected".
+                None
+            } else if is_total()
+                || !has_digit(time) && self.values().any(has_digit) && cells.is_last()
+            {
+                Some("totals")
+            } else {
+                (!self.values().any(has_digit)).then_some(NOTES)
+            }
         } else {
-            (time.is_some() && !self.values().any(has_digit)).then_some("notes")
+            // With no times, a label such as "peak" may well be a row's own.
+            let label = cells.get(0);
+            (columns.has_summaries && !starts_as_number(label) && is_total(label))
+                .then_some("totals")
         }
     }
 
