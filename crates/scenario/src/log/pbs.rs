@@ -77,7 +77,11 @@ impl<'a> Record<'a> {
         let cpus = ["Resource_List.ncpus", "Resource_List.procs", "total_execution_slots"]
             .map(|key| count(text(key)))
             .into_iter()
-            .chain([slots(text("exec_host")), requested_slots(text("Resource_List.nodes"))])
+            .chain([
+                slots(text("exec_host")),
+                chunk_cpus(text("exec_vnode")),
+                requested_slots(text("Resource_List.nodes")),
+            ])
             .max()
             .flatten();
         if start.is_some() && (cpus.is_none() || self.kind == 'E' && end.is_none()) {
@@ -114,6 +118,13 @@ fn slots(hosts: &str) -> Option<u32> {
         };
         sum.checked_add(cpus)
     })
+}
+
+/// As `(a:ncpus=8:mem=1gb)+(b:ncpus=8)`.
+fn chunk_cpus(chunks: &str) -> Option<u32> {
+    let counts =
+        chunks.split([':', '+', ')']).filter_map(|part| count(part.strip_prefix("ncpus=")?));
+    counts.reduce(u32::saturating_add)
 }
 
 /// As `2:ppn=6+bignode:ppn=16`.

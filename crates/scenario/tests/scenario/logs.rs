@@ -92,6 +92,7 @@ fn the_same_jobs_read_alike_in_every_format() {
         fixed,
         format!("JobID|JobName|Submit|Start|Elapsed|AllocTRES\n{}", lines(elapsed)),
         pbs(|cpus| format!("Resource_List.ncpus={cpus}")),
+        pbs(|cpus| format!("exec_host=a/0+b/0 exec_vnode=(a:ncpus={0})+(b:ncpus={0})", cpus / 2)),
         pbs(|cpus| format!("exec_host=a/0*{}+b/1", cpus - 1)),
         pbs(|cpus| format!("Resource_List.ncpus=1 exec_host=a/1-{},9", cpus - 1)),
         pbs(|cpus| format!("Resource_List.nodes=2:ppn={}", cpus / 2)),

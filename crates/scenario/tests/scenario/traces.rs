@@ -105,6 +105,7 @@ fn every_export_of_one_recording_reads_alike() {
             "series = 'all'",
             format!("t,node-0,web-server,requests_total\n{a},1,0.25,0.25\n{b},1,1,1\n{c},1,1,1\n"),
         ),
+        ("series = 'all'", format!(",x,y,Total\ntime,,,\n{a},1,0.5,1.5\n{b},1,2,3\n{c},1,1,2\n")),
         ("value_column = ['x', 'y']", format!("t,host,x,y\n{a},h,1,0.5\n{b},h,,2\n{c},h,1,1\n")),
     ] {
         let scenario = load(keys, &csv).unwrap_or_else(|error| panic!("{error}\n{csv}"));

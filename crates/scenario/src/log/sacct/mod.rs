@@ -28,6 +28,7 @@ pub fn sacct_command(days: u32) -> String {
 struct Columns {
     header: Vec<String>,
     id: Option<usize>,
+    cluster: Option<usize>,
     name: Option<usize>,
     submit: Option<usize>,
     eligible: Option<usize>,
@@ -140,6 +141,7 @@ impl Columns {
         let column = |names: &[&str]| column(&header, names);
         let columns = Self {
             id: column(&JOB_ID),
+            cluster: column(&["cluster"]),
             name: column(&["jobname"]),
             submit: column(&["submit"]),
             eligible: column(&["eligible"]),
@@ -249,6 +251,8 @@ impl Columns {
         };
         let place = (runs.log.jobs.len() + 1).to_string();
         let (id, user) = (self.id.map_or(&place, |id| &cells[id]), cell(self.user));
+        // Each cluster numbers its own jobs.
+        let id = &self.cluster.map_or_else(|| id.clone(), |it| format!("{}/{id}", cells[it]));
         let partition = cell(self.partition);
         runs.add(Run { id, user, partition, submitted, eligible, start, end, request });
         Ok(())

@@ -30,7 +30,7 @@ pub(super) fn position(header: &[String], name: &str) -> Option<usize> {
 }
 
 pub(super) fn names_time(heading: &str) -> bool {
-    ["t", "seconds", "secs"].contains(&heading)
+    ["t", "seconds", "secs", "created_at"].contains(&heading)
         || words(heading).any(|word| TIME_WORDS.contains(&&*word))
             && words(heading)
                 .all(|word| [TIME_WORDS, TIME_QUALIFIERS].iter().any(|all| all.contains(&&*word)))
@@ -129,6 +129,14 @@ fn has_time(cells: &[String], next: &[String], above: &[Option<Record>; 2], trac
 /// Whether `last` gives the units of the header `before`, which is otherwise a title.
 fn is_units(last: &[String], before: &[String], trace: &Trace) -> bool {
     let filled = |cells: &[String]| cells.iter().filter(|cell| !cell.is_empty()).count();
+    // A data frame names its index in a row under the header.
+    if filled(last) == 1
+        && last.len() == before.len()
+        && before[0].is_empty()
+        && !last[0].is_empty()
+    {
+        return true;
+    }
     let mut names = trace.time_column.iter().chain(&trace.value_column);
     let has_time = |cells: &[String]| cells.iter().any(|cell| names_time(cell));
     match names.next() {

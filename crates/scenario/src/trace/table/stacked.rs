@@ -222,12 +222,17 @@ impl Stack {
         let (is_chosen, doubt) = self.choose(table, trace).map_err(fault)?;
         let (mut all, mut rows, mut empty) =
             (vec![Vec::new(); self.labels.len()], 0..times.len(), 0);
+        let mut held = vec![None; self.labels.len()];
         let mut reading = values::read(table, decimal, |cells| {
             let Some(row) = rows.next() else { return Ok(()) };
             let series = self.series_of_row[row] as usize;
             if is_chosen[series] {
-                let load = cells.iter().copied().sum::<Option<f64>>();
-                empty += usize::from(load.is_none());
+                let held = held[series].get_or_insert_with(|| vec![None; cells.len()]);
+                held.iter_mut().zip(cells).for_each(|(held, cell)| *held = cell.or(*held));
+                let load = held.iter().flatten().copied().reduce(|sum, load| sum + load);
+                // A lone empty cell is left to the sum, which has the rows in order of time.
+                let load = load.filter(|_| cells.iter().any(Option::is_some));
+                empty += cells.iter().filter(|cell| cell.is_none()).count();
                 all[series].push((times[row], load.unwrap_or(f64::NAN)));
             }
             Ok(())
