@@ -163,3 +163,10 @@ fn live_daemons_give_jobs_the_waits_that_were_predicted() {
     assert_eq!((&jobs["killed"], &jobs["ran_elsewhere"]), (&1.into(), &1.into()));
     assert!((number(&jobs["wait_mean"]) / 800.0 - 1.0).abs() < 0.05, "{jobs}");
 }
+
+#[test]
+fn the_moves_for_a_job_at_the_very_start_are_in_the_accounts() {
+    let lab =
+        federation("", "", &[("east", 8, &[job(0, 900, 32)]), ("west", 1, &[job(0, 900, 1)])]);
+    assert_eq!(lab.json("validate --duration 1000 --speedup 300")["passed"], true);
+}

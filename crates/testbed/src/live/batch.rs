@@ -9,7 +9,7 @@ use sublet_validation::{Clusters, JobRecord, NeedReport};
 
 use super::Run;
 use super::listen::assignment;
-use super::play::RETRY;
+use super::play::{AWAY_AFTER, RETRY};
 
 /// Ends when its jobs have, or when they should have long ago. Gives each workload's record, by its place.
 pub(super) async fn play(
@@ -43,6 +43,7 @@ pub(super) async fn play(
 async fn follow(run: &Run<'_>, place: usize, clusters: &mut Clusters<'_>) -> Result<(), Error> {
     let (site, deadline) = (&run.federation.sites[place], run.plan.script.deadline());
     let mut news = site.watch_assignments(None).await?;
+    let mut has_begun = false;
     while !clusters.is_done() && run.clock.now() < deadline {
         tokio::select! {
             () = run.clock.exactly_until(clusters.next_event().map_or(deadline, seconds)) => {}
@@ -50,6 +51,11 @@ async fn follow(run: &Run<'_>, place: usize, clusters: &mut Clusters<'_>) -> Res
         }
         let now = micros(run.clock.now());
         let time = clusters.next_event().map_or(now, |due| due.min(now));
+        if time >= micros(run.plan.script.start) && !std::mem::replace(&mut has_begun, true) {
+            // A log's first job comes at the very start, and its nodes must not be in the opening accounts.
+            let (mut opened, sites) = (run.opened.subscribe(), run.federation.sites.len());
+            _ = tokio::time::timeout(AWAY_AFTER, opened.wait_for(|read| *read == sites)).await;
+        }
         settle(run, place, clusters, time).await?;
         if time < now && !run.may_be_away(place) {
             run.job_lateness.lock().push(run.clock.instant(seconds(time)).elapsed().as_secs_f64());

@@ -29,6 +29,8 @@ struct Run<'a> {
     federation: &'a Federation,
     clock: Clock,
     observer: Mutex<Observer<'a>>,
+    /// How many sites' accounts have been read for the start.
+    opened: tokio::sync::watch::Sender<usize>,
     /// Real seconds from when each event of a job was due until its site had answered.
     job_lateness: Mutex<Vec<f64>>,
 }
@@ -68,7 +70,8 @@ pub(crate) async fn run(
     let (script, outages) = (&plan.script, outages(roster, plan, testbed)?);
     let clock = Clock::new(federation.reset(script.seed, plan.speedup).await?, plan.speedup);
     let (observer, job_lateness) = (Mutex::new(Observer::new(roster)), Mutex::default());
-    let run = Run { roster, plan, federation, clock, observer, job_lateness };
+    let run =
+        Run { roster, plan, federation, clock, observer, opened: Default::default(), job_lateness };
     let (stalls, saboteur) = (StallMeter::start(), Saboteur::new(&run, testbed));
     let listening =
         try_join_all((0..federation.sites.len()).map(|site| listen::listen(&run, site)));

@@ -14,7 +14,7 @@ use crate::Error;
 
 pub(super) const RETRY: Duration = Duration::from_millis(20);
 /// A site that has faults counts as away once a cue is this late.
-const AWAY_AFTER: Duration = Duration::from_millis(100);
+pub(super) const AWAY_AFTER: Duration = Duration::from_millis(100);
 /// After the end of the run, when every fault has been mended.
 const COMING_BACK: Duration = Duration::from_secs(60);
 
@@ -136,6 +136,7 @@ impl Follower<'_, '_> {
             Cue::ReadAccounts(sign) => {
                 let (accounts, ()) = tokio::try_join!(site.accounts(), site.mark_run(sign > 0.0))?;
                 records::add_accounts(&mut self.played.lock().books, run.roster, sign, &accounts);
+                run.opened.send_modify(|sites| *sites += usize::from(sign < 0.0));
                 return Ok(());
             }
         };
