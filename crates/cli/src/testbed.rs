@@ -8,14 +8,20 @@ use sublet_testbed::standing::{Options, Testbed};
 
 use crate::args::{self, Layout, TestbedFile};
 use crate::failure::Failure;
-use crate::output::{Output, print};
+use crate::output::{Output, print, warn};
+
+/// A remedy for a user who has a testbed up, and has not named its file.
+fn others() -> Option<String> {
+    let all = Testbed::all();
+    let first = all.first()?;
+    Some(format!("that of {} is up, so name its file, as in {first}.toml", all.join(", ")))
+}
 
 pub fn standing(file: &Path) -> Result<Testbed, Failure> {
     Testbed::of(file)?.ok_or_else(|| {
         let file = file.display();
-        Failure::input(format!(
-            "no testbed of {file} was started from this folder; run `sublet testbed up {file}`"
-        ))
+        let remedy = others().unwrap_or_else(|| format!("run `sublet testbed up {file}`"));
+        Failure::input(format!("no testbed of {file} was started from this folder; {remedy}"))
     })
 }
 
@@ -48,6 +54,10 @@ pub async fn run(command: args::Testbed, output: Output) -> Result<(), Failure> 
             let testbed = Testbed::of(&file)?;
             if let Some(testbed) = &testbed {
                 testbed.down().await?;
+            } else {
+                warn(&Vec::from_iter(
+                    others().map(|remedy| format!("nothing was taken down; {remedy}")),
+                ));
             }
             let words = if testbed.is_some() {
                 "The testbed is gone."

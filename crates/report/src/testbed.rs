@@ -14,8 +14,7 @@ pub fn testbed(testbed: &TestbedStatus, file: &str) -> Report {
     let healthy = testbed.services.iter().filter(|service| service.health.is_ok()).count();
     let all = counted(testbed.services.len(), "service");
     let place = if testbed.processes { "as processes" } else { "in containers" };
-    let observes =
-        "The file has hooks, so the sites only observe: they run none, and take no jobs.";
+    let observes = "The file has a hooks table, so the sites only observe: they touch no machine, and take no jobs from brokers.";
     Report {
         title: format!("The testbed runs {place}, with {healthy} of {all} healthy."),
         about: Vec::from_iter(testbed.observes.then(|| observes.into())),

@@ -411,6 +411,6 @@ fn doubt(after: &WaitFigures, before: &WaitFigures, seed: u64) -> Option<String>
     match after.change_from(before, &Resampling::new(after.weeks.len(), seed)) {
         _ if after.wait_mean > before.wait_mean => None,
         Some([_, most]) => (most >= 0.0).then(|| "the gain rests on few of the weeks, and may not hold in others".into()),
-        None => Some("the logs are too short to tell whether the gain would hold in other weeks; give three or more".into()),
+        None => Some("the logs are too short to tell whether the gain would hold in other weeks; give three weeks or more".into()),
     }
 }

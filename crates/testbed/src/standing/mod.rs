@@ -113,6 +113,13 @@ impl Testbed {
         Ok(Some(Self { folder: folder_of(file)?, ..read }))
     }
 
+    /// The stems of the scenario files of all that `up` made from this working folder.
+    pub fn all() -> Vec<String> {
+        let folders = fs::read_dir(HOME).into_iter().flatten().flatten();
+        let standing = folders.filter(|folder| folder.path().join(STATE_FILE).exists());
+        standing.map(|folder| folder.file_name().to_string_lossy().into_owned()).collect()
+    }
+
     /// A Compose file that runs on its own, with this scenario file.
     pub fn as_compose_file(&self, scenario: &Path) -> Result<String, Error> {
         let scenario = std::path::absolute(scenario).map_err(Error::broken)?;
