@@ -7,6 +7,8 @@ mod kubernetes;
 #[path = "../lab.rs"]
 pub mod lab;
 mod lending;
+mod manual;
+mod recordings;
 mod releases;
 mod slurm;
 mod standby;

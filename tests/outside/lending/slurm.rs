@@ -339,7 +339,7 @@ fn a_machine_comes_home_without_its_daemon_and_obeys_only_its_owner() {
     assert_eq!(lab.read("clashes"), "");
 
     let reference = crate::read("docs/grpc-reference.md");
-    let calls = reference.rsplit("```").nth(1).unwrap().trim_start_matches("sh");
+    let calls = reference.rsplit("```").nth(1).unwrap().trim_start_matches("bash");
     pair.await_slurm(1, "sinfo -h -o %t", "idle");
     assert!(lab.sh(&format!("AGENT={}{calls}", pair.agent.address)).contains("east/batch"));
     let late = lab.sh(&format!("AGENT={}; set +e; exec 2>&1{calls}", pair.agent.address));

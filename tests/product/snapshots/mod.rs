@@ -4,6 +4,7 @@
 
 mod planning;
 mod redact;
+mod reference;
 mod running;
 mod transcript;
 
